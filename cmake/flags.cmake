@@ -1,0 +1,19 @@
+# Compiler settings for everything in the project.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(
+	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef -Wvla
+	-Wwrite-strings
+	# libfabric's operation tables fix the parameters of hundreds of functions.
+	-Wno-unused-parameter)
+if(CLEAT_WERROR)
+	add_compile_options(-Werror)
+endif()
+if(CLEAT_SANITIZE)
+	add_compile_options(-O1 -fsanitize=${CLEAT_SANITIZE} -fno-sanitize-recover=all
+		-fno-omit-frame-pointer)
+	add_link_options(-fsanitize=${CLEAT_SANITIZE})
+endif()

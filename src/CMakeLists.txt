@@ -1,0 +1,20 @@
+# libcleat. Each folder adds its own sources to cleat_objects.
+add_library(cleat_objects OBJECT)
+target_include_directories(cleat_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_compile_options(cleat_objects PRIVATE -fno-semantic-interposition)
+
+add_subdirectory(base)
+
+add_library(cleat SHARED $<TARGET_OBJECTS:cleat_objects>)
+target_include_directories(cleat PUBLIC
+	$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(cleat PRIVATE Threads::Threads)
+# nodelete: the library's threads and hooks outlive any dlclose.
+target_link_options(cleat PRIVATE
+	LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libcleat.map
+	LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions)
+set_target_properties(cleat PROPERTIES
+	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+	LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libcleat.map)
+install(TARGETS cleat EXPORT cleat)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)

@@ -1,0 +1,25 @@
+/* Logging. Nothing is printed unless CLEAT_LOG or the sink's owner asks for it. */
+#ifndef CLT_BASE_LOG_H
+#define CLT_BASE_LOG_H
+
+enum clt_log_level {
+	CLT_LOG_WARN = 1,
+	CLT_LOG_INFO,
+	CLT_LOG_DEBUG,
+};
+
+typedef void clt_log_sink(enum clt_log_level level, const char *function, int line,
+			  const char *text);
+
+/* The sink gets every line, whatever CLEAT_LOG says, and does its own filtering. */
+void clt_log_set_sink(clt_log_sink *sink);
+
+/* Control characters in the formatted text are replaced, so it may quote users and peers. */
+void clt_log(enum clt_log_level level, const char *function, int line, const char *format, ...)
+	__attribute__((format(printf, 4, 5), cold));
+
+#define clt_warn(...) clt_log(CLT_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
+#define clt_info(...) clt_log(CLT_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
+#define clt_debug(...) clt_log(CLT_LOG_DEBUG, __func__, __LINE__, __VA_ARGS__)
+
+#endif

@@ -1,0 +1,40 @@
+#include "base/pool.h"
+
+#include <stdlib.h>
+
+#include "base/sys.h"
+
+enum {
+	BLOCK_BYTES = 16 * CLT_KIB
+};
+
+void clt_pool_init(struct clt_pool *pool, size_t object_size)
+{
+	*pool = (struct clt_pool){ .object_size =
+					   clt_align_up(object_size, _Alignof(max_align_t)) };
+}
+
+void clt_pool_destroy(struct clt_pool *pool)
+{
+	while (pool->blocks) {
+		struct clt_pool_link *block = pool->blocks;
+
+		pool->blocks = block->next;
+		free(block);
+	}
+	pool->spare = NULL;
+}
+
+int clt_pool_grow(struct clt_pool *pool)
+{
+	size_t count = clt_max(BLOCK_BYTES / pool->object_size, 1);
+	struct clt_pool_link *block = clt_alloc(CLT_CACHE_LINE + count * pool->object_size);
+
+	if (!block)
+		return -ENOMEM;
+	block->next = pool->blocks;
+	pool->blocks = block;
+	while (count--)
+		clt_pool_put(pool, (char *)block + CLT_CACHE_LINE + count * pool->object_size);
+	return 0;
+}

@@ -1,0 +1,68 @@
+#include "base/sys.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+
+clt_fault_fn *_Atomic clt_fault_hook;
+
+void *clt_alloc(size_t size)
+{
+	void *memory;
+
+	if (clt_fault("malloc") || posix_memalign(&memory, CLT_CACHE_LINE, size))
+		return NULL;
+	return memset(memory, 0, size);
+}
+
+void *clt_alloc_raw(size_t size)
+{
+	return clt_fault("malloc") ? NULL : malloc(size);
+}
+
+void *clt_realloc(void *memory, size_t size)
+{
+	return clt_fault("realloc") ? NULL : realloc(memory, size);
+}
+
+int clt_map(size_t len, int protection, int flags, int fd, off_t offset, void **addr)
+{
+	long result = CLT_SYS(mmap(NULL, len, protection, flags, fd, offset));
+
+	if (result < 0)
+		return (int)result;
+	*addr = (void *)result;
+	return 0;
+}
+
+int clt_random(void *bytes, size_t len)
+{
+	long result = CLT_SYS(getrandom(bytes, len, 0));
+
+	return result < 0 ? (int)result : 0;
+}
+
+uint64_t clt_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+int clt_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *arg)
+{
+	sigset_t all, before;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	error = clt_fault("pthread_create") ? errno : pthread_create(thread, NULL, body, arg);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (!error)
+		pthread_setname_np(*thread, name);
+	return -error;
+}

@@ -1,0 +1,56 @@
+/*
+ * The gate for every system call and allocation that can fail. It turns errno into a negative
+ * result, and is the one place where tests inject faults.
+ */
+#ifndef CLT_BASE_SYS_H
+#define CLT_BASE_SYS_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "base/util.h"
+
+/* Gets the text of the call. Returns the errno value to fail it with, or 0 to let it run. */
+typedef int clt_fault_fn(const char *call);
+extern clt_fault_fn *_Atomic clt_fault_hook;
+
+static inline bool clt_fault(const char *call)
+{
+	clt_fault_fn *hook = atomic_load_explicit(&clt_fault_hook, memory_order_acquire);
+	int error = clt_unlikely(hook) ? hook(call) : 0;
+
+	if (error)
+		errno = error;
+	return error;
+}
+
+static inline long clt_errno(void)
+{
+	int error = errno;
+
+	return error > 0 ? -error : -EIO;
+}
+
+static inline long clt_result(long result)
+{
+	return result < 0 ? clt_errno() : result;
+}
+
+/* Evaluates a call that reports through errno. Gives its result, or a negative errno value. */
+#define CLT_SYS(call) clt_result(clt_fault(#call) ? -1 : (long)(call))
+
+/* These three return NULL on failure. Release their memory with free(). */
+void *clt_alloc(size_t size); /* zeroed, and aligned to a cache line */
+void *clt_alloc_raw(size_t size);
+void *clt_realloc(void *memory, size_t size);
+
+int clt_map(size_t len, int protection, int flags, int fd, off_t offset, void **addr);
+int clt_random(void *bytes, size_t len);
+uint64_t clt_now_ns(void);
+
+/* The thread has every signal blocked, so that the program's signals never land on it. */
+int clt_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *arg);
+
+#endif

@@ -1,0 +1,52 @@
+/* Small things that every folder uses. */
+#ifndef CLT_BASE_UTIL_H
+#define CLT_BASE_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CLT_CACHE_LINE 64
+#define CLT_KIB ((size_t)1 << 10)
+#define CLT_MIB ((size_t)1 << 20)
+
+#define clt_likely(condition) __builtin_expect(!!(condition), 1)
+#define clt_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define CLT_INLINE static inline __attribute__((always_inline))
+#define CLT_NOINLINE __attribute__((noinline))
+
+#define CLT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define CLT_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+static inline size_t clt_min(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline size_t clt_max(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
+
+/* The alignment is a power of two. */
+static inline size_t clt_align_down(size_t value, size_t alignment)
+{
+	return value & ~(alignment - 1);
+}
+
+static inline size_t clt_align_up(size_t value, size_t alignment)
+{
+	return clt_align_down(value + alignment - 1, alignment);
+}
+
+/* One turn of a spin loop. */
+static inline void clt_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+#endif

@@ -1,0 +1,1 @@
+cleat_test(settings SOURCES settings.c LIBRARIES cleat)

@@ -1,0 +1,72 @@
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "base/util.h"
+#include "support/test.h"
+
+static char logged[512];
+
+static void keep_line(enum clt_log_level level, const char *function, int line, const char *text)
+{
+	snprintf(logged, sizeof(logged), "%s", text);
+}
+
+static void sizes_are_read_as_typed(void **state)
+{
+	static const struct {
+		const char *text;
+		size_t value;
+	} cases[] = { { "0", 0 },          { " 4096 ", 4096 },  { "64k", 65536 },
+		      { "64 KiB", 65536 }, { "1.5M", 3 << 19 }, { "2gb\n", (size_t)2 << 30 },
+		      { "12 bytes", 12 } };
+	size_t value;
+
+	for (size_t i = 0; i < CLT_COUNT(cases); i++) {
+		assert_int_equal(clt_parse_size(cases[i].text, &value), 0);
+		assert_int_equal(value, cases[i].value);
+	}
+}
+
+static void bad_sizes_are_refused(void **state)
+{
+	static const char *const cases[] = { "", "k", "-1", "1 2", "64 kilo", "99999999999 TiB" };
+	size_t value;
+
+	for (size_t i = 0; i < CLT_COUNT(cases); i++)
+		assert_int_equal(clt_parse_size(cases[i], &value), -EINVAL);
+}
+
+static void switches_are_read_as_typed(void **state)
+{
+	assert_true(clt_setting_bool("X", " On ", false));
+	assert_true(clt_setting_bool("X", "YES", false));
+	assert_false(clt_setting_bool("X", "false", true));
+	assert_true(clt_setting_bool("X", "  ", true));
+	assert_false(clt_setting_bool("X", NULL, false));
+}
+
+static void a_bad_value_is_named_as_plain_text(void **state)
+{
+	static const char *const choices[] = { "auto", "never", NULL };
+
+	clt_log_set_sink(keep_line);
+	assert_int_equal(clt_setting_choice("CLEAT_X", "\033[2J", choices, 1), 1);
+	assert_string_equal(logged, "CLEAT_X is \"?[2J\", but accepts auto, never; using never");
+	assert_int_equal(clt_setting_size("CLEAT_Y", "9", 1, 8, 4), 4);
+	assert_non_null(strstr(logged, "CLEAT_Y is \"9\", but accepts a number from 1 to 8"));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(sizes_are_read_as_typed),
+		cmocka_unit_test(bad_sizes_are_refused),
+		cmocka_unit_test(switches_are_read_as_typed),
+		cmocka_unit_test(a_bad_value_is_named_as_plain_text),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
