@@ -1,1 +1,1 @@
-target_sources(cleat_objects PRIVATE log.c pool.c settings.c sys.c)
+target_sources(cleat_objects PRIVATE lock.c log.c pool.c settings.c sys.c table.c)

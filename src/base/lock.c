@@ -1,0 +1,17 @@
+#include "base/lock.h"
+
+#include <sched.h>
+
+enum { SPINS_BEFORE_YIELD = 200 };
+
+void clt_lock_wait(struct clt_lock *lock)
+{
+	unsigned spins = 0;
+
+	while (atomic_load_explicit(&lock->held, memory_order_relaxed) || !clt_lock_try(lock)) {
+		if (spins++ < SPINS_BEFORE_YIELD)
+			clt_relax();
+		else
+			sched_yield();
+	}
+}

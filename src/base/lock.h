@@ -1,0 +1,36 @@
+/*
+ * A lock for short sections that its owner can switch off. Releasing it is a plain store, so a
+ * sender does not wait there for its message's cache line.
+ */
+#ifndef CLT_BASE_LOCK_H
+#define CLT_BASE_LOCK_H
+
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+struct clt_lock {
+	atomic_bool held;
+	bool needed; /* set before the first use */
+};
+
+static inline bool clt_lock_try(struct clt_lock *lock)
+{
+	return !lock->needed || !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
+void clt_lock_wait(struct clt_lock *lock);
+
+static inline void clt_lock(struct clt_lock *lock)
+{
+	if (clt_unlikely(!clt_lock_try(lock)))
+		clt_lock_wait(lock);
+}
+
+static inline void clt_unlock(struct clt_lock *lock)
+{
+	if (lock->needed)
+		atomic_store_explicit(&lock->held, false, memory_order_release);
+}
+
+#endif

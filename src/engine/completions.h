@@ -1,0 +1,69 @@
+/* A queue of completions, in order, that grows as needed. Engines push, the program pops. */
+#ifndef ENGINE_COMPLETIONS_H
+#define ENGINE_COMPLETIONS_H
+
+#include <rdma/fi_eq.h>
+#include <rdma/fi_errno.h>
+
+#include "base/lock.h"
+
+struct completion {
+	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
+	fi_addr_t source;
+	uint64_t overflow : 54; /* bytes that truncation cut off */
+	uint64_t error : 10; /* 0, or a positive FI_E* number */
+};
+
+/* The lock comes after every engine's. head and tail change only under it. */
+struct completions {
+	struct completion *ring;
+	size_t mask;
+	atomic_size_t head, tail;
+	struct clt_lock lock;
+};
+
+int completions_init(struct completions *queue, bool locked);
+void completions_destroy(struct completions *queue);
+int completions_grow(struct completions *queue);
+
+/* Without the lock this is a hint. */
+static inline size_t completions_count(const struct completions *queue)
+{
+	return atomic_load_explicit(&queue->tail, memory_order_relaxed) -
+	       atomic_load_explicit(&queue->head, memory_order_relaxed);
+}
+
+/* Returns -FI_ENOMEM if the queue is full and cannot grow. */
+CLT_INLINE int completions_push(struct completions *queue, const struct completion *completion)
+{
+	int error = 0;
+
+	clt_lock(&queue->lock);
+	if (clt_unlikely(completions_count(queue) > queue->mask))
+		error = completions_grow(queue);
+	if (clt_likely(!error)) {
+		size_t tail = atomic_load_explicit(&queue->tail, memory_order_relaxed);
+
+		queue->ring[tail & queue->mask] = *completion;
+		atomic_store_explicit(&queue->tail, tail + 1, memory_order_relaxed);
+	}
+	clt_unlock(&queue->lock);
+	return error;
+}
+
+/* The reader holds the lock around these two. index < completions_count(). */
+static inline const struct completion *completions_at(const struct completions *queue, size_t index)
+{
+	size_t head = atomic_load_explicit(&queue->head, memory_order_relaxed);
+
+	return &queue->ring[(head + index) & queue->mask];
+}
+
+static inline void completions_drop(struct completions *queue, size_t count)
+{
+	size_t head = atomic_load_explicit(&queue->head, memory_order_relaxed);
+
+	atomic_store_explicit(&queue->head, head + count, memory_order_relaxed);
+}
+
+#endif

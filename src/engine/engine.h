@@ -1,0 +1,123 @@
+/*
+ * The engine behind an endpoint: matching, protocols and completions, over any link. This header
+ * is all that the provider's objects see. Flags and error numbers are libfabric's.
+ */
+#ifndef ENGINE_ENGINE_H
+#define ENGINE_ENGINE_H
+
+#include <sys/uio.h>
+
+#include "engine/completions.h"
+#include "link/address.h"
+
+#define ENGINE_IOV_LIMIT 4
+#define ENGINE_INJECT_LIMIT ((size_t)4096)
+#define ENGINE_MESSAGE_LIMIT ((size_t)1 << 47)
+#define ENGINE_EAGER_LIMIT (256 * CLT_KIB) /* the most that eager_size may be */
+
+/* How large messages move. */
+enum engine_copy {
+	ENGINE_COPY_AUTO, /* whichever of the two is measured to be faster */
+	ENGINE_COPY_STAGED, /* through shared memory, with both sides copying */
+	ENGINE_COPY_DIRECT, /* the receiver reads the sender's memory, where it may */
+};
+
+struct engine_tunables {
+	size_t eager_size; /* longer messages wait for their receive; >= ENGINE_INJECT_LIMIT */
+	size_t unexpected_size; /* memory for messages that no receive has matched */
+	enum engine_copy copy;
+};
+
+extern const struct engine_tunables engine_default_tunables;
+
+/* How the engine reads an address vector. The calls may come from any thread. */
+struct directory {
+	/* Changes, with release order, after every insertion or removal. Never 0. */
+	const _Atomic uint64_t *version;
+	/* Returns 0 or -FI_EINVAL. */
+	int (*lookup)(struct directory *directory, fi_addr_t addr, struct address *address);
+	/* Finds an entry with the same address_source(), or returns FI_ADDR_NOTAVAIL. */
+	fi_addr_t (*reverse)(struct directory *directory, const struct address *address);
+};
+
+struct engine_config {
+	struct address name; /* host and token are filled in; so is an id of 0 */
+	bool port_id; /* fill in the id with a free port number, for socket address formats */
+	bool locked; /* calls may come from several threads at once */
+	uint64_t key; /* a hash of the authorization key; peers must have the same */
+	size_t queue_size; /* sends that may wait for one peer before -FI_EAGAIN */
+	struct engine_tunables tunables;
+};
+
+struct engine_binding {
+	struct directory *directory;
+	struct completions *tx, *rx; /* either may be NULL */
+	bool report_source;
+};
+
+/*
+ * One send or receive, checked by the caller. len is the sum over iov. flags holds FI_MSG or
+ * FI_TAGGED, and FI_COMPLETION if success is to be reported.
+ *
+ * Sends add FI_INJECT, FI_REMOTE_CQ_DATA, and FI_DELIVERY_COMPLETE or FI_MATCH_COMPLETE.
+ * Receives add FI_MULTI_RECV (with one iovec), FI_PEEK, FI_CLAIM and FI_DISCARD; their addr is
+ * FI_ADDR_UNSPEC to take any sender. Untagged requests have tag and ignore 0.
+ */
+struct request {
+	const struct iovec *iov;
+	size_t count, len;
+	fi_addr_t addr;
+	uint64_t tag, ignore, data, flags;
+	void *context;
+};
+
+#define ENGINE_STATS(X)                                                                            \
+	X(sent) /* messages */                                                                     \
+	X(received)                                                                                \
+	X(unexpected) /* messages that came before their receive */                                \
+	X(queued) /* sends that waited for room */                                                 \
+	X(offered) /* sends that waited for their receive */                                       \
+	X(staged_bytes) /* of offered messages, received through shared memory */                  \
+	X(direct_bytes) /* of offered messages, read from the sender's memory */                   \
+	X(links) /* connections made or accepted */                                                \
+	X(lost_links) /* connections that ended other than by the peer's close */
+
+struct engine_stats {
+#define ENGINE_STAT_FIELD(name) uint64_t name;
+	ENGINE_STATS(ENGINE_STAT_FIELD)
+#undef ENGINE_STAT_FIELD
+};
+
+struct engine;
+
+/* Takes the name at once: -FI_EADDRINUSE if another endpoint has it. */
+int engine_open(const struct engine_config *config, struct engine **engine);
+const struct address *engine_name(const struct engine *engine);
+
+/* Once, before any of the calls that follow engine_close. */
+void engine_bind(struct engine *engine, const struct engine_binding *binding);
+
+/* Drops unfinished operations without completions. Completed sends still arrive. */
+void engine_close(struct engine *engine);
+
+ssize_t engine_send(struct engine *engine, const struct request *request);
+ssize_t engine_receive(struct engine *engine, const struct request *request);
+
+/* Cancels a receive that has not matched or a send that has not left, or gives -FI_ENOENT. */
+int engine_cancel(struct engine *engine, void *context);
+
+/* Does the work that is ready and never waits. */
+void engine_progress(struct engine *engine);
+
+/*
+ * Prepares to sleep. After it returns 0, the descriptor turns readable when engine_progress has
+ * work. -FI_EAGAIN means that it has some now. Calling it again clears the descriptor.
+ */
+int engine_arm(struct engine *engine);
+int engine_wait_fd(const struct engine *engine);
+
+/* A multi-receive buffer with less room than this is released. Applies to later posts. */
+void engine_set_min_multi_recv(struct engine *engine, size_t len);
+void engine_read_stats(struct engine *engine, struct engine_stats *stats);
+
+#endif
