@@ -1,0 +1,23 @@
+/* Completion queues. Entries and errors come out in the order in which they happened. */
+#ifndef PROVIDER_CQ_H
+#define PROVIDER_CQ_H
+
+#include "provider/domain.h"
+#include "provider/roster.h"
+
+struct cq {
+	struct fid_cq fid;
+	struct completions queue;
+	struct roster engines;
+	enum fi_cq_format format;
+	struct object object;
+	struct domain *domain;
+};
+
+int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **result,
+	    void *context);
+
+/* NULL if the object is anything else. */
+struct cq *cq_from(struct fid *fid);
+
+#endif

@@ -1,0 +1,26 @@
+/* The domain: the choices that its address vectors, queues and endpoints share. */
+#ifndef PROVIDER_DOMAIN_H
+#define PROVIDER_DOMAIN_H
+
+#include <rdma/fi_domain.h>
+
+#include "provider/fabric.h"
+#include "provider/provider.h"
+
+struct domain {
+	struct fid_domain fid;
+	struct object object;
+	struct fabric *fabric;
+	struct eq *eq;
+	struct settings settings;
+	uint64_t key; /* for endpoints that have no authorization key of their own */
+	uint32_t addr_format;
+	enum fi_av_type av_type;
+	bool locked; /* the threading level lets calls on one endpoint or queue overlap */
+};
+
+int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **result,
+		void *context);
+bool domain_is_ours(const struct fid_domain *fid);
+
+#endif

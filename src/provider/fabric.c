@@ -1,0 +1,77 @@
+#include "provider/fabric.h"
+
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "provider/domain.h"
+#include "provider/eq.h"
+#include "provider/info.h"
+#include "provider/unsupported.h"
+
+static int fabric_close(struct fid *fid)
+{
+	struct fabric *fabric = (struct fabric *)fid;
+	int error = object_retire(&fabric->object, "fabric");
+
+	if (!error)
+		free(fabric);
+	return error;
+}
+
+static int fabric_trywait(struct fid_fabric *fid, struct fid **waited, int count)
+{
+	for (int i = 0; i < count; i++) {
+		struct eq *eq = eq_from(waited[i]);
+		int error = eq ? eq_trywait(eq) : unsupported("fi_trywait on this kind of object");
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,
+			  uint64_t flags, void *context)
+{
+	return flags ? unsupported("fi_domain2 with flags")
+		     : domain_open(fid, info, result, context);
+}
+
+UNSUPPORTED(no_passive_ep, "fi_passive_ep")
+UNSUPPORTED(no_wait_open, "fi_wait_open")
+
+static struct fi_ops fabric_fid_ops = OBJECT_OPS(fabric_close, object_no_bind, object_no_control);
+
+static struct fi_ops_fabric fabric_ops = {
+	.size = sizeof(struct fi_ops_fabric),
+	.domain = domain_open,
+	.passive_ep = (void *)no_passive_ep,
+	.eq_open = eq_open,
+	.wait_open = (void *)no_wait_open,
+	.trywait = fabric_trywait,
+	.domain2 = fabric_domain2,
+};
+
+bool fabric_is_ours(const struct fid_fabric *fid)
+{
+	return fid && fid->ops == &fabric_ops;
+}
+
+int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context)
+{
+	struct fabric *fabric;
+
+	if (!info_is_supported(&(struct fi_info){ .fabric_attr = attr }))
+		return -FI_ENODATA;
+	fabric = clt_alloc(sizeof(*fabric));
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid = (struct fid_fabric){
+		.fid = { FI_CLASS_FABRIC, context, &fabric_fid_ops },
+		.ops = &fabric_ops,
+		.api_version = attr->api_version,
+	};
+	object_init(&fabric->object, NULL);
+	*result = &fabric->fid;
+	return 0;
+}

@@ -1,0 +1,337 @@
+#include "provider/info.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/log.h"
+#include "provider/domain.h"
+#include "provider/format.h"
+#include "provider/mr.h"
+#include "provider/resolve.h"
+
+#define KINDS (FI_MSG | FI_TAGGED)
+#define DIRECTIONS (FI_SEND | FI_RECV)
+#define TX_CAPS (KINDS | FI_SEND)
+#define RX_CAPS (KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
+
+#define PROTOCOL (1U << 31 | 0xc1ea7)      /* the top bit marks a provider's own */
+#define ANY_TAG_FORMAT 0xaaaaaaaaaaaaaaaa  /* 64 fields of one bit */
+#define FROM_LAYERED_PROVIDER (1ULL << 59) /* ofi_rxm and ofi_rxd pass this to fi_getinfo */
+
+enum {
+	PROGRESS_CONTROL_UNIFIED = 3, /* since libfabric 1.21 */
+	DEFAULT_QUEUE_SIZE = 4096,
+	MAX_QUEUE_SIZE = 1 << 24,
+	MAX_OBJECTS = 1 << 16,
+	MAX_REGIONS = 1 << 24,
+	MAX_AUTH_KEY_SIZE = 4096,
+};
+
+/* In the fields that are checked, the most that a program may ask for. */
+static const struct attributes offer = {
+	.tx = {
+		.op_flags = INFO_TX_OP_FLAGS,
+		.msg_order = FI_ORDER_SAS,
+		.inject_size = ENGINE_INJECT_LIMIT,
+		.size = MAX_QUEUE_SIZE,
+		.iov_limit = ENGINE_IOV_LIMIT,
+	},
+	.rx = {
+		.op_flags = INFO_RX_OP_FLAGS,
+		.msg_order = FI_ORDER_SAS,
+		.size = MAX_QUEUE_SIZE,
+		.iov_limit = ENGINE_IOV_LIMIT,
+	},
+	.ep = {
+		.type = FI_EP_RDM,
+		.protocol = PROTOCOL,
+		.protocol_version = 1,
+		.max_msg_size = ENGINE_MESSAGE_LIMIT,
+		.tx_ctx_cnt = 1,
+		.rx_ctx_cnt = 1,
+		.auth_key_size = MAX_AUTH_KEY_SIZE,
+	},
+	.domain = {
+		.name = (char *)PROVIDER_NAME,
+		.data_progress = FI_PROGRESS_MANUAL,
+		.mr_key_size = sizeof(uint64_t),
+		.cq_data_size = sizeof(uint64_t),
+		.cq_cnt = MAX_OBJECTS,
+		.ep_cnt = MAX_OBJECTS,
+		.tx_ctx_cnt = MAX_OBJECTS,
+		.rx_ctx_cnt = MAX_OBJECTS,
+		.max_ep_tx_ctx = 1,
+		.max_ep_rx_ctx = 1,
+		.mr_iov_limit = MR_IOV_LIMIT,
+		.caps = DOMAIN_CAPS,
+		.auth_key_size = MAX_AUTH_KEY_SIZE,
+		.mr_cnt = MAX_REGIONS,
+	},
+	.fabric = { .name = (char *)PROVIDER_NAME },
+};
+
+static void flatten(const struct fi_info *info, struct attributes *flat)
+{
+	memset(flat, 0, sizeof(*flat));
+	if (!info)
+		return;
+	flat->info = *info;
+	if (info->tx_attr)
+		flat->tx = *info->tx_attr;
+	if (info->rx_attr)
+		flat->rx = *info->rx_attr;
+	if (info->ep_attr)
+		flat->ep = *info->ep_attr;
+	if (info->domain_attr)
+		flat->domain = *info->domain_attr;
+	if (info->fabric_attr)
+		flat->fabric = *info->fabric_attr;
+}
+
+static bool at_most(const char *field, size_t asked, size_t most)
+{
+	if (asked > most)
+		clt_warn("%s of %zu is not supported: the most is %zu", field, asked, most);
+	return asked <= most;
+}
+
+static bool only_bits(const char *field, uint64_t asked, uint64_t offered, enum fi_type type)
+{
+	uint64_t refused = asked & ~offered;
+	char names[384];
+
+	if (refused)
+		clt_warn("%s %#" PRIx64 " [%s] is not supported", field, refused,
+			 fi_tostr_r(names, sizeof(names), &refused, type));
+	return !refused;
+}
+
+static bool choice(const char *field, uint32_t asked, bool offered, enum fi_type type)
+{
+	char name[64];
+
+	if (asked && !offered)
+		clt_warn("%s %" PRIu32 " [%s] is not supported", field, asked,
+			 fi_tostr_r(name, sizeof(name), &asked, type));
+	return !asked || offered;
+}
+
+static bool our_name(const char *field, const char *asked)
+{
+	bool ours = !asked || !strcasecmp(asked, PROVIDER_NAME);
+
+	if (!ours)
+		clt_warn("%s \"%s\" is unknown: the only one is " PROVIDER_NAME, field, asked);
+	return ours;
+}
+
+/* These name a field once, for both the comparison and the log. */
+#define AT_MOST(part, field) at_most(#part "_attr->" #field, asked->part.field, offer.part.field)
+#define ONLY_BITS(part, field, type)                                                               \
+	only_bits(#part "_attr->" #field, asked->part.field, offer.part.field, type)
+#define EXACTLY(part, field, type)                                                                 \
+	choice(#part "_attr->" #field, asked->part.field, asked->part.field == offer.part.field,   \
+	       type)
+#define UP_TO(part, field, last, type)                                                             \
+	choice(#part "_attr->" #field, asked->part.field, asked->part.field <= (unsigned)(last),   \
+	       type)
+
+/* Programs often copy all their capabilities into each context, so those count as a whole. */
+static uint64_t asked_caps(const struct attributes *asked)
+{
+	return asked->info.caps | asked->tx.caps | asked->rx.caps | asked->domain.caps;
+}
+
+static bool supports_contexts(const struct attributes *asked)
+{
+	return ONLY_BITS(tx, op_flags, FI_TYPE_OP_FLAGS) &&
+	       ONLY_BITS(tx, msg_order, FI_TYPE_MSG_ORDER) &&
+	       ONLY_BITS(tx, comp_order, FI_TYPE_MSG_ORDER) && AT_MOST(tx, inject_size) &&
+	       AT_MOST(tx, size) && AT_MOST(tx, iov_limit) && AT_MOST(tx, rma_iov_limit) &&
+	       ONLY_BITS(rx, op_flags, FI_TYPE_OP_FLAGS) &&
+	       ONLY_BITS(rx, msg_order, FI_TYPE_MSG_ORDER) &&
+	       ONLY_BITS(rx, comp_order, FI_TYPE_MSG_ORDER) && AT_MOST(rx, size) &&
+	       AT_MOST(rx, iov_limit);
+}
+
+static bool supports_endpoint(const struct attributes *asked)
+{
+	return EXACTLY(ep, type, FI_TYPE_EP_TYPE) && EXACTLY(ep, protocol, FI_TYPE_PROTOCOL) &&
+	       AT_MOST(ep, protocol_version) && AT_MOST(ep, max_msg_size) &&
+	       AT_MOST(ep, max_order_raw_size) && AT_MOST(ep, max_order_war_size) &&
+	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, tx_ctx_cnt) &&
+	       AT_MOST(ep, rx_ctx_cnt) && AT_MOST(ep, auth_key_size);
+}
+
+static bool supports_domain(const struct attributes *asked)
+{
+	return our_name("domain_attr->name", asked->domain.name) &&
+	       UP_TO(domain, threading, FI_THREAD_ENDPOINT, FI_TYPE_THREADING) &&
+	       UP_TO(domain, control_progress, PROGRESS_CONTROL_UNIFIED, FI_TYPE_PROGRESS) &&
+	       EXACTLY(domain, data_progress, FI_TYPE_PROGRESS) &&
+	       at_most("domain_attr->resource_mgmt", asked->domain.resource_mgmt, FI_RM_ENABLED) &&
+	       UP_TO(domain, av_type, FI_AV_TABLE, FI_TYPE_AV_TYPE) &&
+	       AT_MOST(domain, mr_key_size) && AT_MOST(domain, cq_data_size) &&
+	       AT_MOST(domain, cq_cnt) && AT_MOST(domain, ep_cnt) && AT_MOST(domain, tx_ctx_cnt) &&
+	       AT_MOST(domain, rx_ctx_cnt) && AT_MOST(domain, max_ep_tx_ctx) &&
+	       AT_MOST(domain, max_ep_rx_ctx) && AT_MOST(domain, max_ep_stx_ctx) &&
+	       AT_MOST(domain, max_ep_srx_ctx) && AT_MOST(domain, cntr_cnt) &&
+	       AT_MOST(domain, mr_iov_limit) && ONLY_BITS(domain, caps, FI_TYPE_CAPS) &&
+	       AT_MOST(domain, auth_key_size) && AT_MOST(domain, mr_cnt);
+}
+
+static bool supports(const struct attributes *asked)
+{
+	uint32_t format = asked->info.addr_format;
+
+	if (asked->info.handle) {
+		clt_warn("handle is not supported: there are no passive endpoints");
+		return false;
+	}
+	return our_name("fabric_attr->name", asked->fabric.name) &&
+	       only_bits("caps", asked_caps(asked), ALL_CAPS, FI_TYPE_CAPS) &&
+	       choice("addr_format", format, format_is_supported(format), FI_TYPE_ADDR_FORMAT) &&
+	       supports_endpoint(asked) && supports_contexts(asked) && supports_domain(asked);
+}
+
+bool info_is_supported(const struct fi_info *info)
+{
+	struct attributes asked;
+
+	flatten(info, &asked);
+	return supports(&asked);
+}
+
+/*
+ * FI_SOURCE costs time, so it comes only on request. So does FI_REMOTE_COMM: Open MPI insists on
+ * it even on one host, and an address on another host is refused when it is inserted.
+ */
+static uint64_t grant_caps(const struct attributes *asked)
+{
+	uint64_t caps = asked_caps(asked) | FI_LOCAL_COMM;
+
+	if (!asked->info.caps)
+		caps |= FI_DIRECTED_RECV;
+	if (!(caps & KINDS))
+		caps |= KINDS;
+	if (!(asked->info.caps & DIRECTIONS))
+		caps |= DIRECTIONS;
+	return caps & FI_RECV ? caps | FI_MULTI_RECV : caps;
+}
+
+static uint64_t or_else(uint64_t asked, uint64_t fallback)
+{
+	return asked ? asked : fallback;
+}
+
+static void grant_domain(const struct fi_domain_attr *asked, struct fi_domain_attr *granted)
+{
+	granted->domain = domain_is_ours(asked->domain) ? asked->domain : NULL;
+	granted->threading = or_else(asked->threading, FI_THREAD_SAFE);
+	granted->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
+	granted->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
+	granted->av_type = or_else(asked->av_type, FI_AV_TABLE);
+	/* These two are whole modes from before version 1.5. No mode bit is needed. */
+	if (asked->mr_mode == FI_MR_BASIC || asked->mr_mode == FI_MR_SCALABLE)
+		granted->mr_mode = asked->mr_mode;
+	granted->auth_key = asked->auth_key_size ? asked->auth_key : NULL;
+	granted->auth_key_size = asked->auth_key_size;
+	granted->tclass = asked->tclass;
+}
+
+static void grant(const struct attributes *asked, struct attributes *granted)
+{
+	uint64_t caps = grant_caps(asked);
+
+	*granted = offer;
+	granted->info = (struct fi_info){
+		.caps = caps,
+		.addr_format = asked->info.addr_format,
+		.tx_attr = &granted->tx,
+		.rx_attr = &granted->rx,
+		.ep_attr = &granted->ep,
+		.domain_attr = &granted->domain,
+		.fabric_attr = &granted->fabric,
+	};
+	granted->tx.caps = caps & TX_CAPS;
+	granted->tx.op_flags = asked->tx.op_flags;
+	granted->tx.size = or_else(asked->tx.size, DEFAULT_QUEUE_SIZE);
+	granted->tx.tclass = asked->tx.tclass;
+	granted->rx.caps = caps & RX_CAPS;
+	granted->rx.op_flags = asked->rx.op_flags;
+	granted->rx.size = clt_max(asked->rx.size, DEFAULT_QUEUE_SIZE);
+	/* All 64 bits are matched under any mask, which serves every format. */
+	granted->ep.mem_tag_format = or_else(asked->ep.mem_tag_format, ANY_TAG_FORMAT);
+	granted->ep.auth_key = asked->ep.auth_key_size ? asked->ep.auth_key : NULL;
+	granted->ep.auth_key_size = asked->ep.auth_key_size;
+	granted->domain.caps = caps & DOMAIN_CAPS;
+	grant_domain(&asked->domain, &granted->domain);
+	granted->fabric.fabric = fabric_is_ours(asked->fabric.fabric) ? asked->fabric.fabric : NULL;
+}
+
+int info_accept(const struct fi_info *info, struct attributes *granted)
+{
+	struct attributes asked;
+
+	if (!info) {
+		clt_warn("an fi_info is needed, but NULL was given");
+		return -FI_EINVAL;
+	}
+	flatten(info, &asked);
+	if (!supports(&asked))
+		return -FI_ENOSYS;
+	grant(&asked, granted);
+	return 0;
+}
+
+uint64_t info_key(const uint8_t *key, size_t size, uint64_t fallback)
+{
+	return key && size ? clt_hash_bytes(key, size) : fallback;
+}
+
+/* Each end comes from node and service if they name it, or else from the hints. */
+static int find_ends(const char *node, const char *service, uint64_t flags,
+		     const struct fi_info *hints, struct address *source, struct address *dest)
+{
+	bool named = node || service;
+	struct address *named_end = flags & FI_SOURCE ? source : dest;
+	uint32_t format = hints->addr_format;
+	int error = named ? resolve(format, node, service, flags, named_end) : 0;
+
+	if (!error && !source->version && hints->src_addr)
+		error = format_read(format, hints->src_addr, hints->src_addrlen, source);
+	if (!error && !dest->version && hints->dest_addr)
+		error = format_read(format, hints->dest_addr, hints->dest_addrlen, dest);
+	if (!error && !source->version)
+		format_unnamed(format_narrow(format, dest), source);
+	return error;
+}
+
+int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
+	     const struct fi_info *hints, struct fi_info **result)
+{
+	struct address source = { 0 }, dest = { 0 };
+	union formatted source_bytes, dest_bytes;
+	struct attributes asked, granted;
+	struct fi_info *info = &granted.info;
+
+	flatten(hints, &asked);
+	if (flags & FROM_LAYERED_PROVIDER || !supports(&asked) ||
+	    find_ends(node, service, flags, &asked.info, &source, &dest))
+		return -FI_ENODATA;
+	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) && !asked.domain.mr_mode)
+		asked.domain.mr_mode = FI_MR_SCALABLE;
+	grant(&asked, &granted);
+	info->addr_format = format_narrow(info->addr_format, &source);
+	info->src_addr = &source_bytes;
+	info->src_addrlen = format_write(info->addr_format, &source, &source_bytes);
+	if (dest.version) {
+		info->dest_addr = &dest_bytes;
+		info->dest_addrlen = format_write(info->addr_format, &dest, &dest_bytes);
+	}
+	*result = fi_dupinfo(info);
+	return *result ? 0 : -FI_ENOMEM;
+}

@@ -1,0 +1,36 @@
+/* What the provider offers, and how that meets what a program asks for. */
+#ifndef PROVIDER_INFO_H
+#define PROVIDER_INFO_H
+
+#include <rdma/fabric.h>
+
+#include "base/util.h"
+
+#define INFO_COMPLETION_LEVELS                                                                     \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define INFO_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | INFO_COMPLETION_LEVELS)
+#define INFO_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+/* An fi_info with all its parts by value. It owns nothing that it points to. */
+struct attributes {
+	struct fi_info info;
+	struct fi_tx_attr tx;
+	struct fi_rx_attr rx;
+	struct fi_ep_attr ep;
+	struct fi_domain_attr domain;
+	struct fi_fabric_attr fabric;
+};
+
+int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
+	     const struct fi_info *hints, struct fi_info **result);
+
+/* Logs the first thing that it refuses. Any part may be NULL. */
+bool info_is_supported(const struct fi_info *info);
+
+/* Checks what an object is opened with, since programs edit it, and fills in what is unset. */
+int info_accept(const struct fi_info *info, struct attributes *granted);
+
+/* An authorization key as the engine takes it. */
+uint64_t info_key(const uint8_t *key, size_t size, uint64_t fallback);
+
+#endif

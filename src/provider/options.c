@@ -1,0 +1,90 @@
+/* fi_getopt and fi_setopt. */
+#include <string.h>
+
+#include "base/log.h"
+#include "provider/endpoint.h"
+
+/* Options that are newer than libfabric 1.17's headers. */
+enum {
+	OPT_CUDA_API_PERMITTED = FI_OPT_XPU_TRIGGER + 1,
+	OPT_SHARED_MEMORY_PERMITTED,
+	OPT_MAX_MSG_SIZE,
+	OPT_MAX_TAGGED_SIZE,
+	OPT_MAX_RMA_SIZE,
+	OPT_MAX_ATOMIC_SIZE,
+	OPT_INJECT_MSG_SIZE,
+	OPT_INJECT_TAGGED_SIZE,
+	OPT_INJECT_RMA_SIZE,
+	OPT_INJECT_ATOMIC_SIZE,
+};
+
+static int refuse_option(int error, int level, int name)
+{
+	clt_warn("option %d at level %d is not supported", name, level);
+	return error;
+}
+
+static int give_size(size_t size, void *value, size_t *len)
+{
+	size_t room = value ? *len : 0;
+
+	*len = sizeof(size);
+	if (room < sizeof(size))
+		return -FI_ETOOSMALL;
+	memcpy(value, &size, sizeof(size));
+	return 0;
+}
+
+int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
+{
+	const struct endpoint *ep = (struct endpoint *)fid;
+
+	switch (level == FI_OPT_ENDPOINT ? name : -1) {
+	case FI_OPT_MIN_MULTI_RECV:
+		return give_size(ep->min_multi_recv, value, len);
+	case OPT_MAX_MSG_SIZE:
+	case OPT_MAX_TAGGED_SIZE:
+		return give_size(ENGINE_MESSAGE_LIMIT, value, len);
+	case OPT_INJECT_MSG_SIZE:
+	case OPT_INJECT_TAGGED_SIZE:
+		return give_size(ENGINE_INJECT_LIMIT, value, len);
+	default:
+		return refuse_option(-FI_ENOPROTOOPT, level, name);
+	}
+}
+
+static int set_min_multi_recv(struct endpoint *ep, const void *value, size_t len)
+{
+	if (!value || len != sizeof(ep->min_multi_recv)) {
+		clt_warn("FI_OPT_MIN_MULTI_RECV takes a size_t");
+		return -FI_EINVAL;
+	}
+	memcpy(&ep->min_multi_recv, value, len);
+	if (ep->enabled)
+		engine_set_min_multi_recv(ep->engine, ep->min_multi_recv);
+	return 0;
+}
+
+static int permit_shared_memory(const void *value, size_t len)
+{
+	if (value && len && *(const char *)value)
+		return 0;
+	clt_warn("FI_OPT_SHARED_MEMORY_PERMITTED cannot be turned off");
+	return -FI_EOPNOTSUPP;
+}
+
+int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t len)
+{
+	switch (level == FI_OPT_ENDPOINT ? name : -1) {
+	case FI_OPT_MIN_MULTI_RECV:
+		return set_min_multi_recv((struct endpoint *)fid, value, len);
+	case OPT_CUDA_API_PERMITTED: /* either way, no CUDA call is made */
+		return 0;
+	case OPT_SHARED_MEMORY_PERMITTED:
+		return permit_shared_memory(value, len);
+	case OPT_MAX_MSG_SIZE ... OPT_INJECT_ATOMIC_SIZE: /* the limits are fixed */
+		return refuse_option(-FI_EOPNOTSUPP, level, name);
+	default:
+		return refuse_option(-FI_ENOPROTOOPT, level, name);
+	}
+}
