@@ -9,10 +9,11 @@
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 #define UNSUPPORTED_FLAGS (FI_FENCE | FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
 
-/* Hints, and flags that programs pass in both directions although they mean nothing there. */
-#define IDLE_FLAGS                                                                                 \
-	(FI_MORE | FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_CQ_DATA |                    \
-	 INFO_COMPLETION_LEVELS)
+/* A hint, and flags that only repeat what the call says. */
+#define IDLE_FLAGS (FI_MORE | FI_MSG | FI_TAGGED | FI_SEND | FI_RECV)
+
+/* Programs pass one set of flags in both directions, although these mean nothing to a receive. */
+#define IDLE_RECEIVE_FLAGS (IDLE_FLAGS | FI_REMOTE_CQ_DATA | INFO_COMPLETION_LEVELS)
 
 #define COLD static CLT_NOINLINE __attribute__((cold))
 
@@ -201,9 +202,9 @@ static ssize_t receive_with_flags(struct fid_ep *fid, const struct fi_msg_tagged
 {
 	uint64_t allowed = FI_COMPLETION | (kind == FI_TAGGED ? PROBE_FLAGS : FI_MULTI_RECV);
 
-	if (clt_unlikely(flags & ~(allowed | IDLE_FLAGS)))
+	if (clt_unlikely(flags & ~(allowed | IDLE_RECEIVE_FLAGS)))
 		return refuse_flags(kind == FI_TAGGED ? "fi_trecvmsg" : "fi_recvmsg", flags,
-				    allowed | IDLE_FLAGS);
+				    allowed | IDLE_RECEIVE_FLAGS);
 	flags = (flags & allowed) | endpoint_of(fid)->rx.forced_flags | kind;
 	return flags & PROBE_FLAGS ? probe(fid, *msg, flags) : receive_vector(fid, msg, flags);
 }
