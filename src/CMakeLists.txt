@@ -4,6 +4,7 @@ target_include_directories(cleat_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_options(cleat_objects PRIVATE -fno-semantic-interposition)
 
 add_subdirectory(base)
+add_subdirectory(ipc)
 
 add_library(cleat SHARED $<TARGET_OBJECTS:cleat_objects>)
 target_include_directories(cleat PUBLIC
@@ -18,3 +19,7 @@ set_target_properties(cleat PROPERTIES
 	LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libcleat.map)
 install(TARGETS cleat EXPORT cleat)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+
+if(CLEAT_PROVIDER)
+	include(provider.cmake)
+endif()

@@ -2,7 +2,9 @@
 
 #include <sched.h>
 
-enum { SPINS_BEFORE_YIELD = 200 };
+enum {
+	SPINS_BEFORE_YIELD = 200
+};
 
 void clt_lock_wait(struct clt_lock *lock)
 {

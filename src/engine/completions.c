@@ -5,7 +5,9 @@
 #include "base/sys.h"
 
 /* Small, so that a queue which is read promptly stays in the first-level cache. */
-enum { FIRST_CAPACITY = 64 };
+enum {
+	FIRST_CAPACITY = 64
+};
 
 int completions_init(struct completions *queue, bool locked)
 {

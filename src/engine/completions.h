@@ -11,7 +11,7 @@ struct completion {
 	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
 	fi_addr_t source;
 	uint64_t overflow : 54; /* bytes that truncation cut off */
-	uint64_t error : 10; /* 0, or a positive FI_E* number */
+	uint64_t error : 10;    /* 0, or a positive FI_E* number */
 };
 
 /* The lock comes after every engine's. head and tail change only under it. */

@@ -17,13 +17,13 @@
 
 /* How large messages move. */
 enum engine_copy {
-	ENGINE_COPY_AUTO, /* whichever of the two is measured to be faster */
+	ENGINE_COPY_AUTO,   /* whichever of the two is measured to be faster */
 	ENGINE_COPY_STAGED, /* through shared memory, with both sides copying */
 	ENGINE_COPY_DIRECT, /* the receiver reads the sender's memory, where it may */
 };
 
 struct engine_tunables {
-	size_t eager_size; /* longer messages wait for their receive; >= ENGINE_INJECT_LIMIT */
+	size_t eager_size;      /* longer messages wait for their receive; >= ENGINE_INJECT_LIMIT */
 	size_t unexpected_size; /* memory for messages that no receive has matched */
 	enum engine_copy copy;
 };
@@ -42,9 +42,9 @@ struct directory {
 
 struct engine_config {
 	struct address name; /* host and token are filled in; so is an id of 0 */
-	bool port_id; /* fill in the id with a free port number, for socket address formats */
-	bool locked; /* calls may come from several threads at once */
-	uint64_t key; /* a hash of the authorization key; peers must have the same */
+	bool port_id;      /* fill in the id with a free port number, for socket address formats */
+	bool locked;       /* calls may come from several threads at once */
+	uint64_t key;      /* a hash of the authorization key; peers must have the same */
 	size_t queue_size; /* sends that may wait for one peer before -FI_EAGAIN */
 	struct engine_tunables tunables;
 };
@@ -74,13 +74,13 @@ struct request {
 #define ENGINE_STATS(X)                                                                            \
 	X(sent) /* messages */                                                                     \
 	X(received)                                                                                \
-	X(unexpected) /* messages that came before their receive */                                \
-	X(queued) /* sends that waited for room */                                                 \
-	X(offered) /* sends that waited for their receive */                                       \
+	X(unexpected)   /* messages that came before their receive */                              \
+	X(queued)       /* sends that waited for room */                                           \
+	X(offered)      /* sends that waited for their receive */                                  \
 	X(staged_bytes) /* of offered messages, received through shared memory */                  \
 	X(direct_bytes) /* of offered messages, read from the sender's memory */                   \
-	X(links) /* connections made or accepted */                                                \
-	X(lost_links) /* connections that ended other than by the peer's close */
+	X(links)        /* connections made or accepted */                                         \
+	X(lost_links)   /* connections that ended other than by the peer's close */
 
 struct engine_stats {
 #define ENGINE_STAT_FIELD(name) uint64_t name;
@@ -112,6 +112,7 @@ void engine_progress(struct engine *engine);
 /*
  * Prepares to sleep. After it returns 0, the descriptor turns readable when engine_progress has
  * work. -FI_EAGAIN means that it has some now. Calling it again clears the descriptor.
+ * It makes progress itself, so look at the completion queues after it.
  */
 int engine_arm(struct engine *engine);
 int engine_wait_fd(const struct engine *engine);

@@ -4,7 +4,10 @@
 
 #include "base/table.h"
 
-enum { ADDRESS_VERSION = 1, ADDRESS_MAX_PORT = 65535 };
+enum {
+	ADDRESS_VERSION = 1,
+	ADDRESS_MAX_PORT = 65535
+};
 
 /* host, id and context identify an endpoint; the rest tells how to reach it from elsewhere. */
 struct address {
@@ -13,7 +16,7 @@ struct address {
 	uint16_t context; /* which of several engines behind one name */
 	uint32_t reserved;
 	uint64_t host; /* address_this_host() of its machine */
-	uint64_t id; /* a port number, or random with the top bit set; 0 before one is chosen */
+	uint64_t id;   /* a port number, or random with the top bit set; 0 before one is chosen */
 	uint64_t token;
 	uint8_t inner[32];
 };

@@ -1,0 +1,107 @@
+#include "engine/arrive.h"
+
+#include "engine/transfer.h"
+
+/* A stored message joins the queue only when it is whole, so it is matched again then. */
+static void finish_arriving(struct channel *channel)
+{
+	struct message *message = channel->arriving.message;
+	struct op *op = channel->arriving.op;
+
+	channel->arriving.message = NULL;
+	channel->arriving.op = NULL;
+	if (message && channel->arriving.in_parts)
+		op = inbox_take_receive(channel, &message->envelope);
+	channel->engine->completed |= op != NULL;
+	if (!message)
+		op_complete(channel->engine, op);
+	else if (op)
+		inbox_deliver(message, op);
+	else
+		inbox_queue(message);
+}
+
+static int add_part(struct channel *channel, const void *payload, size_t len)
+{
+	size_t at = channel->arriving.at;
+
+	if (channel->arriving.op)
+		buffer_write(&channel->arriving.op->buffer, at, payload, len);
+	else
+		copy_out(channel->arriving.message->payload + at, payload, len);
+	channel->arriving.at += len;
+	if (channel->arriving.at == channel->arriving.len)
+		finish_arriving(channel);
+	return FRAME_TAKEN;
+}
+
+static bool is_arriving(const struct channel *channel)
+{
+	return channel->arriving.op || channel->arriving.message;
+}
+
+int arrive_eagerly(struct channel *channel, struct envelope envelope, const void *payload,
+		   size_t len)
+{
+	if (is_arriving(channel) || len > envelope.len || envelope.len > ENGINE_EAGER_LIMIT)
+		return -EPROTO;
+	channel->arriving.op = inbox_take_receive(channel, &envelope);
+	if (!channel->arriving.op) {
+		/* A program that gets a completion often posts again, which saves a copy. */
+		if (channel->engine->completed)
+			return FRAME_LEFT;
+		channel->arriving.message = inbox_hold(channel, &envelope, envelope.len);
+		if (!channel->arriving.message)
+			return FRAME_LEFT;
+	}
+	channel->arriving.at = 0;
+	channel->arriving.len = envelope.len;
+	channel->arriving.in_parts = len < envelope.len;
+	return add_part(channel, payload, len);
+}
+
+int arrive_first(struct channel *channel, const struct arrival *arrival)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, FIRST_WORDS);
+
+	if (!payload)
+		return -EPROTO;
+	return arrive_eagerly(channel, envelope_of(arrival, arrival_word(arrival, WORD_LEN)),
+			      payload, arrival->head.len);
+}
+
+int arrive_more(struct channel *channel, const struct arrival *arrival)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, MORE_WORDS);
+	size_t len = arrival->head.len;
+
+	if (!payload || !is_arriving(channel) || len > channel->arriving.len - channel->arriving.at)
+		return -EPROTO;
+	return add_part(channel, payload, len);
+}
+
+int arrive_offer(struct channel *channel, const struct arrival *arrival)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, OFFER_WORDS);
+	struct envelope envelope = envelope_of(arrival, arrival_word(arrival, WORD_LEN));
+	struct offer offer = { .ticket = arrival_word(arrival, WORD_OFFER_TICKET) };
+	struct message *message;
+	struct op *op;
+	size_t size;
+
+	if (!payload || !buffer_parse(&offer.remote, payload, arrival->head.len, envelope.len))
+		return -EPROTO;
+	op = inbox_take_receive(channel, &envelope);
+	if (op) {
+		transfer_accept(channel, op, &offer);
+		return FRAME_TAKEN;
+	}
+	size = offsetof(struct offer, remote.iov) + arrival->head.len;
+	message = inbox_hold(channel, &envelope, size);
+	if (!message)
+		return FRAME_LEFT;
+	message->is_offer = true;
+	memcpy(message->payload, &offer, size);
+	inbox_queue(message);
+	return FRAME_TAKEN;
+}

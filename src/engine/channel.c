@@ -1,0 +1,205 @@
+#include "engine/channel.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "engine/inbox.h"
+#include "engine/report.h"
+
+static void channel_start(struct link *link, const struct address *peer)
+{
+	struct engine *engine = CLT_CONTAINER(link->port, struct engine, port);
+	struct channel *channel = channel_of(link);
+
+	channel->engine = engine;
+	channel->source = address_source(peer);
+	channel->id = peer->id;
+	channel->key = address_key(peer);
+	channel->states = CHANNEL_OPENING;
+	for (size_t i = 0; i < OP_STATES; i++)
+		TAILQ_INIT(&channel->ops[i]);
+	LIST_INSERT_HEAD(&engine->channels, channel, node);
+	engine->stats.links++;
+}
+
+static void stop_routing_to(struct channel *channel)
+{
+	struct engine *engine = channel->engine;
+
+	if (clt_table_get(&engine->channel_by_key, channel->key) != channel)
+		return;
+	clt_table_remove(&engine->channel_by_key, channel->key);
+	for (size_t i = 0; i < ROUTE_COUNT; i++)
+		if (engine->routes[i].channel == channel)
+			engine->routes[i].channel = NULL;
+}
+
+/* Sends keep to the first channel, so they stay in order, unless the peer has been restarted. */
+void channel_adopt(struct link *link)
+{
+	struct channel *channel = channel_of(link), *known;
+
+	channel_start(link, &link->peer);
+	known = clt_table_get(&channel->engine->channel_by_key, channel->key);
+	if (known && atomic_load(&known->link.open) && known->link.peer.token != link->peer.token) {
+		stop_routing_to(known);
+		known = NULL;
+	}
+	/* If this fails, our sends make a link of their own. */
+	if (!known)
+		clt_table_set(&channel->engine->channel_by_key, channel->key, channel);
+}
+
+static int connect_to(struct engine *engine, const struct address *peer, struct channel **channel)
+{
+	struct clt_table *table = &engine->channel_by_key;
+	struct link *link;
+	int error = clt_table_reserve(table, table->count + 1);
+
+	if (!error)
+		error = port_connect(&engine->port, peer, &link);
+	if (error)
+		return error;
+	channel_start(link, peer);
+	*channel = channel_of(link);
+	return clt_table_set(table, (*channel)->key, *channel);
+}
+
+int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
+{
+	struct directory *directory = engine->binding.directory;
+	struct route route = { .addr = addr, .version = directory_version(engine) };
+	struct address peer;
+	int error = directory->lookup(directory, addr, &peer);
+
+	if (error)
+		return error;
+	route.source = address_source(&peer);
+	route.channel = clt_table_get(&engine->channel_by_key, address_key(&peer));
+	if (!route.channel && connect)
+		error = connect_to(engine, &peer, &route.channel);
+	*route_slot(engine, addr) = route;
+	return error;
+}
+
+void channel_look_up_addr(struct channel *channel)
+{
+	struct directory *directory = channel->engine->binding.directory;
+
+	channel->addr_version = directory_version(channel->engine);
+	channel->addr = directory->reverse(directory, &channel->link.peer);
+}
+
+void channel_add(struct channel *channel, struct op *op, enum op_state state)
+{
+	struct engine *engine = channel->engine;
+
+	op->transfer.channel = channel;
+	op->transfer.state = state;
+	TAILQ_INSERT_TAIL(&channel->ops[state], op, transfer.node);
+	channel->states |= STATE_BIT(state);
+	channel->queued += state == OP_QUEUED;
+	if (!(STATE_BIT(state) & POLLED_STATES))
+		return;
+	if (!channel->busy)
+		LIST_INSERT_HEAD(&engine->busy, channel, busy_node);
+	channel->busy = true;
+	port_rouse(&engine->port);
+}
+
+void channel_remove(struct op *op)
+{
+	struct channel *channel = op->transfer.channel;
+	enum op_state state = op->transfer.state;
+
+	TAILQ_REMOVE(&channel->ops[state], op, transfer.node);
+	if (TAILQ_EMPTY(&channel->ops[state]))
+		channel->states &= ~STATE_BIT(state);
+	channel->queued -= state == OP_QUEUED;
+}
+
+void channel_confirm(struct channel *channel)
+{
+	struct op *op;
+
+	if (!atomic_load(&channel->link.open))
+		return;
+	channel->states &= ~CHANNEL_OPENING;
+	while ((op = channel_first(channel, OP_UNCONFIRMED))) {
+		channel_remove(op);
+		op_complete(channel->engine, op);
+	}
+}
+
+static bool has_open_twin(const struct channel *channel)
+{
+	const struct channel *other;
+
+	LIST_FOREACH (other, &channel->engine->channels, node)
+		if (other->source == channel->source)
+			return true;
+	return false;
+}
+
+static void fail_ops(struct channel *channel, int error)
+{
+	struct engine *engine = channel->engine;
+	struct op *op;
+
+	for (unsigned state = 0; state < OP_STATES; state++) {
+		while ((op = channel_first(channel, state))) {
+			channel_remove(op);
+			if (state == OP_OFFERED || state == OP_PUSHING)
+				clt_table_remove(&engine->op_by_ticket, op->transfer.ticket);
+			if (state == OP_FINISHED)
+				op_complete(engine, op);
+			else
+				op_fail(engine, op, error);
+		}
+	}
+	if (channel->arriving.op)
+		op_fail(engine, channel->arriving.op, error);
+	if (channel->arriving.message)
+		inbox_drop(channel->arriving.message);
+}
+
+static void close_link(struct channel *channel, int error)
+{
+	fail_ops(channel, error);
+	stop_routing_to(channel);
+	if (channel->busy)
+		LIST_REMOVE(channel, busy_node);
+	LIST_REMOVE(channel, node);
+	port_close_link(&channel->link);
+	channel->closed = true;
+}
+
+/* A peer that closed may come back under its name, so receives directed at it stay posted. */
+void channel_end(struct channel *channel, int error)
+{
+	bool lost = error != ESHUTDOWN;
+
+	if (lost) {
+		clt_warn("lost the link with endpoint %" PRIu64 ": %s", channel->id,
+			 strerror(error));
+		channel->engine->stats.lost_links++;
+	}
+	close_link(channel, error);
+	/* The twin may still hold messages that the peer completed. */
+	if (lost && !has_open_twin(channel))
+		inbox_fail_receives_from(channel->engine, channel->source, error);
+	channel_release(channel);
+}
+
+void channel_discard(struct channel *channel)
+{
+	close_link(channel, ECANCELED);
+	channel_release(channel);
+}
+
+void channel_release(struct channel *channel)
+{
+	if (channel->closed && !channel->stored_bytes)
+		free(channel);
+}

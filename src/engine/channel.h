@@ -1,0 +1,59 @@
+/* Finding, keeping and ending the channels to an engine's peers. */
+#ifndef ENGINE_CHANNEL_H
+#define ENGINE_CHANNEL_H
+
+#include "engine/state.h"
+
+/* The high bits of an fi_addr_t may name a receive context. */
+static inline struct route *route_slot(struct engine *engine, fi_addr_t addr)
+{
+	return &engine->routes[(addr + (addr >> 48) * 37) % ROUTE_COUNT];
+}
+
+static inline bool route_is_for(const struct engine *engine, const struct route *route,
+				fi_addr_t addr)
+{
+	return route->addr == addr && route->version == directory_version(engine);
+}
+
+/* Makes route_slot() right for addr. With connect, it then has a channel too. */
+int route_resolve(struct engine *engine, fi_addr_t addr, bool connect);
+
+void channel_adopt(struct link *link);
+
+/* Completes the sends that waited for the link to open, if it has. */
+void channel_confirm(struct channel *channel);
+
+/* Fails what waits on the channel with that positive errno value. */
+void channel_end(struct channel *channel, int error);
+
+/* The same with no completions, for an engine that is closing. */
+void channel_discard(struct channel *channel);
+
+/* Frees a closed channel once no stored message refers to it. */
+void channel_release(struct channel *channel);
+
+void channel_look_up_addr(struct channel *channel);
+
+static inline fi_addr_t channel_addr(struct channel *channel)
+{
+	if (clt_unlikely(channel->addr_version != directory_version(channel->engine)))
+		channel_look_up_addr(channel);
+	return channel->addr;
+}
+
+static inline struct op *channel_first(const struct channel *channel, enum op_state state)
+{
+	return TAILQ_FIRST(&channel->ops[state]);
+}
+
+void channel_add(struct channel *channel, struct op *op, enum op_state state);
+void channel_remove(struct op *op);
+
+static inline void channel_move(struct op *op, enum op_state state)
+{
+	channel_remove(op);
+	channel_add(op->transfer.channel, op, state);
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* Copies into and out of shared memory, where nearly every line is in another core's cache. */
+#ifndef ENGINE_COPY_H
+#define ENGINE_COPY_H
+
+#include <string.h>
+
+#include "base/util.h"
+
+enum {
+	COPY_SHORT = 64
+};
+
+void copy_long_in(char *restrict shared, const char *restrict from, size_t len);
+void copy_long_out(char *restrict to, const char *restrict shared, size_t len);
+
+/* Two moves of that size, which may overlap, cover any length up to twice it. */
+CLT_INLINE void copy_ends(char *to, const char *from, size_t len, size_t size)
+{
+	memcpy(to, from, size);
+	memcpy(to + len - size, from + len - size, size);
+}
+
+/* Up to COPY_SHORT bytes, without a call. */
+CLT_INLINE void copy_short(char *to, const char *from, size_t len)
+{
+	if (len >= 8) {
+		if (len <= 16)
+			copy_ends(to, from, len, 8);
+		else if (len <= 32)
+			copy_ends(to, from, len, 16);
+		else
+			copy_ends(to, from, len, 32);
+	} else if (len >= 4) {
+		copy_ends(to, from, len, 4);
+	} else if (len) {
+		to[len / 2] = from[len / 2];
+		copy_ends(to, from, len, 1);
+	}
+}
+
+CLT_INLINE void copy_in(void *shared, const void *from, size_t len)
+{
+	if (len <= COPY_SHORT)
+		copy_short(shared, from, len);
+	else
+		copy_long_in(shared, from, len);
+}
+
+CLT_INLINE void copy_out(void *to, const void *shared, size_t len)
+{
+	if (len <= COPY_SHORT)
+		copy_short(to, shared, len);
+	else
+		copy_long_out(to, shared, len);
+}
+
+#endif

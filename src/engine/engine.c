@@ -1,0 +1,107 @@
+/* The life of an engine. */
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "engine/inbox.h"
+#include "engine/send.h"
+
+const struct engine_tunables engine_default_tunables = {
+	.eager_size = 64 * CLT_KIB,
+	.unexpected_size = 256 * CLT_MIB,
+	.copy = ENGINE_COPY_AUTO,
+};
+
+int engine_open(const struct engine_config *config, struct engine **opened)
+{
+	struct port_config port_config = { .name = config->name,
+					   .port_id = config->port_id,
+					   .key = config->key,
+					   .link_size = sizeof(struct channel) };
+	struct engine *engine = clt_alloc(sizeof(*engine));
+	int error = engine ? port_open(&engine->port, &port_config) : -FI_ENOMEM;
+
+	if (error) {
+		free(engine);
+		return error;
+	}
+	engine->lock.needed = config->locked;
+	engine->tunables = config->tunables;
+	engine->queue_size = config->queue_size;
+	clt_pool_init(&engine->ops, sizeof(struct op));
+	TAILQ_INIT(&engine->unreported);
+	inbox_init(&engine->inbox);
+	*opened = engine;
+	return 0;
+}
+
+const struct address *engine_name(const struct engine *engine)
+{
+	return &engine->port.config.name;
+}
+
+void engine_bind(struct engine *engine, const struct engine_binding *binding)
+{
+	engine->binding = *binding;
+	engine->directory_version = binding->directory->version;
+}
+
+void engine_close(struct engine *engine)
+{
+	struct channel *channel, *next;
+
+	/* Its shared memory is the parent's, and another thread may have been changing the rest. */
+	if (port_is_inherited(&engine->port))
+		return;
+	engine->binding.tx = engine->binding.rx = NULL;
+	LIST_FOREACH_SAFE (channel, &engine->channels, node, next)
+		channel_discard(channel);
+	inbox_destroy(&engine->inbox);
+	port_close(&engine->port);
+	clt_table_clear(&engine->channel_by_key);
+	clt_table_clear(&engine->op_by_ticket);
+	clt_pool_destroy(&engine->ops);
+	free(engine);
+}
+
+static bool cancel_receive(struct engine *engine, const void *context)
+{
+	for (size_t tagged = 0; tagged < 2; tagged++) {
+		struct match_entry *entry =
+			match_find_context(&engine->inbox.posted[tagged], context);
+
+		if (entry) {
+			inbox_fail_receive(engine, op_of(entry), FI_ECANCELED);
+			return true;
+		}
+	}
+	return false;
+}
+
+int engine_cancel(struct engine *engine, void *context)
+{
+	bool found;
+
+	clt_lock(&engine->lock);
+	found = cancel_receive(engine, context) || send_cancel(engine, context);
+	clt_unlock(&engine->lock);
+	return found ? 0 : -FI_ENOENT;
+}
+
+int engine_wait_fd(const struct engine *engine)
+{
+	return port_wait_fd(&engine->port);
+}
+
+void engine_set_min_multi_recv(struct engine *engine, size_t len)
+{
+	clt_lock(&engine->lock);
+	engine->inbox.min_multi_recv = len;
+	clt_unlock(&engine->lock);
+}
+
+void engine_read_stats(struct engine *engine, struct engine_stats *stats)
+{
+	clt_lock(&engine->lock);
+	*stats = engine->stats;
+	clt_unlock(&engine->lock);
+}

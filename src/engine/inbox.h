@@ -1,0 +1,79 @@
+/* Where messages meet receives. */
+#ifndef ENGINE_INBOX_H
+#define ENGINE_INBOX_H
+
+#include "engine/channel.h"
+#include "engine/report.h"
+
+void inbox_init(struct inbox *inbox);
+void inbox_destroy(struct inbox *inbox);
+
+static inline struct op *op_of(struct match_entry *entry)
+{
+	return CLT_CONTAINER(entry, struct op, entry);
+}
+
+static inline struct message *message_of(struct match_entry *entry)
+{
+	return CLT_CONTAINER(entry, struct message, entry);
+}
+
+static inline struct match_queue *posted_queue(struct engine *engine, uint64_t flags)
+{
+	return &engine->inbox.posted[!!(flags & FI_TAGGED)];
+}
+
+CLT_INLINE struct op *inbox_find_receive(struct channel *channel, const struct envelope *envelope)
+{
+	struct inbox *inbox = &channel->engine->inbox;
+	struct match_entry *entry =
+		match_find_receive(&inbox->posted[envelope->flags & FRAME_TAGGED],
+				   (struct match_key){ envelope->tag, 0, channel->source });
+
+	return entry ? op_of(entry) : NULL;
+}
+
+/* Fills in a receive's result, for a buffer with that much room. */
+CLT_INLINE void describe_message(struct completion *result, struct channel *channel,
+				 const struct envelope *envelope, size_t room)
+{
+	result->entry.len = envelope->len;
+	result->entry.tag = envelope->tag;
+	if (envelope->flags & FRAME_HAS_DATA) {
+		result->entry.flags |= FI_REMOTE_CQ_DATA;
+		result->entry.data = envelope->data;
+	}
+	if (channel->engine->binding.report_source)
+		result->source = channel_addr(channel);
+	if (clt_unlikely(envelope->len > room)) {
+		result->entry.len = room;
+		result->overflow = envelope->len - room;
+		result->error = FI_ETRUNC;
+	}
+}
+
+/*
+ * Cuts room for a message from a posted multi-receive buffer, and unposts the buffer if too little
+ * is left. Short of memory, it only unposts it, and gives NULL.
+ */
+struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len);
+
+/* The receive that gets this message, unposted and with its result filled in, or NULL. */
+struct op *inbox_take_receive(struct channel *channel, const struct envelope *envelope);
+
+/* Memory for a message, counted against its channel. The caller fills in the payload. */
+struct message *inbox_hold(struct channel *channel, const struct envelope *envelope,
+			   size_t payload_size);
+
+/* Queues a held message that no receive matches. */
+void inbox_queue(struct message *message);
+
+/* Gives a held message to a receive whose result is filled in, and drops it. */
+void inbox_deliver(struct message *message, struct op *op);
+void inbox_drop(struct message *message);
+
+/* Ends a posted receive with that positive errno value. */
+void inbox_fail_receive(struct engine *engine, struct op *op, int error);
+void inbox_fail_receives_from(struct engine *engine, uint64_t source, int error);
+
+#endif

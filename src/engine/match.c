@@ -1,0 +1,260 @@
+#include "engine/match.h"
+
+enum {
+	SHORT_QUEUE = 8,            /* is scanned, not indexed */
+	SCANS_BEFORE_REPLACING = 8, /* of the whole queue: about the cost of a new index */
+	KEPT_TABLE_SLOTS = 4096,
+};
+
+/* One of the three is set. */
+struct wanted {
+	const struct match_key *receive_for, *message_for;
+	const void *context;
+};
+
+CLT_INLINE bool is_wanted(const struct match_entry *entry, struct wanted wanted)
+{
+	if (wanted.receive_for)
+		return match_accepts(&entry->key, wanted.receive_for);
+	if (wanted.message_for)
+		return match_accepts(wanted.message_for, &entry->key);
+	return entry->context == wanted.context;
+}
+
+void match_init(struct match_queue *queue)
+{
+	TAILQ_INIT(&queue->entries);
+}
+
+void match_destroy(struct match_queue *queue)
+{
+	for (size_t i = 0; i < MATCH_INDEXES; i++)
+		clt_table_clear(&queue->index[i].rings);
+}
+
+static struct match_shape shape_of(const struct match_key *key)
+{
+	return (struct match_shape){ key->ignore, key->source != 0 };
+}
+
+static bool same_shape(struct match_shape a, struct match_shape b)
+{
+	return a.ignore == b.ignore && a.directed == b.directed;
+}
+
+static uint64_t hash_key(const struct match_key *key, struct match_shape shape)
+{
+	return (key->tag & ~shape.ignore) +
+	       clt_mix(shape.ignore + (shape.directed ? key->source : 0));
+}
+
+static uint64_t hash_entry(const struct match_index *index, const struct match_entry *entry)
+{
+	if (index->kind == INDEX_BY_CONTEXT)
+		return (uintptr_t)entry->context;
+	return hash_key(&entry->key,
+			index->kind == INDEX_BY_SHAPE ? index->shape : shape_of(&entry->key));
+}
+
+/* Adds an unused one for a new shape, or gives NULL if there is no room. */
+static struct match_shape_use *use_of(struct match_queue *queue, const struct match_entry *entry)
+{
+	struct match_shape shape = shape_of(&entry->key);
+
+	for (unsigned i = 0; i < queue->shape_count; i++)
+		if (same_shape(queue->shapes[i].shape, shape))
+			return &queue->shapes[i];
+	if (queue->shape_count == MATCH_SHAPES)
+		return NULL;
+	queue->shapes[queue->shape_count] = (struct match_shape_use){ .shape = shape };
+	return &queue->shapes[queue->shape_count++];
+}
+
+/* The index's table has room. */
+static bool add_to_index(struct match_queue *queue, unsigned which, struct match_entry *entry)
+{
+	struct match_index *index = &queue->index[which];
+	uint64_t hash = hash_entry(index, entry);
+	struct match_entry *oldest = clt_table_get(&index->rings, hash);
+
+	if (index->kind == INDEX_BY_OWN_SHAPE) {
+		struct match_shape_use *use = use_of(queue, entry);
+
+		if (!use)
+			return false;
+		use->count++;
+	}
+	if (!oldest) {
+		clt_table_set(&index->rings, hash, entry);
+		oldest = entry->ring[which].previous = entry;
+	}
+	entry->ring[which].next = oldest;
+	entry->ring[which].previous = oldest->ring[which].previous;
+	entry->ring[which].previous->ring[which].next = entry;
+	oldest->ring[which].previous = entry;
+	index->covers = entry->serial + 1;
+	return true;
+}
+
+static void remove_from_index(struct match_queue *queue, unsigned which, struct match_entry *entry)
+{
+	struct match_index *index = &queue->index[which];
+	struct match_entry *next = entry->ring[which].next;
+	struct match_entry *previous = entry->ring[which].previous;
+	uint64_t hash = hash_entry(index, entry);
+
+	if (next == entry) {
+		clt_table_remove(&index->rings, hash);
+	} else {
+		next->ring[which].previous = previous;
+		previous->ring[which].next = next;
+		if (previous->serial > entry->serial)
+			clt_table_set(&index->rings, hash, next);
+	}
+	if (index->kind == INDEX_BY_OWN_SHAPE) {
+		struct match_shape_use *use = use_of(queue, entry);
+
+		if (use && !--use->count)
+			*use = queue->shapes[--queue->shape_count];
+	}
+}
+
+void match_unindex(struct match_queue *queue, struct match_entry *entry)
+{
+	for (unsigned i = 0; i < queue->index_count; i++)
+		if (entry->serial < queue->index[i].covers)
+			remove_from_index(queue, i, entry);
+	if (queue->count > 1)
+		return;
+	for (; queue->index_count; queue->index_count--) {
+		struct clt_table *rings = &queue->index[queue->index_count - 1].rings;
+
+		if (rings->capacity > KEPT_TABLE_SLOTS)
+			clt_table_clear(rings);
+	}
+}
+
+/* Returns the oldest entry that the index still does not cover. */
+static struct match_entry *update_index(struct match_queue *queue, unsigned which)
+{
+	struct match_index *index = &queue->index[which];
+	struct match_entry *entry = NULL, *earlier = TAILQ_LAST(&queue->entries, match_list);
+
+	if (!index->rings.count)
+		entry = TAILQ_FIRST(&queue->entries);
+	else
+		for (; earlier->serial >= index->covers;
+		     earlier = TAILQ_PREV(entry, match_list, order))
+			entry = earlier;
+	if (entry && clt_table_reserve(&index->rings, queue->count))
+		return entry;
+	while (entry && add_to_index(queue, which, entry))
+		entry = TAILQ_NEXT(entry, order);
+	return entry;
+}
+
+/* With every index taken, the stalest goes once scanning has cost as much as replacing it. */
+static int make_index(struct match_queue *queue)
+{
+	int stalest = 0;
+
+	if (queue->index_count < MATCH_INDEXES)
+		return (int)queue->index_count++;
+	if (queue->scanned < SCANS_BEFORE_REPLACING * queue->count)
+		return -1;
+	queue->scanned = 0;
+	for (int i = 1; i < MATCH_INDEXES; i++)
+		if (queue->index[i].last_use < queue->index[stalest].last_use)
+			stalest = i;
+	clt_table_clear(&queue->index[stalest].rings);
+	return stalest;
+}
+
+/* Gives -1 to have the whole queue scanned. Otherwise *rest is where to scan from. */
+static int prepare_index(struct match_queue *queue, unsigned kind, struct match_shape shape,
+			 struct match_entry **rest)
+{
+	int which = (int)queue->index_count - 1;
+
+	*rest = TAILQ_FIRST(&queue->entries);
+	if (queue->count <= SHORT_QUEUE)
+		return -1;
+	while (which >= 0 &&
+	       (queue->index[which].kind != kind || !same_shape(queue->index[which].shape, shape)))
+		which--;
+	if (which < 0) {
+		which = make_index(queue);
+		if (which < 0)
+			return -1;
+		queue->index[which].kind = kind;
+		queue->index[which].shape = shape;
+		queue->index[which].covers = 0;
+	}
+	queue->index[which].last_use = queue->searches++;
+	*rest = update_index(queue, (unsigned)which);
+	return which;
+}
+
+/* The first in the ring is the one, unless two keys share a hash. */
+CLT_INLINE struct match_entry *look_up(const struct match_queue *queue, int which, uint64_t hash,
+				       struct wanted wanted)
+{
+	struct match_entry *oldest =
+		which < 0 ? NULL : clt_table_get(&queue->index[which].rings, hash);
+	struct match_entry *entry = oldest;
+
+	while (entry && !is_wanted(entry, wanted)) {
+		entry = entry->ring[which].next;
+		if (entry == oldest)
+			return NULL;
+	}
+	return entry;
+}
+
+CLT_INLINE struct match_entry *scan(struct match_queue *queue, struct match_entry *entry,
+				    struct wanted wanted)
+{
+	for (; entry && !is_wanted(entry, wanted); entry = TAILQ_NEXT(entry, order))
+		queue->scanned++;
+	return entry;
+}
+
+struct match_entry *match_search_receives(struct match_queue *queue, struct match_key message)
+{
+	struct wanted wanted = { .receive_for = &message };
+	struct match_entry *best = NULL, *rest;
+	int which = prepare_index(queue, INDEX_BY_OWN_SHAPE, (struct match_shape){ 0 }, &rest);
+
+	for (unsigned i = 0; i < queue->shape_count; i++) {
+		uint64_t hash = hash_key(&message, queue->shapes[i].shape);
+		struct match_entry *entry = look_up(queue, which, hash, wanted);
+
+		if (entry && (!best || entry->serial < best->serial))
+			best = entry;
+	}
+	return best ? best : scan(queue, rest, wanted);
+}
+
+CLT_INLINE struct match_entry *search(struct match_queue *queue, unsigned kind,
+				      struct match_shape shape, uint64_t hash, struct wanted wanted)
+{
+	struct match_entry *rest;
+	int which = prepare_index(queue, kind, shape, &rest);
+	struct match_entry *entry = look_up(queue, which, hash, wanted);
+
+	return entry ? entry : scan(queue, rest, wanted);
+}
+
+struct match_entry *match_search_messages(struct match_queue *queue, struct match_key receive)
+{
+	struct match_shape shape = shape_of(&receive);
+
+	return search(queue, INDEX_BY_SHAPE, shape, hash_key(&receive, shape),
+		      (struct wanted){ .message_for = &receive });
+}
+
+struct match_entry *match_find_context(struct match_queue *queue, const void *context)
+{
+	return search(queue, INDEX_BY_CONTEXT, (struct match_shape){ 0 }, (uintptr_t)context,
+		      (struct wanted){ .context = context });
+}

@@ -1,0 +1,63 @@
+/* An operation that the program has started and that has not completed. */
+#ifndef ENGINE_OP_H
+#define ENGINE_OP_H
+
+#include "engine/buffer.h"
+#include "engine/match.h"
+
+struct channel;
+struct path_record;
+
+/* What an operation on a channel waits for. Each state is a first-in, first-out list there. */
+enum op_state {
+	/* Sends. */
+	OP_QUEUED,      /* room on the link */
+	OP_UNCONFIRMED, /* the peer to accept the link */
+	OP_UNDELIVERED, /* the peer to consume its frames */
+	OP_OFFERED,     /* PULL or DONE */
+	OP_PUSHING,     /* room for its DATA */
+	/* Receives that have matched an offer. */
+	OP_ACCEPTED, /* room for its PULL */
+	OP_PULLED,   /* DATA */
+	OP_READING,  /* its turn to be read directly */
+	OP_FINISHED, /* room for its DONE */
+	OP_STATES,
+};
+
+/* Flags beside libfabric's, in the bits that it keeps for providers. */
+#define OP_OWNS_BUFFER ((uint64_t)1 << 60)
+#define OP_IS_PART ((uint64_t)1 << 61) /* of a multi-receive buffer */
+
+/* The bytes from front up to end have yet to move. DATA raises front, and direct reads lower end.
+ */
+struct transfer {
+	TAILQ_ENTRY(op) node;
+	struct channel *channel;
+	enum op_state state;
+	uint32_t until; /* the sequence number after its last frame */
+	uint64_t ticket;
+	size_t front, end;
+	struct path_record *record;
+	struct buffer remote; /* its count is 0 if it cannot be read directly */
+};
+
+struct op {
+	struct completion result; /* a send keeps its tag and data here */
+	uint64_t flags;
+	union {
+		struct op *whole; /* of a part */
+		struct {
+			size_t min_room;
+			size_t users; /* its parts, and one for being posted */
+		} multi;
+	};
+	struct buffer buffer;
+	union {
+		struct match_entry entry; /* while it is a posted receive */
+		struct transfer transfer; /* afterwards */
+	};
+};
+
+TAILQ_HEAD(op_list, op);
+
+#endif

@@ -1,0 +1,171 @@
+#include "engine/progress.h"
+
+#include "base/log.h"
+#include "engine/arrive.h"
+#include "engine/send.h"
+#include "engine/transfer.h"
+
+enum {
+	FRAMES_PER_ROUND = 64
+};
+
+static CLT_NOINLINE int dispatch_other(struct channel *channel, struct arrival arrival)
+{
+	switch (arrival.head.kind) {
+	case FRAME_GROW:
+		return link_follow(&channel->link) ? FRAME_TAKEN : -EPROTO;
+	case FRAME_FIRST:
+		return arrive_first(channel, &arrival);
+	case FRAME_MORE:
+		return arrive_more(channel, &arrival);
+	case FRAME_OFFER:
+		return arrive_offer(channel, &arrival);
+	case FRAME_PULL:
+		return transfer_on_pull(channel, &arrival);
+	case FRAME_DATA:
+		return transfer_on_data(channel, &arrival);
+	case FRAME_DONE:
+		return transfer_on_done(channel, &arrival);
+	default:
+		return -EPROTO;
+	}
+}
+
+static CLT_NOINLINE void reject_frame(struct channel *channel, struct frame_head head)
+{
+	clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes", head.kind, head.words,
+		 head.len);
+	channel_end(channel, FI_EIO);
+}
+
+enum drained {
+	DRAINED_ALL,
+	DRAINED_SOME,
+	DRAINED_TO_DEATH
+};
+
+static enum drained drain(struct channel *channel)
+{
+	struct link *link = &channel->link;
+	enum drained drained = DRAINED_SOME;
+	struct arrival arrival;
+
+	for (unsigned i = 0; i < FRAMES_PER_ROUND; i++) {
+		int verdict;
+
+		if (!link_peek(link, &arrival)) {
+			drained = DRAINED_ALL;
+			break;
+		}
+		if (clt_likely(arrival.head.kind == FRAME_MESSAGE))
+			verdict = arrive_message(channel, &arrival);
+		else
+			verdict = dispatch_other(channel, arrival);
+		if (clt_unlikely(verdict < 0)) {
+			reject_frame(channel, arrival.head);
+			return DRAINED_TO_DEATH;
+		}
+		if (clt_unlikely(verdict == FRAME_LEFT))
+			break;
+		link_consume(link);
+		/* The writer may be waiting for this block. */
+		if (arrival.head.len > BLOCK_SIZE / 2)
+			link_give_credit(link);
+	}
+	link_give_credit(link);
+	return drained;
+}
+
+/* The end is read first, so that every frame sent before it is drained. */
+static void attend(struct link *link)
+{
+	struct channel *channel = channel_of(link);
+	int end = link_end(link);
+	enum drained drained = DRAINED_ALL;
+	struct arrival arrival;
+
+	if (channel->states & CHANNEL_OPENING)
+		channel_confirm(channel);
+	if (!(channel->states & CHANNEL_OPENING) && link_peek(link, &arrival))
+		drained = drain(channel);
+	if (drained == DRAINED_SOME && (end || !link->hot))
+		port_ring(link);
+	if (drained == DRAINED_ALL && end) {
+		send_note_deliveries(channel);
+		channel_end(channel, end);
+	}
+}
+
+void progress_bells(struct engine *engine)
+{
+	if (clt_unlikely(port_rang(&engine->port)))
+		port_answer(&engine->port, channel_adopt, attend);
+}
+
+static bool advance(struct channel *channel)
+{
+	bool more;
+
+	/* Each step reads the credit afresh if it needs to, so all have seen at least this one. */
+	channel->credit_seen = channel->link.tx.credit;
+	if (channel->states & STATE_BIT(OP_UNDELIVERED))
+		send_note_deliveries(channel);
+	send_queued(channel);
+	/* Push first, so that the peer has work while we read. */
+	more = transfer_push(channel);
+	return transfer_fetch(channel) || more;
+}
+
+static CLT_NOINLINE bool advance_busy(struct engine *engine)
+{
+	struct channel *channel, *next;
+	bool more = false;
+
+	LIST_FOREACH_SAFE (channel, &engine->busy, busy_node, next) {
+		more |= advance(channel);
+		if (!(channel->states & POLLED_STATES)) {
+			LIST_REMOVE(channel, busy_node);
+			channel->busy = false;
+		}
+	}
+	report_again(engine);
+	return more || !TAILQ_EMPTY(&engine->unreported);
+}
+
+bool progress(struct engine *engine)
+{
+	struct port *port = &engine->port;
+	struct arrival arrival;
+
+	engine->completed = false;
+	progress_bells(engine);
+	/* Backwards, since a link that ends gives its place to the last. */
+	for (unsigned i = atomic_load_explicit(&port->hot_count, memory_order_relaxed); i--;)
+		if (link_peek(port->hot[i], &arrival))
+			drain(channel_of(port->hot[i]));
+	return clt_unlikely(!LIST_EMPTY(&engine->busy) || !TAILQ_EMPTY(&engine->unreported)) &&
+	       advance_busy(engine);
+}
+
+void engine_progress(struct engine *engine)
+{
+	clt_lock(&engine->lock);
+	progress(engine);
+	clt_unlock(&engine->lock);
+}
+
+int engine_arm(struct engine *engine)
+{
+	struct channel *channel;
+	bool armed = false;
+
+	clt_lock(&engine->lock);
+	if (!progress(engine)) {
+		LIST_FOREACH (channel, &engine->busy, busy_node)
+			if (channel->states & POLLED_STATES & ~STATE_BIT(OP_PULLED))
+				port_await_credit(&channel->link, channel->credit_seen);
+		armed = port_arm(&engine->port);
+	}
+	clt_unlock(&engine->lock);
+	return armed ? 0 : -FI_EAGAIN;
+}

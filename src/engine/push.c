@@ -1,0 +1,76 @@
+/* The sending end of a transfer. */
+#include "engine/channel.h"
+#include "engine/report.h"
+#include "engine/transfer.h"
+
+enum {
+	FRAGMENTS_PER_ROUND = 32
+};
+
+static struct op *find_offered(struct channel *channel, const struct arrival *arrival)
+{
+	struct op *op =
+		clt_table_get(&channel->engine->op_by_ticket, arrival_word(arrival, WORD_TICKET));
+
+	return op && op->transfer.channel == channel && arrival->head.words == REPLY_WORDS ? op
+											   : NULL;
+}
+
+int transfer_on_pull(struct channel *channel, const struct arrival *arrival)
+{
+	struct op *op = find_offered(channel, arrival);
+	size_t len = arrival_word(arrival, WORD_PULL_LEN);
+
+	if (!op || op->transfer.state != OP_OFFERED || !len || len > op->buffer.len)
+		return -EPROTO;
+	op->transfer.front = 0;
+	op->transfer.end = len;
+	channel_move(op, OP_PUSHING);
+	return FRAME_TAKEN;
+}
+
+int transfer_on_done(struct channel *channel, const struct arrival *arrival)
+{
+	struct op *op = find_offered(channel, arrival);
+
+	if (!op)
+		return -EPROTO;
+	clt_table_remove(&channel->engine->op_by_ticket, op->transfer.ticket);
+	channel_remove(op);
+	op_complete(channel->engine, op);
+	return FRAME_TAKEN;
+}
+
+/* Returns how many bytes can be staged now. */
+static size_t reserve_fragment(struct link *link, const struct transfer *transfer)
+{
+	size_t len = clt_min(transfer->end - transfer->front, fragment_size(transfer->end));
+
+	if (link_reserve(link, 1, len))
+		return len;
+	/* With no block to wait for, the spare page keeps the transfer moving. */
+	if (len > SPARE_SIZE && !link->tx.staging.held && link_reserve(link, 1, SPARE_SIZE))
+		return SPARE_SIZE;
+	return 0;
+}
+
+bool transfer_push(struct channel *channel)
+{
+	struct link *link = &channel->link;
+
+	for (unsigned i = 0; i < FRAGMENTS_PER_ROUND; i++) {
+		struct op *op = channel_first(channel, OP_PUSHING);
+		size_t len = op ? reserve_fragment(link, &op->transfer) : 0;
+
+		if (!len)
+			return false;
+		iov_gather(link_payload(link, DATA_WORDS, len), op->buffer.iov, op->transfer.front,
+			   len);
+		link_slot(link)->word[WORD_TICKET] = op->transfer.ticket;
+		link_publish(link, FRAME_DATA, 0, DATA_WORDS, len);
+		op->transfer.front += len;
+		if (op->transfer.front == op->transfer.end)
+			channel_move(op, OP_OFFERED);
+	}
+	return true;
+}

@@ -1,0 +1,276 @@
+#include "engine/send.h"
+
+#include "base/sys.h"
+#include "engine/channel.h"
+#include "engine/progress.h"
+#include "engine/report.h"
+#include "engine/transfer.h"
+
+#define INLINE_SIZE frame_room(MESSAGE_WORDS)
+
+/* Finishes a frame that starts a message. Its payload is in place. */
+CLT_INLINE void publish_start(struct channel *channel, const struct request *request, unsigned kind,
+			      unsigned words, size_t len)
+{
+	struct frame *frame = link_slot(&channel->link);
+	unsigned flags = (request->flags & FI_TAGGED ? FRAME_TAGGED : 0) |
+			 (request->flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+
+	frame->word[WORD_TAG] = request->tag;
+	frame->word[WORD_DATA] = request->data;
+	if (words > WORD_LEN)
+		frame->word[WORD_LEN] = request->len;
+	link_publish(&channel->link, kind, flags, words, len);
+	channel->engine->stats.sent++;
+}
+
+CLT_INLINE void stage(struct link *link, unsigned words, const struct request *request,
+		      size_t offset, size_t len)
+{
+	void *payload = link_payload(link, words, len);
+
+	if (clt_likely(request->count == 1))
+		copy_in(payload, (const char *)request->iov[0].iov_base + offset, len);
+	else
+		iov_gather(payload, request->iov, offset, len);
+}
+
+CLT_INLINE bool put_whole(struct channel *channel, const struct request *request)
+{
+	size_t len = request->len;
+
+	if (!link_reserve(&channel->link, 1, len > INLINE_SIZE ? len : 0))
+		return false;
+	stage(&channel->link, MESSAGE_WORDS, request, 0, len);
+	publish_start(channel, request, FRAME_MESSAGE, MESSAGE_WORDS, len);
+	return true;
+}
+
+/* All of it or none, so that the receiver never has to wait for the sender's next call. */
+static bool put_message(struct channel *channel, const struct request *request)
+{
+	size_t step = fragment_size(request->len);
+	struct link *link = &channel->link;
+
+	if (request->len <= step)
+		return put_whole(channel, request);
+	if (!link_reserve(link, (request->len + step - 1) / step, request->len))
+		return false;
+	stage(link, FIRST_WORDS, request, 0, step);
+	publish_start(channel, request, FRAME_FIRST, FIRST_WORDS, step);
+	for (size_t at = step; at < request->len; at += step) {
+		size_t len = clt_min(step, request->len - at);
+
+		stage(link, MORE_WORDS, request, at, len);
+		link_publish(link, FRAME_MORE, 0, MORE_WORDS, len);
+	}
+	return true;
+}
+
+static bool put_offer(struct channel *channel, const struct request *request, struct op *op)
+{
+	size_t size = request->count * sizeof(struct iovec);
+	struct engine *engine = channel->engine;
+	struct link *link = &channel->link;
+
+	if (!link_reserve(link, 1, size > frame_room(OFFER_WORDS) ? size : 0) ||
+	    clt_table_set(&engine->op_by_ticket, engine->last_ticket + 1, op))
+		return false;
+	op->transfer.ticket = ++engine->last_ticket;
+	memcpy(link_payload(link, OFFER_WORDS, size), request->iov, size);
+	link_slot(link)->word[WORD_OFFER_TICKET] = op->transfer.ticket;
+	publish_start(channel, request, FRAME_OFFER, OFFER_WORDS, size);
+	engine->stats.offered++;
+	return true;
+}
+
+static bool must_offer(const struct channel *channel, const struct request *request)
+{
+	if (request->flags & FI_MATCH_COMPLETE ||
+	    request->len > channel->engine->tunables.eager_size)
+		return true;
+	return channel->link.tx.credit.pressure && request->len > INLINE_SIZE &&
+	       !(request->flags & FI_INJECT);
+}
+
+/* For a send whose frames have just been written. A refused link would lose them, so it waits. */
+static void await_or_complete(struct channel *channel, struct op *op)
+{
+	op->transfer.until = channel->link.tx.sequence;
+	if (op->flags & FI_DELIVERY_COMPLETE)
+		channel_add(channel, op, OP_UNDELIVERED);
+	else if (channel->states & CHANNEL_OPENING)
+		channel_add(channel, op, OP_UNCONFIRMED);
+	else
+		op_complete(channel->engine, op);
+}
+
+static bool start_queued(struct channel *channel, struct op *op)
+{
+	struct request request = { .iov = op->buffer.iov,
+				   .count = op->buffer.count,
+				   .len = op->buffer.len,
+				   .tag = op->result.entry.tag,
+				   .data = op->result.entry.data,
+				   .flags = op->flags };
+	bool offer = must_offer(channel, &request);
+
+	if (!offer && put_message(channel, &request)) {
+		channel_remove(op);
+		await_or_complete(channel, op);
+		return true;
+	}
+	/* Rather than wait for staging space, let the receiver fetch it. */
+	if (!(offer || request.len > ENGINE_INJECT_LIMIT) || !put_offer(channel, &request, op))
+		return false;
+	channel_move(op, OP_OFFERED);
+	return true;
+}
+
+void send_queued(struct channel *channel)
+{
+	struct op *op;
+
+	while ((op = channel_first(channel, OP_QUEUED)) && start_queued(channel, op))
+		continue;
+}
+
+void send_note_deliveries(struct channel *channel)
+{
+	struct op *op;
+
+	link_refresh(&channel->link);
+	while ((op = channel_first(channel, OP_UNDELIVERED)) &&
+	       sequence_reached(channel->link.tx.credit.consumed, op->transfer.until)) {
+		channel_remove(op);
+		op_complete(channel->engine, op);
+	}
+}
+
+bool send_cancel(struct engine *engine, const void *context)
+{
+	struct channel *channel;
+	struct op *op;
+
+	LIST_FOREACH (channel, &engine->busy, busy_node) {
+		TAILQ_FOREACH (op, &channel->ops[OP_QUEUED], transfer.node) {
+			if (op->result.entry.op_context == context) {
+				channel_remove(op);
+				op_fail(engine, op, FI_ECANCELED);
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+/* For an injected send that has to wait for its match. */
+static int take_copy(struct op *op)
+{
+	struct iovec copy = { clt_alloc_raw(op->buffer.len + 1), op->buffer.len };
+
+	if (!copy.iov_base)
+		return -FI_ENOMEM;
+	iov_gather(copy.iov_base, op->buffer.iov, 0, copy.iov_len);
+	buffer_set(&op->buffer, &copy, 1, copy.iov_len);
+	op->flags |= OP_OWNS_BUFFER;
+	return 0;
+}
+
+static ssize_t enqueue(struct channel *channel, struct op *op)
+{
+	struct engine *engine = channel->engine;
+
+	/* An injected send must arrive with no further call, so it cannot wait here. */
+	if (op->flags & FI_INJECT && !(op->flags & FI_MATCH_COMPLETE))
+		return -FI_EAGAIN;
+	if (channel->queued >= engine->queue_size)
+		return -FI_EAGAIN;
+	if (op->flags & FI_INJECT && take_copy(op))
+		return -FI_ENOMEM;
+	channel_add(channel, op, OP_QUEUED);
+	send_queued(channel);
+	engine->stats.queued += channel->queued != 0;
+	return 0;
+}
+
+static ssize_t send_on(struct channel *channel, const struct request *request, struct op *op)
+{
+	struct link *link = &channel->link;
+
+	if (channel->states & CHANNEL_OPENING)
+		channel_confirm(channel);
+	if (link->tx.credit.pressure)
+		link_refresh(link);
+	if (link->tx.credit.pressure >= PRESSURE_STOP)
+		return -FI_EAGAIN;
+	send_queued(channel);
+	if (channel->queued || must_offer(channel, request) || !put_message(channel, request))
+		return enqueue(channel, op);
+	await_or_complete(channel, op);
+	return 0;
+}
+
+/* A peer that is not there is the operation's failure, where it has a completion to say so. */
+static bool fails_by_completion(const struct request *request, ssize_t error)
+{
+	return (error == -FI_ECONNREFUSED || error == -FI_ECONNRESET || error == -FI_EACCES) &&
+	       (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
+}
+
+static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct request *request)
+{
+	struct route *route = route_slot(engine, request->addr);
+	struct op *op = op_create(engine, request, FI_SEND);
+	ssize_t error = 0;
+
+	if (!op)
+		return -FI_ENOMEM;
+	op->result.entry.data = request->data;
+	if (!route_is_for(engine, route, request->addr) || !route->channel) {
+		/* The peer may have connected already, or an old link to it may have ended. */
+		progress_bells(engine);
+		error = route_resolve(engine, request->addr, true);
+	}
+	if (!error)
+		error = send_on(route->channel, request, op);
+	if (fails_by_completion(request, error)) {
+		op_fail(engine, op, (int)-error);
+		return 0;
+	}
+	if (error)
+		op_free(engine, op);
+	/* A program that only retries must still learn of a death, and still let its peer send. */
+	if (error == -FI_EAGAIN)
+		progress(engine);
+	return error;
+}
+
+/* A short send on an open link with nothing ahead of it is over when its frame is written. */
+CLT_INLINE bool send_at_once(struct engine *engine, const struct request *request)
+{
+	const struct route *route = route_slot(engine, request->addr);
+	struct channel *channel = route->channel;
+	struct completion result;
+
+	if (!route_is_for(engine, route, request->addr) || !channel ||
+	    channel->states & (CHANNEL_OPENING | STATE_BIT(OP_QUEUED)) ||
+	    channel->link.tx.credit.pressure || request->len > ENGINE_INJECT_LIMIT ||
+	    request->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) || !engine->ops.spare ||
+	    !put_whole(channel, request))
+		return false;
+	result = result_of(request, FI_SEND);
+	report(engine, &result, request->flags);
+	return true;
+}
+
+ssize_t engine_send(struct engine *engine, const struct request *request)
+{
+	ssize_t result = 0;
+
+	clt_lock(&engine->lock);
+	if (clt_unlikely(!send_at_once(engine, request)))
+		result = send_slowly(engine, request);
+	clt_unlock(&engine->lock);
+	return result;
+}

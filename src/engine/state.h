@@ -1,0 +1,105 @@
+/* The engine's state, shared by its files. The engine's lock covers all of it. */
+#ifndef ENGINE_STATE_H
+#define ENGINE_STATE_H
+
+#include "base/pool.h"
+#include "engine/op.h"
+#include "engine/path.h"
+#include "engine/store.h"
+#include "engine/wire.h"
+#include "link/port.h"
+
+#define STATE_BIT(state) (1U << (state))
+#define CHANNEL_OPENING STATE_BIT(OP_STATES)
+
+/* The states that need polling, and not just a frame or a bell. */
+#define POLLED_STATES ((CHANNEL_OPENING - 1) & ~(STATE_BIT(OP_UNCONFIRMED) | STATE_BIT(OP_OFFERED)))
+
+/* The engine's side of one link. Two peers that connect at the same moment have two. */
+struct channel {
+	struct link link; /* first: the port allocates both as one */
+	unsigned states;  /* a bit for each list that is not empty, and CHANNEL_OPENING */
+	bool busy, closed;
+	struct engine *engine;
+	uint64_t source, key, id; /* of the peer's address */
+	fi_addr_t addr;
+	uint64_t addr_version;
+	size_t stored_bytes; /* its unexpected messages, which keep a closed channel allocated */
+	size_t queued;
+	union credit credit_seen;
+
+	/* The message between its FIRST and its last MORE. It goes to one of op and message. */
+	struct {
+		struct op *op;
+		struct message *message;
+		size_t at, len;
+		bool in_parts;
+	} arriving;
+
+	struct {
+		bool heard;  /* DATA has come since the last look */
+		bool absent; /* none has come since we last had to read directly */
+		uint64_t heard_at, serving_since;
+		size_t read_size;
+	} helper;
+
+	struct op_list ops[OP_STATES];
+	struct path_records paths;
+	LIST_ENTRY(channel) node, busy_node;
+};
+
+/* A cache of the address vector. */
+struct route {
+	fi_addr_t addr;
+	uint64_t version, source;
+	struct channel *channel; /* may be NULL */
+};
+
+enum {
+	ROUTE_COUNT = 512
+};
+
+/* What receives and messages meet in. The arrays are indexed by "is tagged". */
+struct inbox {
+	struct match_queue posted[2], unexpected[2], claimed;
+	struct store store;
+	size_t min_multi_recv;
+};
+
+struct engine {
+	struct clt_lock lock;
+	bool completed; /* a receive has, in this round of progress */
+	enum pressure pressure;
+	struct engine_binding binding;
+	const _Atomic uint64_t *directory_version;
+	struct clt_pool ops;
+	LIST_HEAD(, channel) busy, channels;
+	struct op_list unreported; /* their completion queue could not grow */
+	struct engine_stats stats;
+	struct engine_tunables tunables;
+	size_t queue_size;
+	struct clt_table channel_by_key; /* the one that carries our sends to each peer */
+	struct clt_table op_by_ticket;
+	uint64_t last_ticket;
+	struct inbox inbox;
+	struct port port;
+	struct route routes[ROUTE_COUNT];
+};
+
+static inline struct channel *channel_of(struct link *link)
+{
+	return CLT_CONTAINER(link, struct channel, link);
+}
+
+static inline uint64_t directory_version(const struct engine *engine)
+{
+	return atomic_load_explicit(engine->directory_version, memory_order_acquire);
+}
+
+/* What a frame's handler did with it. A negative errno value ends the channel. */
+enum {
+	FRAME_TAKEN,
+	FRAME_LEFT
+};
+
+#endif

@@ -1,0 +1,47 @@
+/* Memory for messages that arrive before their receive. */
+#ifndef ENGINE_STORE_H
+#define ENGINE_STORE_H
+
+#include "base/pool.h"
+#include "engine/buffer.h"
+#include "engine/match.h"
+
+struct channel;
+
+struct envelope {
+	uint64_t tag, data;
+	size_t len;
+	unsigned flags; /* the frame's */
+};
+
+struct offer {
+	uint64_t ticket;
+	struct buffer remote;
+};
+
+struct message {
+	struct match_entry entry;
+	struct channel *channel;
+	struct envelope envelope;
+	uint32_t size; /* of the allocation */
+	bool is_offer;
+	_Alignas(struct offer) char payload[]; /* the bytes, or a struct offer */
+};
+
+enum {
+	STORE_CLASSES = 6
+};
+
+struct store {
+	size_t bytes, peak_bytes;
+	struct clt_pool pool[STORE_CLASSES];
+};
+
+void store_init(struct store *store);
+void store_destroy(struct store *store);
+
+/* Sets only the message's size. */
+struct message *store_get(struct store *store, size_t payload_size);
+void store_put(struct store *store, struct message *message);
+
+#endif

@@ -1,0 +1,47 @@
+#include "ipc/memfd.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+
+int clt_memfd_create(const char *name, size_t size, void **addr)
+{
+	int fd = CLT_SYS(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	int error;
+
+	if (fd < 0)
+		return fd;
+	error = CLT_SYS(ftruncate(fd, (off_t)size));
+	if (!error)
+		error = CLT_SYS(fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL));
+	if (!error)
+		error = clt_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0, addr);
+	if (!error)
+		return fd;
+	close(fd);
+	return error;
+}
+
+int clt_memfd_map(int fd, size_t size, void **addr)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
+	    status.st_size != (off_t)size)
+		return -EPROTO;
+	return clt_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0, addr);
+}
+
+int clt_memfd_populate(void *addr, size_t len)
+{
+	uintptr_t start = clt_align_down((uintptr_t)addr, (size_t)getpagesize());
+	int error =
+		CLT_SYS(madvise((void *)start, (uintptr_t)addr + len - start, MADV_POPULATE_WRITE));
+
+	/* Before Linux 5.14 the advice is unknown, and pages come on first use. */
+	return error && error != -EINVAL ? -ENOMEM : 0;
+}

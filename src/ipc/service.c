@@ -1,0 +1,271 @@
+#include "ipc/service.h"
+
+#include <poll.h>
+#include <semaphore.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+
+#define TICK_NS ((uint64_t)CLT_SERVICE_TICK_MS * 1000000)
+
+/* lifecycle_lock comes before service_lock, and is held while the thread starts and stops. */
+static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t service_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint generation;
+
+static struct service {
+	size_t holds;
+	pthread_t thread;
+	sem_t started;
+	int tid; /* or why the thread could not start */
+	int epoll_fd, stop_fd;
+	LIST_HEAD(, clt_watch) watches;
+	TAILQ_HEAD(life_list, clt_life) lives;
+	size_t life_count;
+	struct robust_list_head robust;
+} service;
+
+void clt_service_lock(void)
+{
+	pthread_mutex_lock(&service_lock);
+}
+
+void clt_service_unlock(void)
+{
+	pthread_mutex_unlock(&service_lock);
+}
+
+unsigned clt_service_generation(void)
+{
+	return atomic_load_explicit(&generation, memory_order_relaxed);
+}
+
+int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_watch *watch))
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.ptr = watch };
+	int error;
+
+	if (fd < 0)
+		return fd;
+	error = ready ? CLT_SYS(epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, fd, &event)) : 0;
+	if (error) {
+		close(fd);
+		return error;
+	}
+	*watch = (struct clt_watch){ .fd = fd, .ready = ready };
+	LIST_INSERT_HEAD(&service.watches, watch, node);
+	return 0;
+}
+
+void clt_watch_stop(struct clt_watch *watch)
+{
+	if (!watch->node.le_prev)
+		return;
+	/* Closing alone would leave the entry while a vforked child has a copy. */
+	if (watch->ready)
+		epoll_ctl(service.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+	close(watch->fd);
+	LIST_REMOVE(watch, node);
+	watch->node.le_prev = NULL;
+}
+
+/* The kernel may walk its list at any moment, so each change to it is one store. */
+static void point_at(struct robust_list *from, const struct clt_life *to)
+{
+	__atomic_store_n(&from->next, to ? &to->pulse->kernel_node : &service.robust.list,
+			 __ATOMIC_RELEASE);
+}
+
+int clt_life_begin(struct clt_life *life, struct clt_pulse *pulse)
+{
+	if (service.life_count == ROBUST_LIST_LIMIT)
+		return -EMFILE;
+	service.life_count++;
+	life->pulse = pulse;
+	atomic_store(&pulse->word, service.tid);
+	point_at(&pulse->kernel_node, TAILQ_FIRST(&service.lives));
+	point_at(&service.robust.list, life);
+	TAILQ_INSERT_HEAD(&service.lives, life, node);
+	return 0;
+}
+
+void clt_life_end(struct clt_life *life)
+{
+	struct clt_life *before;
+
+	if (!life->pulse)
+		return;
+	atomic_store(&life->pulse->word, FUTEX_OWNER_DIED);
+	before = TAILQ_PREV(life, life_list, node);
+	point_at(before ? &before->pulse->kernel_node : &service.robust.list,
+		 TAILQ_NEXT(life, node));
+	TAILQ_REMOVE(&service.lives, life, node);
+	service.life_count--;
+}
+
+/* One event at a time, under the lock, so that none refers to a watch that has been stopped. */
+static bool run_one_event(void)
+{
+	struct epoll_event event;
+	bool found;
+
+	clt_service_lock();
+	found = epoll_wait(service.epoll_fd, &event, 1, 0) == 1;
+	if (found) {
+		struct clt_watch *watch = event.data.ptr;
+
+		watch->ready(watch);
+	}
+	clt_service_unlock();
+	return found;
+}
+
+/* Returns the time until the next tick in milliseconds, or -1 if none is wanted. */
+static int run_tick(uint64_t *due)
+{
+	uint64_t now = clt_now_ns();
+	struct clt_watch *watch, *next;
+	int timeout = -1;
+
+	clt_service_lock();
+	if (now >= *due) {
+		*due = now + TICK_NS;
+		LIST_FOREACH_SAFE (watch, &service.watches, node, next) {
+			if (watch->again) {
+				watch->again = false;
+				watch->ready(watch);
+			}
+		}
+	}
+	LIST_FOREACH (watch, &service.watches, node)
+		if (watch->again)
+			timeout = (int)((*due - now) / 1000000) + 1;
+	clt_service_unlock();
+	return timeout;
+}
+
+/* This replaces libc's robust list for the thread, which locks no robust mutex. */
+static int announce_thread(void)
+{
+	int error;
+
+	service.robust.list.next = &service.robust.list;
+	service.robust.futex_offset = offsetof(struct clt_pulse, word);
+	error = CLT_SYS(syscall(SYS_set_robust_list, &service.robust, sizeof(service.robust)));
+	service.tid = error ? error : gettid();
+	sem_post(&service.started);
+	return error;
+}
+
+static void *serve(void *unused)
+{
+	struct pollfd fds[] = { { service.stop_fd, POLLIN, 0 }, { service.epoll_fd, POLLIN, 0 } };
+	uint64_t due = 0;
+
+	if (announce_thread())
+		return NULL;
+	while (!fds[0].revents) {
+		while (run_one_event())
+			continue;
+		poll(fds, CLT_COUNT(fds), run_tick(&due));
+	}
+	return NULL;
+}
+
+static void close_descriptors(void)
+{
+	if (service.epoll_fd >= 0)
+		close(service.epoll_fd);
+	if (service.stop_fd >= 0)
+		close(service.stop_fd);
+}
+
+static int start_thread(void)
+{
+	int error;
+
+	TAILQ_INIT(&service.lives);
+	sem_init(&service.started, 0, 0);
+	error = clt_thread_start(&service.thread, "cleat-service", serve, NULL);
+	if (error)
+		return error;
+	while (sem_wait(&service.started))
+		continue;
+	if (service.tid > 0)
+		return 0;
+	pthread_join(service.thread, NULL);
+	return service.tid;
+}
+
+static int start(void)
+{
+	int error;
+
+	service.epoll_fd = CLT_SYS(epoll_create1(EPOLL_CLOEXEC));
+	service.stop_fd = CLT_SYS(eventfd(0, EFD_CLOEXEC));
+	if (service.epoll_fd < 0)
+		error = service.epoll_fd;
+	else
+		error = service.stop_fd < 0 ? service.stop_fd : start_thread();
+	if (error)
+		close_descriptors();
+	return error;
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lifecycle_lock);
+	clt_service_lock();
+}
+
+static void after_fork(void)
+{
+	clt_service_unlock();
+	pthread_mutex_unlock(&lifecycle_lock);
+}
+
+/* A child that kept a listening socket would take connections that no one ever serves. */
+static void after_fork_in_child(void)
+{
+	struct clt_watch *watch;
+
+	LIST_FOREACH (watch, &service.watches, node)
+		close(watch->fd);
+	if (service.holds)
+		close_descriptors();
+	service = (struct service){ 0 };
+	generation++;
+	after_fork();
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+int clt_service_hold(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error;
+
+	pthread_once(&once, handle_forks);
+	pthread_mutex_lock(&lifecycle_lock);
+	error = service.holds ? 0 : start();
+	service.holds += !error;
+	pthread_mutex_unlock(&lifecycle_lock);
+	return error;
+}
+
+void clt_service_release(void)
+{
+	pthread_mutex_lock(&lifecycle_lock);
+	if (!--service.holds) {
+		eventfd_write(service.stop_fd, 1);
+		pthread_join(service.thread, NULL);
+		close_descriptors();
+	}
+	pthread_mutex_unlock(&lifecycle_lock);
+}

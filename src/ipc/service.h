@@ -1,0 +1,68 @@
+/*
+ * The process's one service thread. It sleeps until a socket or a tick needs it, so that the data
+ * path makes no system call. Callbacks run under the service lock, which comes after every other
+ * lock, and which fork takes.
+ */
+#ifndef CLT_IPC_SERVICE_H
+#define CLT_IPC_SERVICE_H
+
+#include <bsd/sys/queue.h>
+#include <linux/futex.h>
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+enum {
+	CLT_SERVICE_TICK_MS = 40
+};
+
+/* The thread runs between the first hold and the last release. Call these without the lock. */
+int clt_service_hold(void);
+void clt_service_release(void);
+
+/* Differs in a forked child, where the parent's watches and lives are void. */
+unsigned clt_service_generation(void);
+
+void clt_service_lock(void);
+void clt_service_unlock(void);
+
+/* A descriptor that the service owns, and that a forked child loses. */
+struct clt_watch {
+	int fd;
+	/* Called when input arrives; it reads all that there is. May be NULL. */
+	void (*ready)(struct clt_watch *watch);
+	bool again; /* set on the service thread, to have ready called at the next tick too */
+	LIST_ENTRY(clt_watch) node;
+};
+
+/* Under the lock. Takes fd, also when it fails; passes on a negative one as the error. */
+int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_watch *watch));
+
+/* Under the lock. Does nothing to a zeroed watch. A callback may stop only its own watch. */
+void clt_watch_stop(struct clt_watch *watch);
+
+/*
+ * A word in shared memory that the kernel marks when this process dies or execs, before its
+ * process ID can be reused. It is a robust futex that the service thread holds. So peers learn of
+ * a death with one load, with no descriptor, in any namespace, and whatever children remain.
+ */
+struct clt_pulse {
+	struct robust_list kernel_node;
+	_Atomic uint32_t word;
+};
+
+struct clt_life {
+	struct clt_pulse *pulse;
+	TAILQ_ENTRY(clt_life) node;
+};
+
+/* Under the lock. The kernel follows a limited number: past it, -EMFILE. */
+int clt_life_begin(struct clt_life *life, struct clt_pulse *pulse);
+void clt_life_end(struct clt_life *life);
+
+static inline bool clt_pulse_stopped(const struct clt_pulse *pulse)
+{
+	return atomic_load(&pulse->word) & FUTEX_OWNER_DIED;
+}
+
+#endif

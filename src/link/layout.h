@@ -1,0 +1,124 @@
+/* What two processes share. Any change here or in engine/wire.h needs a new LAYOUT_VERSION. */
+#ifndef LINK_LAYOUT_H
+#define LINK_LAYOUT_H
+
+#include "ipc/service.h"
+
+enum {
+	LAYOUT_VERSION = 1,
+	FRAME_WORDS = 7,
+	FRAME_GROW = 0, /* the link's own kind: later frames are in the next, larger ring */
+	RING_STAGES = 6,
+	FIRST_RING_SLOTS = 16,
+	BLOCK_SIZE = 16 * 1024, /* also the longest payload */
+	BLOCK_COUNT = 128,
+	SPARE_SIZE = 4096,
+	BELL_WORDS = 7,
+	BELL_COUNT = BELL_WORDS * 64,
+	LINE_PAIR = 2 * CLT_CACHE_LINE, /* processors fetch lines in pairs */
+};
+
+struct frame_head {
+	uint16_t stamp; /* frame_stamp() of its sequence number: the ready flag */
+	uint8_t kind, flags;
+	uint16_t words; /* of header; the payload follows them if it fits */
+	uint16_t len;   /* of payload */
+};
+
+/* A payload that does not fit is staged, and the last word holds its offset. */
+struct frame {
+	union {
+		struct frame_head head;
+		uint64_t head_bits;
+	};
+	uint64_t word[FRAME_WORDS];
+};
+
+_Static_assert(sizeof(struct frame) == CLT_CACHE_LINE, "a small message is one cache line");
+
+/* Never 0, and different from that of any earlier frame left in the slot. */
+static inline uint16_t frame_stamp(uint32_t sequence)
+{
+	return (uint16_t)(sequence | 0x8000);
+}
+
+static inline size_t frame_room(unsigned words)
+{
+	return (FRAME_WORDS - words) * sizeof(uint64_t);
+}
+
+/* What a reader tells its writer, in one store. */
+union credit {
+	struct {
+		uint32_t consumed; /* frames */
+		uint16_t stage;
+		uint16_t pressure; /* the engine's flow control */
+	};
+	uint64_t bits;
+};
+
+enum {
+	WANT_FRAME_BELL = 1,
+	WANT_CREDIT_BELL = 2
+};
+
+/* Written only by its own end. */
+struct link_side {
+	_Alignas(LINE_PAIR) _Atomic uint64_t credit;
+	_Alignas(LINE_PAIR) atomic_uint wants;
+	atomic_bool closed;
+};
+
+#define RING_SLOTS(stage) ((uint32_t)FIRST_RING_SLOTS << 2 * (stage))
+#define RING_START(stage) ((RING_SLOTS(stage) - RING_SLOTS(1)) / 3)
+
+/* One memfd for each link. It is sparse: a link that is little used touches only the first page. */
+struct connection {
+	struct link_side side[2];
+	struct frame first_ring[2][FIRST_RING_SLOTS];
+	struct {
+		_Alignas(4096) char spare[SPARE_SIZE]; /* staging for when the pool has none */
+		struct frame rings[RING_START(RING_STAGES)];
+	} from[2];
+};
+
+static inline struct frame *connection_ring(struct connection *connection, unsigned writer,
+					    unsigned stage)
+{
+	return stage ? &connection->from[writer].rings[RING_START(stage)]
+		     : connection->first_ring[writer];
+}
+
+/* Bits of a doorbell's summary, above those that stand for its words. */
+enum {
+	BELL_MAIL = 1 << BELL_WORDS,
+	BELL_ARMED = BELL_MAIL << 1
+};
+
+struct doorbell {
+	_Atomic uint64_t summary;
+	_Atomic uint64_t word[BELL_WORDS];
+};
+
+/* One memfd for each endpoint, mapped by all its peers. Only the doorbell is theirs to write. */
+struct segment {
+	struct doorbell doorbell;
+	_Alignas(LINE_PAIR) struct clt_pulse pulse;
+	_Alignas(4096) char blocks[BLOCK_COUNT][BLOCK_SIZE];
+};
+
+_Static_assert(offsetof(struct segment, blocks) >= SPARE_SIZE, "low offsets mean the spare");
+
+/* Returns whether the owner is asleep and the caller must wake it. */
+static inline bool doorbell_raise(struct doorbell *doorbell, uint64_t summary_bit)
+{
+	return atomic_fetch_or(&doorbell->summary, summary_bit) == BELL_ARMED;
+}
+
+static inline bool doorbell_ring(struct doorbell *doorbell, unsigned bell)
+{
+	atomic_fetch_or(&doorbell->word[bell / 64], (uint64_t)1 << bell % 64);
+	return doorbell_raise(doorbell, (uint64_t)1 << bell / 64);
+}
+
+#endif

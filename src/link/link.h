@@ -1,0 +1,222 @@
+/*
+ * A link carries frames, in order, both ways between two engines.
+ *
+ * Each direction is a ring with one writer and one reader. A frame is published by the store of
+ * its head, so the reader polls the very line that it needs. Cursors are private; the writer reads
+ * the reader's credit only when it runs out. A full ring can be left for one four times as large,
+ * and one slot is always kept free to say so. Requests may fill only part of a ring, and replies
+ * may always grow it, so a reply never waits behind data.
+ *
+ * The engine's lock covers everything here but the atomic fields.
+ */
+#ifndef LINK_LINK_H
+#define LINK_LINK_H
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "link/address.h"
+#include "link/layout.h"
+#include "link/staging.h"
+
+struct link;
+struct port;
+
+/* What a transport does for its links. None of it is on the path of a busy link. */
+struct link_ops {
+	/* The peer wants to hear of new frames or credit. */
+	void (*notify)(struct link *link);
+	/* Copies from the peer's own memory, all or nothing. -EFAULT is about these buffers only.
+	 */
+	int (*read)(struct link *link, const struct iovec *to, size_t to_count,
+		    const struct iovec *from, size_t from_count);
+	/* Releases all that the transport holds, and tells the peer. */
+	void (*close)(struct link *link);
+};
+
+struct link_writer {
+	struct frame *ring;
+	uint32_t mask, sequence;
+	uint32_t limit; /* requests may be written while sequence is before it */
+	uint32_t stage, stage_start;
+	union credit credit; /* the latest read */
+	const struct link_side *peer;
+	struct staging_cursor staging;
+};
+
+struct link_reader {
+	const struct frame *ring;
+	uint32_t mask;
+	union credit credit; /* its consumed is the cursor */
+	struct link_side *own;
+	const char *spare, *segment; /* where the peer stages payloads */
+};
+
+struct link {
+	struct link_writer tx;
+	struct link_reader rx;
+
+	/*
+	 * The transport sets these from any thread, then rings the link's bell. Frames can be
+	 * written at once, but read only after open, which also publishes rx.segment, peer and
+	 * readable.
+	 */
+	atomic_bool open;
+	atomic_int lost; /* a positive errno value */
+	_Atomic uint64_t credit_at_sleep;
+
+	bool readable; /* ops->read may work */
+	struct address peer;
+	const struct link_ops *ops;
+	void *transport;
+	struct connection *connection;
+	unsigned side;
+
+	/* The port's. */
+	struct port *port;
+	unsigned bell;
+	bool hot;
+	uint32_t rings, rings_epoch, consumed_at_tick;
+	size_t ring_bytes;
+	LIST_ENTRY(link) node; /* among the arrivals, then among the links with this bell */
+};
+
+void link_init(struct link *link, struct connection *connection, unsigned side);
+
+/* Reads the peer's credit, without or with acting on it. */
+static inline union credit link_peek_credit(const struct link *link)
+{
+	/* Acquire: the peer has finished with what it consumed. */
+	return (union credit){ .bits = atomic_load_explicit(&link->tx.peer->credit,
+							    memory_order_acquire) };
+}
+
+void link_refresh(struct link *link);
+
+static inline bool sequence_reached(uint32_t sequence, uint32_t mark)
+{
+	return (int32_t)(sequence - mark) >= 0;
+}
+
+static inline bool link_has_slots(const struct link *link, uint32_t frames)
+{
+	return sequence_reached(link->tx.limit, link->tx.sequence + frames);
+}
+
+bool link_find_slots(struct link *link, uint32_t frames);
+
+/*
+ * If this succeeds, that many request frames can be written. Their staged payloads add up to at
+ * most staged bytes, and if there are several, all but the last are as long and divide a block.
+ */
+static inline bool link_reserve(struct link *link, uint32_t frames, size_t staged)
+{
+	return (link_has_slots(link, frames) || link_find_slots(link, frames)) &&
+	       (staging_fits(&link->tx.staging, staged) || staging_reserve(link, staged));
+}
+
+/* Room for one reply with no staged payload. */
+bool link_reserve_reply(struct link *link);
+
+/* The frame to fill in, after a reservation. It is write-only: the peer may be polling it. */
+static inline struct frame *link_slot(const struct link *link)
+{
+	return &link->tx.ring[link->tx.sequence & link->tx.mask];
+}
+
+/* Where that frame's payload goes. */
+CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
+{
+	struct frame *frame = link_slot(link);
+	struct staging_cursor *cursor = &link->tx.staging;
+	uint32_t offset;
+
+	if (len <= frame_room(words))
+		return &frame->word[words];
+	if (!staging_fits(cursor, len))
+		staging_advance(link);
+	offset = cursor->at;
+	cursor->at += clt_align_up(len, CLT_CACHE_LINE);
+	frame->word[FRAME_WORDS - 1] = offset;
+	return cursor->base + offset;
+}
+
+CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, unsigned words,
+			     size_t len)
+{
+	struct frame head = { .head = { frame_stamp(link->tx.sequence), kind, flags, words, len } };
+
+	/* Release: the words and the payload come with the stamp. */
+	__atomic_store_n(&link_slot(link)->head_bits, head.head_bits, __ATOMIC_RELEASE);
+	link->tx.sequence++;
+	/* No fence before this load: port.h says why none is needed. */
+	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
+			 WANT_FRAME_BELL))
+		link->ops->notify(link);
+}
+
+/* A frame being read. The head is a private copy; read each word once, as the peer could change it.
+ */
+struct arrival {
+	struct frame_head head;
+	const uint64_t *word;
+};
+
+CLT_INLINE bool link_peek(const struct link *link, struct arrival *arrival)
+{
+	const struct frame *slot = &link->rx.ring[link->rx.credit.consumed & link->rx.mask];
+	struct frame frame = { .head_bits = __atomic_load_n(&slot->head_bits, __ATOMIC_ACQUIRE) };
+
+	*arrival = (struct arrival){ frame.head, slot->word };
+	return frame.head.stamp == frame_stamp(link->rx.credit.consumed);
+}
+
+static inline uint64_t arrival_word(const struct arrival *arrival, unsigned index)
+{
+	return __atomic_load_n(&arrival->word[index], __ATOMIC_RELAXED);
+}
+
+/* NULL if the frame has not that many words, or points outside the shared memory. */
+CLT_INLINE const void *link_arrival_payload(const struct link *link, const struct arrival *arrival,
+					    unsigned words)
+{
+	size_t len = arrival->head.len;
+	uint64_t offset;
+
+	if (clt_unlikely(arrival->head.words != words))
+		return NULL;
+	if (len <= frame_room(words))
+		return &arrival->word[words];
+	offset = arrival_word(arrival, FRAME_WORDS - 1);
+	if (offset < SPARE_SIZE)
+		return offset + len <= SPARE_SIZE ? link->rx.spare + offset : NULL;
+	return offset <= sizeof(struct segment) - len ? link->rx.segment + offset : NULL;
+}
+
+/* Follows a FRAME_GROW, before it is consumed. False if there is no larger ring. */
+bool link_follow(struct link *link);
+
+static inline void link_consume(struct link *link)
+{
+	link->rx.credit.consumed++;
+}
+
+/* Tells the peer what has been consumed, and the pressure. */
+static inline void link_give_credit(struct link *link)
+{
+	atomic_store_explicit(&link->rx.own->credit, link->rx.credit.bits, memory_order_release);
+	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
+			 WANT_CREDIT_BELL))
+		link->ops->notify(link);
+}
+
+/*
+ * 0 while more frames may come. Otherwise all that were sent can now be read, and this is
+ * ESHUTDOWN for a peer that closed, or another errno value. Any thread may call it.
+ */
+int link_end(const struct link *link);
+
+/* Whether something that the link wants a bell for has happened. Any thread may call it. */
+bool link_missed_bell(const struct link *link);
+
+#endif

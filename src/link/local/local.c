@@ -1,0 +1,162 @@
+/* The listening end of the local transport, and its tick. */
+#include "link/local/state.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/sys.h"
+#include "ipc/memfd.h"
+#include "ipc/socket.h"
+
+enum {
+	FIRST_DYNAMIC_PORT = 49152,
+	NAME_TRIES = 1000
+};
+
+void local_name(char name[SOCKET_NAME_SIZE], const struct address *address)
+{
+	snprintf(name, SOCKET_NAME_SIZE, "%" PRIu64 ".%u", address->id, address->context);
+}
+
+static void check_peer(struct local_peer *peer)
+{
+	struct link *link = peer->link;
+
+	if (!atomic_load(&link->open))
+		return;
+	if (clt_pulse_stopped(&peer->segment->pulse))
+		atomic_store(&link->lost, ECONNRESET);
+	if (link_end(link) || link_missed_bell(link))
+		port_ring(link);
+}
+
+/* Runs for a new connection, and at every tick while there are peers. */
+static void serve_listener(struct clt_watch *watch)
+{
+	struct local *local = CLT_CONTAINER(watch, struct local, listener);
+	bool is_tick = !watch->again;
+	struct local_peer *peer;
+
+	/* Accept first: a peer's last messages may be on a link that is still waiting. */
+	watch->again = !local_accept(local) || !LIST_EMPTY(&local->peers);
+	if (!is_tick)
+		return;
+	LIST_FOREACH (peer, &local->peers, node)
+		check_peer(peer);
+	port_tick(local->port);
+}
+
+static int take_name(struct local *local)
+{
+	int error;
+
+	local_name(local->name, &local->port->config.name);
+	error = clt_watch_start(&local->waker, clt_waker_open(local->name), NULL);
+	if (!error)
+		error = clt_watch_start(&local->listener, clt_socket_listen(local->name),
+					serve_listener);
+	if (error)
+		clt_watch_stop(&local->waker);
+	return error;
+}
+
+static int take_free_name(struct local *local)
+{
+	struct port_config *config = &local->port->config;
+	int error = -EADDRINUSE;
+
+	for (int i = 0; i < NAME_TRIES && error == -EADDRINUSE; i++) {
+		uint64_t random;
+
+		error = clt_random(&random, sizeof(random));
+		if (error)
+			break;
+		if (config->port_id)
+			config->name.id = FIRST_DYNAMIC_PORT +
+					  random % (ADDRESS_MAX_PORT + 1 - FIRST_DYNAMIC_PORT);
+		else
+			config->name.id = random | (uint64_t)1 << 63;
+		error = take_name(local);
+	}
+	return error;
+}
+
+static int make_segment(struct local *local)
+{
+	void *memory = NULL;
+	int fd = clt_memfd_create("cleat-segment", sizeof(struct segment), &memory);
+	int error = clt_watch_start(&local->segment_file, fd, NULL);
+
+	if (error)
+		return error;
+	local->segment = memory;
+	local->port->doorbell = &local->segment->doorbell;
+	staging_init(&local->port->staging, local->segment);
+	error = clt_memfd_populate(memory, offsetof(struct segment, blocks));
+	return error ? error : clt_life_begin(&local->life, &local->segment->pulse);
+}
+
+int local_open(struct port *port)
+{
+	struct local *local = clt_alloc(sizeof(*local));
+	struct address *name = &port->config.name;
+	int error;
+
+	if (!local)
+		return -ENOMEM;
+	local->port = port;
+	port->local = local;
+	name->version = ADDRESS_VERSION;
+	name->host = address_this_host();
+	clt_service_lock();
+	error = clt_random(&name->token, sizeof(name->token));
+	if (!error)
+		error = make_segment(local);
+	if (!error)
+		error = name->id ? take_name(local) : take_free_name(local);
+	clt_service_unlock();
+	if (error)
+		local_close(local);
+	return error;
+}
+
+void local_stop_listening(struct local *local)
+{
+	struct local_peer *peer, *next;
+
+	clt_service_lock();
+	clt_watch_stop(&local->listener);
+	LIST_FOREACH_SAFE (peer, &local->peers, node, next)
+		if (peer->accepted)
+			local_peer_abandon(peer);
+	clt_service_unlock();
+}
+
+void local_close(struct local *local)
+{
+	clt_service_lock();
+	clt_life_end(&local->life);
+	clt_watch_stop(&local->waker);
+	clt_watch_stop(&local->segment_file);
+	clt_service_unlock();
+	if (local->segment)
+		munmap(local->segment, sizeof(*local->segment));
+	free(local);
+}
+
+int local_wait_fd(const struct local *local)
+{
+	return local->waker.fd;
+}
+
+void local_wake_self(struct local *local)
+{
+	clt_waker_wake(local->waker.fd, local->name);
+}
+
+void local_clear_wake(struct local *local)
+{
+	clt_waker_clear(local->waker.fd);
+}

@@ -1,0 +1,22 @@
+/*
+ * The transport between processes on one host. A link is a memfd that both ends map. A socket
+ * carries it across, with each end's segment, and is then closed: a link holds no descriptor.
+ */
+#ifndef LINK_LOCAL_LOCAL_H
+#define LINK_LOCAL_LOCAL_H
+
+#include "link/port.h"
+
+/* Completes the port's name, and sets its doorbell, staging and local. */
+int local_open(struct port *port);
+int local_connect(struct local *local, const struct address *peer, struct link **link);
+
+/* No link is delivered after this. */
+void local_stop_listening(struct local *local);
+void local_close(struct local *local);
+
+int local_wait_fd(const struct local *local);
+void local_wake_self(struct local *local);
+void local_clear_wake(struct local *local);
+
+#endif

@@ -1,0 +1,49 @@
+/* What the files of the local transport share. The service lock covers it. */
+#ifndef LINK_LOCAL_STATE_H
+#define LINK_LOCAL_STATE_H
+
+#include "link/local/local.h"
+
+enum {
+	SOCKET_NAME_SIZE = 48
+};
+
+/* The other end of a link. */
+struct local_peer {
+	struct local *local;
+	struct link *link;
+	struct clt_watch socket; /* only during the handshake */
+	bool accepted;           /* and so ours to free, until the link is delivered */
+	pid_t pid;
+	/* These are constant once the link is open. */
+	struct segment *segment;
+	unsigned bell;
+	char name[SOCKET_NAME_SIZE];
+	LIST_ENTRY(local_peer) node;
+};
+
+struct local {
+	struct port *port;
+	struct segment *segment;
+	struct clt_watch listener, waker, segment_file;
+	struct clt_life life;
+	LIST_HEAD(, local_peer) peers;
+	char name[SOCKET_NAME_SIZE];
+};
+
+void local_name(char name[SOCKET_NAME_SIZE], const struct address *address);
+
+/* Makes the peer and its link. Takes the socket, also when it fails. */
+int local_peer_create(struct local *local, int fd, void (*ready)(struct clt_watch *watch),
+		      struct local_peer **peer);
+
+/* Frees the peer but not its link. */
+void local_peer_destroy(struct local_peer *peer);
+
+/* Frees both, for a link that the port never saw. */
+void local_peer_abandon(struct local_peer *peer);
+
+/* Accepts every waiting connection. Returns false if a shortage stopped it. */
+bool local_accept(struct local *local);
+
+#endif

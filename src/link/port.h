@@ -1,0 +1,91 @@
+/*
+ * A port holds an endpoint's links and says which need attention.
+ *
+ * A hot link is polled directly. A quiet one costs nothing: its peer rings the doorbell after each
+ * frame, and wakes us if the doorbell is armed. Going quiet races with a peer that has just written
+ * a frame and still saw the link as hot. A fence after every frame would close the race but halve
+ * the message rate, and membarrier interrupts every process that uses it. Instead the port waits
+ * longer than a store takes to land and then looks again, and each tick of the service thread
+ * rings any bell that was missed all the same, or whose ringer was killed first.
+ */
+#ifndef LINK_PORT_H
+#define LINK_PORT_H
+
+#include "link/link.h"
+
+enum {
+	PORT_MOST_HOT = 16
+};
+
+LIST_HEAD(link_list, link);
+
+struct port_config {
+	struct address name;
+	bool port_id;
+	uint64_t key;
+	size_t link_size; /* links are allocated this large and zeroed, for the owner to extend */
+};
+
+/* The engine's lock covers a port, but for the fields marked otherwise. */
+struct port {
+	struct doorbell *doorbell;
+	atomic_uint hot_count; /* the tick reads it */
+	struct link *hot[PORT_MOST_HOT];
+	uint32_t epoch; /* counts sleeps */
+	size_t ring_bytes;
+	struct port_config config; /* constant */
+	struct local *local;       /* constant */
+	unsigned generation;       /* constant */
+	struct link_list arrivals; /* under the service lock */
+	unsigned next_bell;        /* likewise */
+	bool ticked;               /* likewise */
+	struct staging staging;
+	struct link_list by_bell[BELL_COUNT];
+};
+
+/* The port starts zeroed. */
+int port_open(struct port *port, const struct port_config *config);
+
+/* After its links have been closed. */
+void port_close(struct port *port);
+
+/* True in a forked child, which must leave the port alone. */
+static inline bool port_is_inherited(const struct port *port)
+{
+	return port->generation != clt_service_generation();
+}
+
+/* The link takes frames at once, and they arrive with no further call. May give -EAGAIN. */
+int port_connect(struct port *port, const struct address *peer, struct link **link);
+
+/* The owner frees the link afterwards. */
+void port_close_link(struct link *link);
+
+static inline bool port_rang(const struct port *port)
+{
+	return atomic_load_explicit(&port->doorbell->summary, memory_order_relaxed) & ~BELL_ARMED;
+}
+
+/* Reports new links, then each link that may need attention. attend may close its link. */
+void port_answer(struct port *port, void (*adopt)(struct link *link),
+		 void (*attend)(struct link *link));
+
+/* Has a link attended to again. Any thread may call it. */
+void port_ring(struct link *link);
+
+/* Asks for a bell when the credit differs from the one seen, until the link is next attended. */
+void port_await_credit(struct link *link, union credit seen);
+
+/* Returns false if there is work. Otherwise the descriptor turns readable at the next bell. */
+bool port_arm(struct port *port);
+int port_wait_fd(const struct port *port);
+
+/* Wakes whoever sleeps on the port, since what they wait for has changed. */
+void port_rouse(struct port *port);
+
+/* For transports, under the service lock. */
+struct link *port_new_link(struct port *port);
+void port_deliver(struct link *link);
+void port_tick(struct port *port);
+
+#endif

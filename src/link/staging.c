@@ -1,0 +1,155 @@
+#include "link/staging.h"
+
+#include "ipc/memfd.h"
+#include "link/port.h"
+
+/*
+ * A link cycles through this many blocks before it reuses one. By then the block has left the
+ * reader's own cache, and writing it no longer has to take each line from another core.
+ */
+enum {
+	MOST_HELD = 48
+};
+
+void staging_init(struct staging *staging, struct segment *segment)
+{
+	staging->segment = segment;
+	STAILQ_INIT(&staging->free);
+	for (size_t i = 0; i < BLOCK_COUNT; i++)
+		STAILQ_INSERT_TAIL(&staging->free, &staging->block[i], node);
+	staging->free_count = BLOCK_COUNT;
+}
+
+static char *block_bytes(const struct staging *staging, const struct block *block)
+{
+	return staging->segment->blocks[block - staging->block];
+}
+
+static void move_cursor(struct link *link, char *base, size_t at, size_t size, uint32_t *until)
+{
+	struct staging_cursor *cursor = &link->tx.staging;
+
+	if (cursor->until)
+		*cursor->until = link->tx.sequence;
+	cursor->base = base;
+	cursor->at = at;
+	cursor->end = at + size;
+	cursor->until = until;
+}
+
+/* Holds however long ago the mark was set, unlike a comparison of two sequence numbers. */
+static bool is_unread(const struct link *link, uint32_t until, uint32_t consumed)
+{
+	return until - consumed - 1 < link->tx.sequence - consumed;
+}
+
+/* The oldest block goes to the front of the free list, to be written next. */
+static void reclaim(struct link *link, uint32_t consumed)
+{
+	struct staging_cursor *cursor = &link->tx.staging;
+	struct staging *staging = &link->port->staging;
+	struct block *block, *last = NULL;
+
+	if (cursor->until)
+		*cursor->until = link->tx.sequence;
+	while (cursor->held && !is_unread(link, STAILQ_FIRST(&cursor->blocks)->until, consumed)) {
+		block = STAILQ_FIRST(&cursor->blocks);
+		STAILQ_REMOVE_HEAD(&cursor->blocks, node);
+		if (last)
+			STAILQ_INSERT_AFTER(&staging->free, last, block, node);
+		else
+			STAILQ_INSERT_HEAD(&staging->free, block, node);
+		last = block;
+		staging->free_count++;
+		if (cursor->until == &block->until)
+			move_cursor(link, NULL, 0, 0, NULL);
+		if (!--cursor->held)
+			LIST_REMOVE(link, tx.staging.holder);
+	}
+}
+
+static void reclaim_from_all(struct staging *staging)
+{
+	struct link *link, *next;
+
+	LIST_FOREACH_SAFE (link, &staging->holders, tx.staging.holder, next)
+		reclaim(link, link_peek_credit(link).consumed);
+}
+
+static bool within_own_limit(const struct link *link, unsigned count)
+{
+	return link->tx.staging.held + count <= MOST_HELD;
+}
+
+static bool may_take(const struct link *link, unsigned count)
+{
+	return within_own_limit(link, count) &&
+	       link->tx.staging.held + 2 * count <= link->port->staging.free_count + 1;
+}
+
+static bool populate(struct staging *staging, unsigned count)
+{
+	for (struct block *block = STAILQ_FIRST(&staging->free); count--;
+	     block = STAILQ_NEXT(block, node)) {
+		if (!block->populated &&
+		    clt_memfd_populate(block_bytes(staging, block), BLOCK_SIZE))
+			return false;
+		block->populated = true;
+	}
+	return true;
+}
+
+static bool take_spare(struct link *link)
+{
+	struct staging_cursor *cursor = &link->tx.staging;
+	char *spare = link->connection->from[link->side].spare;
+
+	if (is_unread(link, cursor->spare_until, link->tx.credit.consumed))
+		return false;
+	if (!cursor->spare_populated && clt_memfd_populate(spare, SPARE_SIZE))
+		return false;
+	cursor->spare_populated = true;
+	move_cursor(link, spare, 0, SPARE_SIZE, &cursor->spare_until);
+	return true;
+}
+
+bool staging_reserve(struct link *link, size_t len)
+{
+	struct staging *staging = &link->port->staging;
+	unsigned count = (len + BLOCK_SIZE - 1) / BLOCK_SIZE;
+
+	if (!may_take(link, count)) {
+		link_refresh(link);
+		reclaim(link, link->tx.credit.consumed);
+		if (within_own_limit(link, count) && !may_take(link, count))
+			reclaim_from_all(staging);
+	}
+	if (may_take(link, count))
+		return populate(staging, count);
+	return !link->tx.staging.held && len <= SPARE_SIZE && take_spare(link);
+}
+
+void staging_advance(struct link *link)
+{
+	struct staging_cursor *cursor = &link->tx.staging;
+	struct staging *staging = &link->port->staging;
+	struct block *block = STAILQ_FIRST(&staging->free);
+	char *base = (char *)staging->segment;
+
+	STAILQ_REMOVE_HEAD(&staging->free, node);
+	staging->free_count--;
+	if (!cursor->held++) {
+		STAILQ_INIT(&cursor->blocks);
+		LIST_INSERT_HEAD(&staging->holders, link, tx.staging.holder);
+	}
+	STAILQ_INSERT_TAIL(&cursor->blocks, block, node);
+	move_cursor(link, base, (size_t)(block_bytes(staging, block) - base), BLOCK_SIZE,
+		    &block->until);
+}
+
+void staging_leave(struct link *link, bool peer_reads_on)
+{
+	reclaim(link, peer_reads_on ? link_peek_credit(link).consumed : link->tx.sequence);
+	if (link->tx.staging.held)
+		LIST_REMOVE(link, tx.staging.holder);
+}

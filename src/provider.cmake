@@ -1,0 +1,24 @@
+# The libfabric provider. Each folder adds its own sources to cleat-fi.
+pkg_check_modules(libfabric REQUIRED IMPORTED_TARGET GLOBAL libfabric>=1.17)
+
+add_library(cleat-fi MODULE)
+target_include_directories(cleat-fi PRIVATE .)
+target_link_libraries(cleat-fi PRIVATE cleat PkgConfig::libfabric Threads::Threads)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+	# Processors that lack PREFETCHW run it as a no-op.
+	target_compile_options(cleat-fi PRIVATE -mprfchw)
+endif()
+# nodelete: a program may exit with endpoints open, and the service thread runs their callbacks.
+target_link_options(cleat-fi PRIVATE LINKER:-z,nodelete LINKER:-z,now)
+set_target_properties(cleat-fi PROPERTIES
+	C_VISIBILITY_PRESET hidden
+	INTERPROCEDURAL_OPTIMIZATION_RELEASE ON
+	INTERPROCEDURAL_OPTIMIZATION_RELWITHDEBINFO ON
+	LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libfabric
+	INSTALL_RPATH "$ORIGIN/.."
+	BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS cleat-fi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/libfabric)
+
+add_subdirectory(link)
+add_subdirectory(engine)
+add_subdirectory(provider)
