@@ -1,1 +1,5 @@
 add_subdirectory(common)
+if(NOT CLEAT_SANITIZE)
+	add_subdirectory(driver)
+	add_subdirectory(worker)
+endif()

@@ -15,3 +15,4 @@ function(cleat_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(mpi)

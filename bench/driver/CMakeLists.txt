@@ -1,0 +1,10 @@
+add_executable(cleat-bench main.c options.c suites.c table.c team.c)
+target_link_libraries(cleat-bench PRIVATE bench_common cleat m)
+target_compile_definitions(cleat-bench PRIVATE BENCH_MPIEXEC="${CLEAT_MPIEXEC}")
+if(TARGET cleat-fi)
+	add_dependencies(cleat-bench cleat-fi)
+	# Only that it runs and that its data checks pass. Speed is never tested.
+	add_test(NAME bench COMMAND cleat-bench --interface fabric,match --contenders cleat,floor
+		--sizes 8,100001 --payload untouched,checked --ways one,both --rounds 1 --time 1)
+	set_tests_properties(bench PROPERTIES RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "two CPUs")
+endif()

@@ -1,0 +1,162 @@
+/*
+ * The side-by-side benchmark. At each point the contenders take short turns, round after round, so
+ * that whatever else the machine is doing meets all of them alike.
+ */
+#include <math.h>
+#include <stdio.h>
+
+#include "common/measure.h"
+#include "driver/options.h"
+#include "driver/table.h"
+#include "driver/team.h"
+
+/* One suite being run. Team i fills the row's column i. */
+struct contest {
+	const struct options *options;
+	struct tally *tally;
+	struct row row;
+	struct team teams[MAX_CONTENDERS];
+	bool failed;
+};
+
+static void note_outcome(struct contest *contest, const struct team *team)
+{
+	const char *title = contest->row.suite->title, *name = team->contender->name;
+
+	if (team->state == TEAM_UNAVAILABLE)
+		fprintf(stderr, "%s: %s is not available with these libraries\n", title, name);
+	if (team->state == TEAM_FAILED)
+		fprintf(stderr, "%s: %s failed\n", title, name);
+	contest->failed |= team->state == TEAM_FAILED ||
+			   (team->state == TEAM_UNAVAILABLE && team->contender->role == ROLE_CLEAT);
+}
+
+static void start_teams(struct contest *contest)
+{
+	struct row *row = &contest->row;
+	size_t launched = 0;
+
+	for (const struct contender *each = row->suite->contenders; each->name; each++)
+		if (options_want(contest->options, each))
+			team_launch(&contest->teams[launched++], each, contest->options->cpus);
+	for (struct team *team = contest->teams; team < contest->teams + launched; team++) {
+		team_await(team);
+		note_outcome(contest, team);
+		if (team->state == TEAM_RUNNING) {
+			row->contenders[row->count] = team->contender;
+			contest->teams[row->count++] = *team;
+		}
+	}
+}
+
+static void stop_teams(struct contest *contest)
+{
+	for (size_t i = 0; i < contest->row.count; i++)
+		team_dismiss(&contest->teams[i]);
+	for (size_t i = 0; i < contest->row.count; i++) {
+		team_reap(&contest->teams[i]);
+		note_outcome(contest, &contest->teams[i]);
+	}
+}
+
+static void measure_row(struct contest *contest)
+{
+	double figures[MAX_CONTENDERS][MAX_ROUNDS];
+	struct row *row = &contest->row;
+	unsigned rounds = contest->options->rounds;
+
+	for (unsigned round = 0; round < rounds; round++) {
+		for (size_t turn = 0; turn < row->count; turn++) {
+			size_t i = (round + turn) % row->count;
+
+			figures[i][round] = team_measure(&contest->teams[i], &row->point);
+		}
+	}
+	for (size_t i = 0; i < row->count; i++)
+		row->medians[i] = contest->teams[i].state == TEAM_RUNNING
+					  ? bench_median(figures[i], rounds)
+					  : NAN;
+}
+
+static void run_variant(struct contest *contest, struct point point)
+{
+	struct row *row = &contest->row;
+	size_t sizes[MAX_SIZES];
+	size_t count = options_sizes(contest->options, row->suite, sizes);
+
+	row->point = point;
+	row->point.budget_ns = contest->options->budget_ns;
+	table_head(row);
+	for (size_t i = 0; i < count; i++) {
+		row->point.size = sizes[i];
+		measure_row(contest);
+		table_row(row, contest->tally);
+	}
+}
+
+static bool has(unsigned set, unsigned member)
+{
+	return set >> member & 1;
+}
+
+static void run_message_variants(struct contest *contest, enum pattern pattern)
+{
+	const struct options *options = contest->options;
+	unsigned checked = options->checked ? options->checked : 1U << headline_is_checked(pattern);
+
+	for (unsigned bits = 0; bits < 8; bits++) {
+		struct point point = { .pattern = pattern,
+				       .checked = has(bits, 0),
+				       .unaligned = has(bits, 1),
+				       .both_ways = has(bits, 2) };
+
+		if (has(checked, point.checked) && has(options->unaligned, point.unaligned) &&
+		    has(options->both_ways, point.both_ways))
+			run_variant(contest, point);
+	}
+}
+
+static void run_pattern(struct contest *contest, enum pattern pattern)
+{
+	if (is_message_pattern(pattern)) {
+		run_message_variants(contest, pattern);
+	} else if (is_match_pattern(pattern)) {
+		for (enum order order = 0; order < ORDER_COUNT; order++)
+			if (has(contest->options->orders, order))
+				run_variant(contest,
+					    (struct point){ .pattern = pattern, .order = order });
+	} else {
+		run_variant(contest, (struct point){ .pattern = pattern, .both_ways = true });
+	}
+}
+
+/* Gives whether a contender failed. */
+static bool run_suite(const struct suite *suite, const struct options *options, struct tally *tally)
+{
+	struct contest contest = { .options = options, .tally = tally, .row.suite = suite };
+	unsigned patterns = suite->patterns & options->patterns;
+
+	if (patterns)
+		start_teams(&contest);
+	for (enum pattern pattern = 0; contest.row.count && pattern < PATTERN_COUNT; pattern++)
+		if (has(patterns, pattern))
+			run_pattern(&contest, pattern);
+	stop_teams(&contest);
+	return contest.failed;
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = options_parse(argc, argv);
+	struct tally tally = { 0 };
+	bool failed = false;
+
+	printf("Medians of %u rounds on CPUs %d and %d. Ratios above 1 favour Cleat.\n",
+	       options.rounds, options.cpus[0], options.cpus[1]);
+	for (unsigned i = 0; suites[i].name; i++)
+		if (has(options.suites, i))
+			failed |= run_suite(&suites[i], &options, &tally);
+	if (tally.met + tally.missed)
+		printf("\nTargets: %u met, %u missed.\n", tally.met, tally.missed);
+	return failed;
+}

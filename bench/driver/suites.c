@@ -1,0 +1,135 @@
+#include "driver/suites.h"
+
+#include "base/util.h"
+
+/*
+ * A peer moves large messages either by a cross-process copy, its default, or by two copies through
+ * shared memory. Which is faster depends on the size and the machine, so both compete.
+ */
+#define UCX_DEFAULT "UCX_TLS=self,sm"
+#define UCX_TWO_COPIES "UCX_TLS=self,posix,sysv"
+
+static const struct contender fabric_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", .argument = "cleat" },
+	{ "shm", ROLE_RIVAL, "fabric", .argument = "shm" },
+	{ "shm-2c", ROLE_RIVAL, "fabric", "shm", .environment = { "FI_SHM_DISABLE_CMA=1" } },
+	{ "sm2", ROLE_RIVAL, "fabric", .argument = "sm2" },
+	{ "ucx", ROLE_OUTSIDER, "ucx", .environment = { UCX_DEFAULT } },
+	{ "ucx-2c", ROLE_OUTSIDER, "ucx", .environment = { UCX_TWO_COPIES } },
+	{ "floor", ROLE_FLOOR, "floor", .argument = NULL },
+	{ 0 }
+};
+
+/* The workers pin themselves, and have a CPU each however Open MPI counts cores. */
+static const char *const open_mpi[] = { BENCH_MPIEXEC,
+					"--allow-run-as-root",
+					"--oversubscribe",
+					"--bind-to",
+					"none",
+					"--mca",
+					"mpi_yield_when_idle",
+					"0",
+					"-n",
+					"2",
+					NULL };
+
+#define OMPI_SHARED "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader"
+/* Unless told otherwise, Open MPI takes UCX only on a host with a network card that suits it. */
+#define OMPI_UCX                                                                                   \
+	"OMPI_MCA_pml=ucx", "OMPI_MCA_btl=self", "OMPI_MCA_pml_ucx_tls=any",                       \
+		"OMPI_MCA_pml_ucx_devices=any"
+
+static const struct contender mpi_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "mpi", NULL, open_mpi,
+	  .environment = { "OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi",
+			   "OMPI_MCA_mtl_ofi_provider_include=cleat", "OMPI_MCA_btl=self" } },
+	{ "ompi", ROLE_RIVAL, "mpi", NULL, open_mpi, .environment = { OMPI_SHARED } },
+	{ "ompi-2c", ROLE_RIVAL, "mpi", NULL, open_mpi,
+	  .environment = { OMPI_SHARED, "OMPI_MCA_btl_vader_single_copy_mechanism=none",
+			   "OMPI_MCA_smsc=^cma" } },
+	{ "ucx", ROLE_RIVAL, "mpi", NULL, open_mpi, .environment = { OMPI_UCX, UCX_DEFAULT } },
+	{ "ucx-2c", ROLE_RIVAL, "mpi", NULL, open_mpi,
+	  .environment = { OMPI_UCX, UCX_TWO_COPIES } },
+	{ "floor", ROLE_FLOOR, "floor", .argument = NULL },
+	{ 0 }
+};
+
+static const struct contender match_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", .argument = "cleat" },
+	/* In libfabric 1.17 this setting limits both of shm's queues, and can go no higher. */
+	{ "shm", ROLE_RIVAL, "fabric", "shm", .environment = { "FI_SHM_RX_SIZE=32768" },
+	  .max_size = 30000 },
+	{ "ucx", ROLE_OUTSIDER, "ucx", .environment = { UCX_DEFAULT } },
+	{ 0 }
+};
+
+static const struct contender memory_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", .argument = "cleat" },
+	{ "shm", ROLE_RIVAL, "fabric", .argument = "shm" },
+	{ "sm2", ROLE_RIVAL, "fabric", .argument = "sm2" },
+	{ 0 }
+};
+
+static const struct target fabric_targets[] = {
+	{ PATTERN_LATENCY, 8, 8, BOUND_FASTER, 1.5, ROLE_RIVAL, "shm/sm2" },
+	{ PATTERN_LATENCY, 8, 8, BOUND_WITHIN, 1.3, ROLE_FLOOR, "floor" },
+	{ PATTERN_LATENCY, 16 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_RIVAL, "shm/sm2" },
+	{ PATTERN_STREAM, 8, 8, BOUND_FASTER, 4, ROLE_RIVAL, "shm/sm2" },
+	{ PATTERN_STREAM, 0, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_RIVAL, "shm/sm2" },
+	{ 0 }
+};
+
+static const struct target mpi_targets[] = {
+	{ PATTERN_LATENCY, 256 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_PEERS, "peers" },
+	{ PATTERN_STREAM, 16 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_PEERS, "peers" },
+	{ 0 }
+};
+
+static const struct target match_targets[] = {
+	{ PATTERN_UNEXPECTED, 0, 100000, BOUND_UNDER, .value = 200 },
+	{ PATTERN_POSTED, 0, 100000, BOUND_UNDER, .value = 200 },
+	{ 0 }
+};
+
+static const struct target memory_targets[] = {
+	{ PATTERN_RESIDENT, 0, SIZE_MAX, BOUND_UNDER, .value = 2 * CLT_MIB }, { 0 }
+};
+
+#define MESSAGES (1 << PATTERN_LATENCY | 1 << PATTERN_STREAM)
+#define MATCHES (1 << PATTERN_UNEXPECTED | 1 << PATTERN_POSTED)
+#define SIZES "8,256,4k,16k,64k,256k,1m,4m"
+#define FULL_SIZES                                                                                 \
+	"0,1,8,32,64,100,256,1000,2k,4k,4097,8k,12000,16k,32k,50001,64k,128k,256k,700001,1m,"      \
+	"3000001,4m,16m,64m"
+
+const struct suite suites[] = {
+	{ "fabric", "libfabric", fabric_contenders, fabric_targets, MESSAGES, SIZES, FULL_SIZES },
+	{ "mpi", "MPI", mpi_contenders, mpi_targets, MESSAGES, SIZES, FULL_SIZES },
+	{ "match", "Matching", match_contenders, match_targets, MATCHES, "20000,100000",
+	  "100,1000,20000,100000" },
+	{ "memory", "Memory", memory_contenders, memory_targets, 1 << PATTERN_RESIDENT, "8,4m",
+	  "8,4k,64k,4m" },
+	{ 0 }
+};
+
+static bool is_headline(const struct point *point)
+{
+	return !is_message_pattern(point->pattern) ||
+	       (point->checked == headline_is_checked(point->pattern) && !point->unaligned &&
+		!point->both_ways);
+}
+
+const struct target *target_find(const struct suite *suite, const struct point *point,
+				 enum bound bound)
+{
+	static const struct target no_slower = { .value = 0.95,
+						 .against = ROLE_PEERS,
+						 .whom = "peers" };
+
+	for (const struct target *target = suite->targets; target->value; target++)
+		if (is_headline(point) && target->bound == bound &&
+		    target->pattern == point->pattern && point->size >= target->min_size &&
+		    point->size <= target->max_size)
+			return target;
+	return bound == BOUND_FASTER && is_message_pattern(point->pattern) ? &no_slower : NULL;
+}

@@ -1,0 +1,14 @@
+add_library(bench_worker STATIC payload.c worker.c)
+target_link_libraries(bench_worker PUBLIC bench_common)
+target_compile_options(bench_worker PRIVATE -O3)
+
+function(bench_worker name)
+	add_executable(cleat-bench-${name} ${name}.c)
+	target_link_libraries(cleat-bench-${name} PRIVATE bench_worker ${ARGN})
+	add_dependencies(cleat-bench cleat-bench-${name})
+endfunction()
+
+bench_worker(fabric client_fabric)
+bench_worker(floor Threads::Threads)
+bench_worker(mpi client_mpi)
+bench_worker(ucx client_ucx)

@@ -1,0 +1,151 @@
+#include "worker/worker.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "common/measure.h"
+#include "worker/payload.h"
+
+#define PAGE 4096
+
+/* A rank whose peer has died would spin for ever, so an alarm ends it. */
+#define PATIENCE_S 20
+
+struct rank rank_start(unsigned index, int argc, char **argv, int extra)
+{
+	if (argc != 4 + extra || index > 1)
+		bench_fail("this program is started by cleat-bench");
+	alarm(PATIENCE_S);
+	bench_pin((int)strtol(argv[2 + index], NULL, 10));
+	return (struct rank){ .index = index, .argv = argv, .sibling = -1 };
+}
+
+struct rank rank_fork(int argc, char **argv, int extra)
+{
+	int pair[2];
+	pid_t child = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) ? -1 : fork();
+	struct rank rank;
+
+	if (child < 0)
+		bench_fail("cannot start the second rank: %s", strerror(errno));
+	/* Left alone, the second rank would spin on a core that others are measured on. */
+	if (child == 0)
+		prctl(PR_SET_PDEATHSIG, SIGTERM);
+	rank = rank_start(child == 0, argc, argv, extra);
+	rank.sibling = pair[rank.index];
+	close(pair[!rank.index]);
+	return rank;
+}
+
+void *rank_swap(const struct rank *rank, const void *mine, size_t len)
+{
+	static char theirs[4096];
+
+	if (send(rank->sibling, mine, len, MSG_NOSIGNAL) < 0 ||
+	    recv(rank->sibling, theirs, sizeof(theirs), 0) <= 0)
+		bench_fail("the other rank has gone");
+	return theirs;
+}
+
+int rank_join(const struct rank *rank)
+{
+	int status = 0;
+
+	return rank->index == 0 && (wait(&status) < 0 || status);
+}
+
+static int connect_to_driver(const char *name)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	size_t len = strnlen(name, sizeof(address.sun_path) - 1);
+	int driver = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+
+	memcpy(address.sun_path + 1, name, len);
+	if (driver < 0 || connect(driver, (struct sockaddr *)&address,
+				  offsetof(struct sockaddr_un, sun_path) + 1 + len))
+		bench_fail("cannot reach cleat-bench: %s", strerror(errno));
+	return driver;
+}
+
+void rank_serve(const struct rank *rank, measure_fn *const patterns[PATTERN_COUNT])
+{
+	int driver = connect_to_driver(rank->argv[1]);
+	struct point point;
+	double answer;
+
+	for (alarm(0); recv(driver, &point, sizeof(point), 0) == sizeof(point); alarm(0)) {
+		if (point.pattern >= PATTERN_COUNT || !patterns[point.pattern])
+			bench_fail("no such pattern");
+		alarm(PATIENCE_S + 2 * point.budget_ns / 1000000000);
+		answer = patterns[point.pattern](rank, &point);
+		if (rank->index)
+			answer = 0;
+		send(driver, &answer, sizeof(answer), MSG_NOSIGNAL);
+	}
+	alarm(PATIENCE_S);
+	close(driver);
+}
+
+/* Windows shrink only where a full one would take seconds, or gigabytes of separate buffers. */
+static unsigned window_of(const struct point *point)
+{
+	size_t most_bytes = (point->checked ? 64 : 256) * CLT_MIB;
+
+	if (point->pattern == PATTERN_LATENCY)
+		return 1;
+	return clt_max(1, clt_min(WINDOW, most_bytes / clt_max(point->size, 1)));
+}
+
+static char *place(void **allocation, size_t len, size_t offset)
+{
+	*allocation = bench_alloc(len + PAGE + offset);
+	return (char *)clt_align_up((size_t)*allocation, PAGE) + offset;
+}
+
+/* Unchecked messages of a window share one buffer, as in the OSU benchmarks and fabtests. */
+struct buffers buffers_create(const struct point *point, unsigned rank)
+{
+	struct buffers buffers = { .window = window_of(point) };
+	size_t len;
+
+	buffers.stride = point->checked ? clt_align_up(point->size, CLT_CACHE_LINE) : 0;
+	len = (buffers.window - 1) * buffers.stride + point->size;
+	buffers.out = place(&buffers.allocations[0], len, point->unaligned ? 1 : 0);
+	buffers.in = place(&buffers.allocations[1], len, point->unaligned ? 35 : 0);
+	payload_write(buffers.out, len, rank);
+	memset(buffers.in, 0xff, len);
+	return buffers;
+}
+
+void buffers_destroy(struct buffers *buffers)
+{
+	free(buffers->allocations[0]);
+	free(buffers->allocations[1]);
+}
+
+/* Counts shared pages in full. The kernel walks the page tables for this file, so it is exact. */
+double resident_bytes(void)
+{
+	FILE *file = fopen("/proc/self/smaps_rollup", "re");
+	char line[256];
+	double kib = 0;
+
+	if (!file)
+		bench_fail("cannot read /proc/self/smaps_rollup: %s", strerror(errno));
+	malloc_trim(0);
+	while (fgets(line, sizeof(line), file))
+		if (strncmp(line, "Rss:", 4) == 0)
+			kib = strtod(line + 4, NULL);
+	fclose(file);
+	return kib * 1024;
+}

@@ -1,0 +1,51 @@
+# Unmodified programs over the provider. They are not built with sanitizers, whose run time would
+# have to be loaded into MPI's launcher and libfabric's tools.
+if(CLEAT_SANITIZE)
+	return()
+endif()
+
+add_library(mpi_harness STATIC harness.c)
+target_include_directories(mpi_harness PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(mpi_harness PUBLIC client_mpi Threads::Threads)
+target_compile_options(mpi_harness PRIVATE -O3)
+
+add_custom_target(mpi_tests)
+add_dependencies(mpi_tests halo)
+foreach(program collectives matching sends threads)
+	add_executable(mpi_${program} ${program}.c)
+	target_link_libraries(mpi_${program} PRIVATE mpi_harness)
+	add_dependencies(mpi_tests mpi_${program})
+endforeach()
+
+if(NOT TARGET cleat-fi)
+	return()
+endif()
+add_dependencies(mpi_tests cleat-fi)
+
+# cleat_client_test(NAME LABEL PROCESSES COMMAND...)
+function(cleat_client_test name label processes)
+	add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/through-cleat ${processes} ${ARGN})
+	set_tests_properties(${name} PROPERTIES LABELS ${label} PROCESSORS ${processes}
+		ENVIRONMENT FI_PROVIDER_PATH=$<TARGET_FILE_DIR:cleat-fi>)
+endfunction()
+
+# cleat_mpi_test(NAME RANKS TARGET [ARGUMENT...])
+# Ranks may outnumber cores, so they yield. With no btl but self, only Cleat leads to another rank.
+function(cleat_mpi_test name ranks target)
+	cleat_client_test(mpi_${name}_${ranks} mpi ${ranks}
+		${CLEAT_MPIEXEC} -n ${ranks} --allow-run-as-root --oversubscribe --bind-to none
+		--mca mpi_yield_when_idle 1 --mca btl self
+		--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include cleat
+		$<TARGET_FILE:${target}> ${ARGN})
+endfunction()
+
+cleat_mpi_test(sends 2 mpi_sends)
+cleat_mpi_test(sends 3 mpi_sends)
+cleat_mpi_test(matching 2 mpi_matching)
+cleat_mpi_test(matching 6 mpi_matching)
+cleat_mpi_test(collectives 5 mpi_collectives)
+cleat_mpi_test(collectives 8 mpi_collectives)
+cleat_mpi_test(threads 2 mpi_threads)
+cleat_mpi_test(halo 4 halo 24 200)
+
+cleat_client_test(fi_pingpong fabric 2 ${CMAKE_CURRENT_SOURCE_DIR}/pingpong -p cleat -e rdm -c)

@@ -1,0 +1,49 @@
+/* What the MPI test programs share. Every rank runs every case, and a failure ends the job. */
+#ifndef TESTS_MPI_HARNESS_H
+#define TESTS_MPI_HARNESS_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/util.h"
+
+#define WORLD MPI_COMM_WORLD
+#define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition))
+#define CASE(function)                                                                             \
+	{                                                                                          \
+#function, function                                                                \
+	}
+
+struct mpi_case {
+	const char *name;
+	void (*run)(void);
+};
+
+/* This process, the job's size, and the neighbours in a ring. */
+extern int rank, ranks, next, previous;
+
+/* One size for each way that a message may travel. */
+#define PATH_COUNT 7
+extern const int path_sizes[PATH_COUNT];
+#define LARGEST_PATH_SIZE ((1 << 20) + 3)
+
+/* All of main. An argument on the command line picks the one case of that name. */
+int run_cases(int argc, char **argv, int thread_level, const struct mpi_case *cases, size_t count);
+
+_Noreturn void check_failed(const char *file, int line, const char *condition);
+
+/* Data that depends on the seed and on each byte's place. */
+void fill(void *buffer, size_t len, int seed);
+bool holds(const void *buffer, size_t len, int seed);
+
+/* Both give memory for free(). A blank buffer has a guard of blank bytes past its end. */
+char *new_message(size_t len, int seed);
+char *new_blank(size_t len);
+bool is_blank(const char *buffer, size_t len);
+
+/* Checks a blank buffer's data and guard, and frees it. */
+void check_and_free(char *buffer, size_t len, int seed);
+void check_status(const MPI_Status *status, int source, int tag, int len);
+
+#endif
