@@ -77,6 +77,11 @@ int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 		return error;
 	route.source = address_source(&peer);
 	route.channel = clt_table_get(&engine->channel_by_key, address_key(&peer));
+	/* An ended link stays until it is drained, but the name may have a new owner. */
+	if (route.channel && link_end(&route.channel->link)) {
+		stop_routing_to(route.channel);
+		route.channel = NULL;
+	}
 	if (!route.channel && connect)
 		error = connect_to(engine, &peer, &route.channel);
 	*route_slot(engine, addr) = route;

@@ -227,7 +227,8 @@ static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct requ
 	if (!op)
 		return -FI_ENOMEM;
 	op->result.entry.data = request->data;
-	if (!route_is_for(engine, route, request->addr) || !route->channel) {
+	if (!route_is_for(engine, route, request->addr) || !route->channel ||
+	    link_end(&route->channel->link)) {
 		/* The peer may have connected already, or an old link to it may have ended. */
 		progress_bells(engine);
 		error = route_resolve(engine, request->addr, true);
@@ -255,7 +256,8 @@ CLT_INLINE bool send_at_once(struct engine *engine, const struct request *reques
 
 	if (!route_is_for(engine, route, request->addr) || !channel ||
 	    channel->states & (CHANNEL_OPENING | STATE_BIT(OP_QUEUED)) ||
-	    channel->link.tx.credit.pressure || request->len > ENGINE_INJECT_LIMIT ||
+	    link_peer_closed(&channel->link) || channel->link.tx.credit.pressure ||
+	    request->len > ENGINE_INJECT_LIMIT ||
 	    request->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) || !engine->ops.spare ||
 	    !put_whole(channel, request))
 		return false;

@@ -216,6 +216,12 @@ static inline void link_give_credit(struct link *link)
  */
 int link_end(const struct link *link);
 
+/* For an open link. Publishing a frame reads the same line, so this costs a sender nothing. */
+static inline bool link_peer_closed(const struct link *link)
+{
+	return atomic_load_explicit(&link->tx.peer->closed, memory_order_relaxed);
+}
+
 /* Whether something that the link wants a bell for has happened. Any thread may call it. */
 bool link_missed_bell(const struct link *link);
 
