@@ -5,10 +5,11 @@
 
 /*
  * A link cycles through this many blocks before it reuses one. By then the block has left the
- * reader's own cache, and writing it no longer has to take each line from another core.
+ * reader's own cache, and writing it no longer has to take each line from another core. Both
+ * ends' blocks are resident in each, and an endpoint with one peer must stay under 2 MiB.
  */
 enum {
-	MOST_HELD = 48
+	MOST_HELD = 40
 };
 
 void staging_init(struct staging *staging, struct segment *segment)
