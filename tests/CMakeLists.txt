@@ -16,3 +16,7 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(mpi)
+if(TARGET cleat-fi)
+	add_subdirectory(support)
+	add_subdirectory(provider)
+endif()

@@ -1,0 +1,54 @@
+/* What the provider's tests share. They are one program, because libfabric is slow to start. */
+#ifndef TESTS_PROVIDER_SUITE_H
+#define TESTS_PROVIDER_SUITE_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "support/message.h"
+#include "support/process.h"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+
+#define TEST(function) cmocka_unit_test_teardown(function, clean_up)
+
+/* A length for each way that a message travels. */
+enum {
+	TINY = 24,      /* beside its header */
+	SMALL = 3000,   /* short enough to inject */
+	MEDIUM = 40000, /* in several blocks, without waiting for a receive */
+	LARGE = 300001, /* once a receive has matched it */
+	PATHS = 4,
+	INJECT_LIMIT = 4096,
+	IOV_LIMIT = 4,
+};
+
+extern const size_t path_lengths[PATHS];
+
+/* Ends a test's children, endpoints and buffers, and unsets the provider's settings. */
+int clean_up(void **state);
+
+/* Runs a check with FI_CLEAT_COPY at each of its values. */
+void for_each_copy_mode(void (*check)(void));
+
+int hint_tests(void);
+int address_tests(void);
+int object_tests(void);
+int call_tests(void);
+int completion_tests(void);
+int matching_tests(void);
+int multi_receive_tests(void);
+int size_tests(void);
+int copy_tests(void);
+int flow_tests(void);
+int peer_tests(void);
+int thread_tests(void);
+int footprint_tests(void);
+int model_tests(void);
+
+#endif
