@@ -43,6 +43,9 @@ void engine_bind(struct engine *engine, const struct engine_binding *binding)
 {
 	engine->binding = *binding;
 	engine->directory_version = binding->directory->version;
+	for (unsigned kind = 0; kind < COUNTER_KINDS; kind++)
+		if (binding->counters[kind])
+			engine->counted |= FI_READ << kind;
 }
 
 void engine_close(struct engine *engine)
@@ -53,6 +56,7 @@ void engine_close(struct engine *engine)
 	if (port_is_inherited(&engine->port))
 		return;
 	engine->binding.tx = engine->binding.rx = NULL;
+	engine->counted = 0;
 	LIST_FOREACH_SAFE (channel, &engine->channels, node, next)
 		channel_discard(channel);
 	inbox_destroy(&engine->inbox);

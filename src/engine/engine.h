@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #include "engine/completions.h"
+#include "engine/counter.h"
 #include "link/address.h"
 
 #define ENGINE_IOV_LIMIT 4
@@ -51,7 +52,8 @@ struct engine_config {
 
 struct engine_binding {
 	struct directory *directory;
-	struct completions *tx, *rx; /* either may be NULL */
+	struct completions *tx, *rx;             /* either may be NULL */
+	struct counter *counters[COUNTER_KINDS]; /* by counter_kind(); any may be NULL */
 	bool report_source;
 };
 

@@ -10,6 +10,7 @@ CLT_INLINE struct completion result_of(const struct request *request, uint64_t d
 	return (struct completion){
 		.entry = { .op_context = request->context,
 			   .flags = direction | (request->flags & (FI_MSG | FI_TAGGED)),
+			   .len = direction == FI_RECV ? 0 : request->len,
 			   .tag = request->tag },
 		.source = FI_ADDR_NOTAVAIL,
 	};
@@ -40,7 +41,8 @@ void report_again(struct engine *engine);
 CLT_INLINE struct completions *queue_for(const struct engine *engine,
 					 const struct completion *result)
 {
-	return result->entry.flags & FI_SEND ? engine->binding.tx : engine->binding.rx;
+	return result->entry.flags & (FI_SEND | FI_READ | FI_WRITE) ? engine->binding.tx
+								    : engine->binding.rx;
 }
 
 /* Every operation ends here, once. The pool has a spare operation. */
@@ -51,6 +53,10 @@ CLT_INLINE void report(struct engine *engine, const struct completion *result, u
 	if ((flags & FI_COMPLETION || result->error) && clt_likely(queue) &&
 	    clt_unlikely(completions_push(queue, result)))
 		report_later(engine, *result);
+	/* After the entry, so that a program which waits for the count finds the entry too. */
+	if (clt_unlikely(result->entry.flags & engine->counted) && !(flags & FI_PEEK))
+		counter_note(engine->binding.counters[counter_kind(result->entry.flags)],
+			     result->entry.len, result->error);
 }
 
 /* Frees the operation, which is on no list, and reports its result. */

@@ -70,6 +70,7 @@ struct engine {
 	struct clt_lock lock;
 	bool completed; /* a receive has, in this round of progress */
 	enum pressure pressure;
+	uint64_t counted; /* the COUNTED_EVENTS that have a counter */
 	struct engine_binding binding;
 	const _Atomic uint64_t *directory_version;
 	struct clt_pool ops;

@@ -4,6 +4,7 @@
 
 #include "base/sys.h"
 #include "provider/av.h"
+#include "provider/cntr.h"
 #include "provider/cq.h"
 #include "provider/endpoint.h"
 #include "provider/eq.h"
@@ -43,7 +44,6 @@ static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct
 }
 
 UNSUPPORTED(no_scalable_ep, "fi_scalable_ep")
-UNSUPPORTED(no_cntr_open, "fi_cntr_open")
 UNSUPPORTED(no_poll_open, "fi_poll_open")
 UNSUPPORTED(no_stx_context, "fi_stx_context")
 UNSUPPORTED(no_srx_context, "fi_srx_context")
@@ -58,7 +58,7 @@ static struct fi_ops_domain domain_ops = {
 	.cq_open = cq_open,
 	.endpoint = endpoint_open,
 	.scalable_ep = (void *)no_scalable_ep,
-	.cntr_open = (void *)no_cntr_open,
+	.cntr_open = cntr_open,
 	.poll_open = (void *)no_poll_open,
 	.stx_ctx = (void *)no_stx_context,
 	.srx_ctx = (void *)no_srx_context,

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "provider/av.h"
+#include "provider/cntr.h"
 #include "provider/cq.h"
 #include "provider/eq.h"
 #include "provider/format.h"
@@ -59,6 +60,24 @@ static int bind_cq(struct endpoint *ep, struct cq *cq, uint64_t flags)
 	return 0;
 }
 
+static int bind_cntr(struct endpoint *ep, struct cntr *cntr, uint64_t flags)
+{
+	int error = object_check_flags("fi_ep_bind of a counter", flags, COUNTED_EVENTS);
+
+	if (error)
+		return error;
+	if (cntr->domain != ep->domain)
+		return refuse(-FI_EDOMAIN, "the counter belongs to another domain");
+	for (uint64_t left = flags; left; left &= left - 1)
+		if (ep->cntrs[counter_kind(left)])
+			return refuse(-FI_EINVAL, "that kind of event already has a counter");
+	for (uint64_t left = flags; left; left &= left - 1) {
+		object_hold(&cntr->object);
+		ep->cntrs[counter_kind(left)] = cntr;
+	}
+	return 0;
+}
+
 static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct endpoint *ep = (struct endpoint *)fid;
@@ -69,9 +88,11 @@ static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return bind_av(ep, av_from(other));
 	if (cq_from(other))
 		return bind_cq(ep, cq_from(other), flags);
+	if (cntr_from(other))
+		return bind_cntr(ep, cntr_from(other), flags);
 	if (eq_from(other))
 		return eq_attach(eq_from(other), &ep->eq);
-	return refuse(-FI_EINVAL, "an endpoint binds to cleat's own address vectors and queues");
+	return refuse(-FI_EINVAL, "an endpoint binds to cleat's own vectors, queues and counters");
 }
 
 static void open_side(struct side *side)
@@ -86,15 +107,30 @@ static int join_queue(struct endpoint *ep, const struct side *side)
 	return side->cq ? roster_add(&side->cq->engines, ep->engine) : 0;
 }
 
+static int join_counters(struct endpoint *ep)
+{
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		if (ep->cntrs[kind] && roster_add(&ep->cntrs[kind]->engines, ep->engine))
+			return -FI_ENOMEM;
+	return 0;
+}
+
+static bool can_report(const struct endpoint *ep, const struct side *side, uint64_t direction)
+{
+	return !(ep->caps & direction) || side->cq || ep->cntrs[counter_kind(direction)];
+}
+
 static void bind_engine(struct endpoint *ep)
 {
-	const struct engine_binding binding = {
+	struct engine_binding binding = {
 		.directory = &ep->av->directory,
 		.tx = ep->tx.cq ? &ep->tx.cq->queue : NULL,
 		.rx = ep->rx.cq ? &ep->rx.cq->queue : NULL,
 		.report_source = ep->caps & FI_SOURCE,
 	};
 
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		binding.counters[kind] = ep->cntrs[kind] ? &ep->cntrs[kind]->counter : NULL;
 	engine_bind(ep->engine, &binding);
 	engine_set_min_multi_recv(ep->engine, ep->min_multi_recv);
 	ep->enabled = true;
@@ -105,12 +141,12 @@ static int enable(struct endpoint *ep)
 {
 	if (!ep->av)
 		return refuse(-FI_ENOAV, "bind an address vector before fi_enable");
-	if ((ep->caps & FI_SEND && !ep->tx.cq) || (ep->caps & FI_RECV && !ep->rx.cq))
+	if (!can_report(ep, &ep->tx, FI_SEND) || !can_report(ep, &ep->rx, FI_RECV))
 		return refuse(-FI_ENOCQ,
-			      "bind a completion queue for each direction before fi_enable");
+			      "bind a queue or a counter for each direction before fi_enable");
 	if (!ep->enabled)
 		bind_engine(ep);
-	if (join_queue(ep, &ep->tx) || join_queue(ep, &ep->rx))
+	if (join_queue(ep, &ep->tx) || join_queue(ep, &ep->rx) || join_counters(ep))
 		return -FI_ENOMEM;
 	if (ep->caps & FI_SEND)
 		open_side(&ep->tx);
@@ -230,11 +266,16 @@ static int endpoint_close(struct fid *fid)
 		return error;
 	leave_queue(ep, &ep->tx);
 	leave_queue(ep, &ep->rx);
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		if (ep->cntrs[kind])
+			roster_remove(&ep->cntrs[kind]->engines, ep->engine);
 	if (ep->enabled && ep->domain->settings.print_stats)
 		print_stats(ep->engine);
 	engine_close(ep->engine);
 	object_release(ep->tx.cq ? &ep->tx.cq->object : NULL);
 	object_release(ep->rx.cq ? &ep->rx.cq->object : NULL);
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		object_release(ep->cntrs[kind] ? &ep->cntrs[kind]->object : NULL);
 	object_release(ep->av ? &ep->av->object : NULL);
 	eq_detach(ep->eq);
 	free(ep);

@@ -28,6 +28,7 @@ struct endpoint {
 	struct domain *domain;
 	struct av *av;
 	struct eq *eq;
+	struct cntr *cntrs[COUNTER_KINDS];
 	struct engine_config config;
 	uint64_t caps;
 	size_t min_multi_recv;

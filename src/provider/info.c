@@ -65,6 +65,7 @@ static const struct attributes offer = {
 		.rx_ctx_cnt = MAX_OBJECTS,
 		.max_ep_tx_ctx = 1,
 		.max_ep_rx_ctx = 1,
+		.cntr_cnt = MAX_OBJECTS,
 		.mr_iov_limit = MR_IOV_LIMIT,
 		.caps = DOMAIN_CAPS,
 		.auth_key_size = MAX_AUTH_KEY_SIZE,

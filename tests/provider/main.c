@@ -39,7 +39,7 @@ int main(int argc, char **argv)
 	static int (*const groups[])(void) = {
 		hint_tests,     address_tests,       object_tests,    call_tests,  completion_tests,
 		matching_tests, multi_receive_tests, size_tests,      copy_tests,  flow_tests,
-		peer_tests,     thread_tests,        footprint_tests, model_tests,
+		peer_tests,     thread_tests,        footprint_tests, model_tests, counter_tests,
 	};
 	struct fi_info *hints, *info = NULL;
 	int failed = 0;

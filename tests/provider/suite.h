@@ -50,5 +50,6 @@ int peer_tests(void);
 int thread_tests(void);
 int footprint_tests(void);
 int model_tests(void);
+int counter_tests(void);
 
 #endif

@@ -30,6 +30,7 @@ static struct fi_info *find_info(const struct options *options)
 {
 	struct fi_info *hints = default_hints(), *info;
 
+	hints->caps |= options->caps;
 	hints->domain_attr->threading = options->threading ? options->threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->av_type = options->av_type;
 	hints->tx_attr->op_flags = options->op_flags;
@@ -37,6 +38,15 @@ static struct fi_info *find_info(const struct options *options)
 	assert_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
 	return info;
+}
+
+static void bind_counter(struct endpoint *self, const struct options *options)
+{
+	struct fi_cntr_attr attr = { .events = options->counter_events,
+				     .wait_obj = FI_WAIT_UNSPEC };
+
+	assert_ok(fi_cntr_open(self->domain, &attr, &self->cntr, NULL));
+	assert_ok(fi_ep_bind(self->ep, &self->cntr->fid, options->counted));
 }
 
 struct endpoint *endpoint_open(const struct options *options)
@@ -59,6 +69,8 @@ struct endpoint *endpoint_open(const struct options *options)
 	assert_ok(fi_ep_bind(self->ep, &self->av->fid, 0));
 	assert_ok(fi_ep_bind(self->ep, &self->tx->fid, FI_TRANSMIT | chosen.bind_flags));
 	assert_ok(fi_ep_bind(self->ep, &self->rx->fid, FI_RECV | chosen.bind_flags));
+	if (chosen.counted)
+		bind_counter(self, &chosen);
 	assert_ok(fi_enable(self->ep));
 	self->name.len = sizeof(self->name.bytes);
 	assert_ok(fi_getname(&self->ep->fid, self->name.bytes, &self->name.len));
@@ -86,6 +98,8 @@ void endpoint_close(struct endpoint *endpoint)
 	LIST_REMOVE(endpoint, link);
 	if (endpoint->ep)
 		assert_ok(fi_close(&endpoint->ep->fid));
+	if (endpoint->cntr)
+		assert_ok(fi_close(&endpoint->cntr->fid));
 	assert_ok(fi_close(&endpoint->rx->fid));
 	assert_ok(fi_close(&endpoint->tx->fid));
 	assert_ok(fi_close(&endpoint->av->fid));

@@ -34,6 +34,9 @@ struct options {
 	enum fi_cq_format format;
 	size_t cq_size;
 	uint64_t bind_flags, op_flags; /* for both directions */
+	uint64_t caps;                 /* beside the default ones */
+	uint64_t counted;              /* the events that its counter is bound for */
+	unsigned counter_events;
 };
 
 struct name {
@@ -47,6 +50,7 @@ struct endpoint {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *tx, *rx;
+	struct fid_cntr *cntr; /* only if some event is counted */
 	struct fid_ep *ep;
 	struct name name;
 	fi_addr_t peer; /* the address inserted last */
