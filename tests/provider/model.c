@@ -68,6 +68,9 @@ static uint64_t random_bits(void)
 
 static uint64_t random_ignore(void)
 {
+	/* MPI's masks are few, which a matcher may treat differently from many. */
+	if (current_seed % 4 < 2)
+		return below(4) ? 0 : UINT32_MAX;
 	switch (below(8)) {
 	case 0:
 		return ~MARKER_TAG;
