@@ -4,6 +4,9 @@ target_include_directories(cleat_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_compile_options(cleat_objects PRIVATE -fno-semantic-interposition)
 
 add_subdirectory(base)
+add_subdirectory(events)
+add_subdirectory(notifier)
+add_subdirectory(cache)
 add_subdirectory(ipc)
 
 add_library(cleat SHARED $<TARGET_OBJECTS:cleat_objects>)

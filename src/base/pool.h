@@ -1,6 +1,7 @@
 /*
  * A pool of equal objects. It grows by blocks and never shrinks, so that a steady state calls no
- * allocator. Objects are not zeroed. The owner does any locking.
+ * allocator. An object is zero at first, and later as it was put back, but for its first word. The
+ * owner does any locking.
  */
 #ifndef CLT_BASE_POOL_H
 #define CLT_BASE_POOL_H

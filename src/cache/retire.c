@@ -1,0 +1,160 @@
+/* How regions leave: by invalidation or eviction, and then, once nobody holds them, for good. */
+#include "cache/cache.h"
+
+struct cleat_region *region_alloc(struct cleat_cache *cache)
+{
+	struct cleat_region *region;
+
+	pthread_mutex_lock(&cache->pool_lock);
+	region = clt_pool_get(&cache->pool);
+	pthread_mutex_unlock(&cache->pool_lock);
+	return region;
+}
+
+void region_free(struct cleat_cache *cache, struct cleat_region *region)
+{
+	pthread_mutex_lock(&cache->pool_lock);
+	clt_pool_put(&cache->pool, region);
+	pthread_mutex_unlock(&cache->pool_lock);
+}
+
+void region_unlink(struct cleat_cache *cache, struct cleat_region *region)
+{
+	range_remove(&cache->watcher.tree, &region->node);
+	TAILQ_REMOVE(&cache->clock, region, link);
+	cache->stats.regions--;
+	cache->stats.bytes -= range_length(region->node.range);
+	region->state = REGION_DRAINING;
+	if (region->published) {
+		region->published = 0;
+		cache->needs_barrier = true;
+	}
+}
+
+static void queue_for_release(struct cleat_cache *cache, struct cleat_region *region)
+{
+	region->state = REGION_RETIRED;
+	TAILQ_INSERT_TAIL(&cache->retired, region, link);
+}
+
+static void region_retire(struct cleat_cache *cache, struct cleat_region *region)
+{
+	region_unlink(cache, region);
+	queue_for_release(cache, region);
+}
+
+void region_fire(struct watcher *watcher, struct range_node *node)
+{
+	struct cleat_cache *cache = CLT_CONTAINER(watcher, struct cleat_cache, watcher);
+	struct cleat_region *region = region_of(node);
+
+	if (region->state == REGION_REGISTERING) {
+		region_unlink(cache, region);
+		return;
+	}
+	region_retire(cache, region);
+	region->invalidated = true;
+	cache->stats.invalidations++;
+}
+
+bool region_evict_if_idle(struct cleat_cache *cache, struct cleat_region *region)
+{
+	if (region->state != REGION_LIVE || holds_count(cache, region))
+		return false;
+	region_retire(cache, region);
+	cache->stats.evictions++;
+	return true;
+}
+
+/* Gives up after meeting that many held regions. They go to the back, so the next try moves on. */
+bool cache_evict_one(struct cleat_cache *cache, size_t patience)
+{
+	size_t chances = cache->stats.regions; /* hits keep marking regions while this runs */
+
+	for (patience = clt_min(patience, cache->stats.regions) * 2; patience;) {
+		struct cleat_region *region = TAILQ_FIRST(&cache->clock);
+
+		if (chances && region->used) {
+			region->used = false;
+			chances--;
+		} else if (region_evict_if_idle(cache, region)) {
+			return true;
+		} else {
+			patience--;
+		}
+		TAILQ_REMOVE(&cache->clock, region, link);
+		TAILQ_INSERT_TAIL(&cache->clock, region, link);
+	}
+	return false;
+}
+
+size_t cache_evict_range(struct cleat_cache *cache, struct range pages)
+{
+	size_t evicted = 0;
+
+	for (struct range_node *node = range_first(&cache->watcher.tree, pages), *next; node;
+	     node = next) {
+		next = range_next(node, pages);
+		evicted += region_evict_if_idle(cache, region_of(node));
+	}
+	return evicted;
+}
+
+static void end_holds(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds)
+{
+	region->holds -= holds;
+	if (region->state == REGION_DRAINING && !holds_count(cache, region))
+		queue_for_release(cache, region);
+}
+
+/* These two give up the lock for a while. */
+static void deregister(struct cleat_cache *cache, struct cleat_region *region)
+{
+	region->state = REGION_SPARE;
+	cache->deregistering++;
+	monitor_unlock();
+	cache->attr.backend.dereg(cache->attr.backend.context, region->handle);
+	region_free(cache, region);
+	monitor_lock();
+	cache->deregistering--;
+	cache->registered--;
+	cache->stats.deregistrations++;
+}
+
+static void tell_owner(struct cleat_cache *cache, struct cleat_region *region)
+{
+	region->invalidated = false;
+	region->holds++;
+	monitor_unlock();
+	cache->attr.invalidated(cache->attr.backend.context, region);
+	monitor_lock();
+	end_holds(cache, region, 1);
+}
+
+void cache_unlock(struct cleat_cache *cache)
+{
+	struct cleat_region *region;
+
+	while ((region = TAILQ_FIRST(&cache->retired)) && holds_barrier(cache)) {
+		TAILQ_REMOVE(&cache->retired, region, link);
+		region->state = REGION_DRAINING;
+		if (!holds_count(cache, region))
+			deregister(cache, region);
+		else if (region->invalidated && cache->attr.invalidated)
+			tell_owner(cache, region);
+	}
+	if (!region)
+		watcher_clear_fired(&cache->watcher);
+	monitor_unlock();
+}
+
+/* With no holds left to end, the region may be spare or in its next life. That does no harm. */
+void region_settle(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds)
+{
+	if (cache_enter(cache))
+		return;
+	monitor_lock();
+	if (region->calm == cache->watcher.calm)
+		end_holds(cache, region, holds);
+	cache_unlock(cache);
+}

@@ -1,0 +1,13 @@
+/* What each hooked system call does to the address space. */
+#ifndef EVENTS_CALLS_H
+#define EVENTS_CALLS_H
+
+#include <stdbool.h>
+
+/* Call whenever the hooks may have missed calls. */
+void calls_start(void);
+
+/* Makes the call between its events. Gives its result, and leaves errno alone. */
+long calls_make(long number, const long args[6], bool for_libc);
+
+#endif

@@ -1,0 +1,268 @@
+#include "events/hooks.h"
+
+#include <cleat/events.h>
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <link.h>
+#include <linux/membarrier.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+#include "events/arch.h"
+#include "events/calls.h"
+#include "events/process.h"
+#include "events/ranges.h"
+
+/* In glibc from 2.36. */
+extern void linked_process_madvise(void) __asm__("process_madvise") __attribute__((weak));
+
+enum {
+	NO_PROBE = -1,
+	CALLER_SEARCH_WORDS = 16,
+	PROBE_CODE_SIZE = 256,
+	STUB_SEARCH_STEP = CLT_MIB,
+};
+
+struct wrapper {
+	const char *name;
+	void *linked; /* perhaps an interposer's, so this serves only in a static program */
+	long number;
+	long probe_arg; /* a first argument that makes the call do nothing; the rest are 0 */
+	enum cleat_event_type event;
+	uint8_t *entry, *site;
+};
+
+static struct wrapper wrappers[] = {
+	{ "mmap", mmap, SYS_mmap, .event = CLEAT_EVENT_MMAP },
+	{ "munmap", munmap, SYS_munmap, .event = CLEAT_EVENT_MUNMAP },
+	{ "mremap", mremap, SYS_mremap, .event = CLEAT_EVENT_MREMAP },
+	{ "shmat", shmat, SYS_shmat, -1, .event = CLEAT_EVENT_SHMAT },
+	{ "shmdt", shmdt, SYS_shmdt, .event = CLEAT_EVENT_SHMDT },
+	{ "brk", brk, SYS_brk, .event = CLEAT_EVENT_BRK },
+	{ "madvise", madvise, SYS_madvise, .event = CLEAT_EVENT_MADVISE },
+	{ "posix_madvise", posix_madvise, SYS_madvise, .event = CLEAT_EVENT_MADVISE },
+	{ "process_madvise", linked_process_madvise, SYS_process_madvise, -1,
+	  .event = CLEAT_EVENT_MADVISE },
+	{ "syscall", syscall, ARCH_ANY_CALL, SYS_munmap, .event = 0 },
+};
+
+static struct wrapper *const mmap_wrapper = &wrappers[0];
+
+static uint8_t *stubs;
+static struct range libc_code;      /* empty in a static program */
+static atomic_int caller_word = -1; /* where on its stack mmap has its return address */
+static _Atomic uint64_t tested_fingerprint;
+static THREAD_LOCAL volatile long probe_number = NO_PROBE;
+
+static int find_libc_code(struct dl_phdr_info *object, size_t size, void *unused)
+{
+	for (int i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *header = &object->dlpi_phdr[i];
+		uintptr_t start = object->dlpi_addr + header->p_vaddr;
+
+		if (header->p_type == PT_LOAD &&
+		    (uintptr_t)mmap_wrapper->entry - start < header->p_memsz)
+			libc_code = (struct range){ start, start + header->p_memsz };
+	}
+	return libc_code.end != 0;
+}
+
+/* Runs at load time, since the dynamic linker's lock must not be taken under ours. */
+__attribute__((constructor(101))) static void find_wrappers(void)
+{
+	/* Naming dlopen would make static links warn. There this finds nothing. */
+	void *(*open_library)(const char *, int) = dlsym(RTLD_DEFAULT, "dlopen");
+	void *libc = open_library ? open_library(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+
+	for (struct wrapper *at = wrappers; at < wrappers + CLT_COUNT(wrappers); at++)
+		at->entry = libc ? dlsym(libc, at->name) : at->linked;
+	if (libc)
+		dl_iterate_phdr(find_libc_code, NULL);
+	dlerror();
+}
+
+static int map_stubs(void)
+{
+	size_t len = getpagesize();
+	uintptr_t near = clt_align_down((uintptr_t)mmap_wrapper->entry, STUB_SEARCH_STEP);
+
+	/* Below is preferred: above a static program is where its heap grows. */
+	for (long side = -1; side <= 1; side += 2) {
+		for (size_t away = STUB_SEARCH_STEP; away < arch_reach; away += STUB_SEARCH_STEP) {
+			long wanted = (long)(near + side * away);
+			long got = wanted <= 0 ? -EINVAL
+					       : RAW_SYSCALL(SYS_mmap, wanted, len, PROT_READ,
+							     MAP_PRIVATE | MAP_ANONYMOUS, -1);
+
+			if (got == wanted) {
+				stubs = (uint8_t *)got;
+				return 0;
+			}
+			if (got > 0)
+				RAW_SYSCALL(SYS_munmap, got, len);
+		}
+	}
+	return -ENOMEM;
+}
+
+/* The code stays executable throughout, and every core has fetched it anew afterwards. */
+static int write_code(void (*write)(uint8_t *, const uint8_t *), uint8_t *code,
+		      const uint8_t *other)
+{
+	struct range pages = range_of_pages((uintptr_t)code, ARCH_STUB_SIZE);
+	void *start = (void *)pages.start;
+	long error =
+		CLT_SYS(mprotect(start, range_length(pages), PROT_READ | PROT_WRITE | PROT_EXEC));
+
+	if (error)
+		return (int)error;
+	write(code, other);
+	mprotect(start, range_length(pages), PROT_READ | PROT_EXEC);
+	return (int)CLT_SYS(
+		syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE, 0, 0));
+}
+
+static uint8_t *stub_of(const struct wrapper *wrapper)
+{
+	return stubs + (wrapper - wrappers) * ARCH_STUB_SIZE;
+}
+
+static bool is_patched(const struct wrapper *wrapper)
+{
+	return wrapper->site && arch_is_patched(wrapper->site, stub_of(wrapper));
+}
+
+static int patch(struct wrapper *wrapper)
+{
+	uint8_t *site =
+		is_patched(wrapper) ? NULL : arch_find_site(wrapper->entry, wrapper->number);
+	int error;
+
+	if (!site)
+		return 0;
+	error = write_code(arch_write_stub, stub_of(wrapper), site);
+	if (!error)
+		error = write_code(arch_patch, site, stub_of(wrapper));
+	if (!error)
+		wrapper->site = site;
+	return error;
+}
+
+static int patch_all(void)
+{
+	int error = (int)CLT_SYS(
+		syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE, 0, 0));
+
+	if (!error && !stubs)
+		error = map_stubs();
+	for (struct wrapper *at = wrappers; !error && at < wrappers + CLT_COUNT(wrappers); at++)
+		if (at->entry)
+			error = patch(at);
+	return error;
+}
+
+/* Only this function's code lies behind its address, so the hook can spot it on the stack. */
+UNSANITIZED CLT_NOINLINE static bool probe(const struct wrapper *wrapper)
+{
+	long (*call)(long, ...) = (long (*)(long, ...))wrapper->entry;
+	bool arrived;
+
+	probe_number = wrapper->number == ARCH_ANY_CALL ? wrapper->probe_arg : wrapper->number;
+	call(wrapper->probe_arg, 0L, 0L, 0L, 0L, 0L, 0L);
+	arrived = probe_number == NO_PROBE;
+	probe_number = NO_PROBE;
+	return arrived;
+}
+
+/* Even brk(0) stores to libc's idea of the break, under another thread's malloc. So only look. */
+static bool works(const struct wrapper *wrapper)
+{
+	if (wrapper->number == SYS_brk)
+		return is_patched(wrapper) && !arch_is_diverted(wrapper->entry, wrapper->site);
+	return !wrapper->entry || probe(wrapper);
+}
+
+UNSANITIZED static uint64_t fingerprint(void)
+{
+	typedef uint64_t unaligned_word __attribute__((aligned(1), may_alias));
+	uint64_t sum = 0;
+
+	for (const struct wrapper *at = wrappers; at < wrappers + CLT_COUNT(wrappers); at++) {
+		const volatile unaligned_word *code = (const unaligned_word *)at->entry;
+
+		if (code)
+			sum = (sum << 7 | sum >> 57) + code[0] + code[1] * 3;
+	}
+	return sum;
+}
+
+int hooks_install(unsigned *events)
+{
+	int saved_errno = errno;
+	int error = patch_all();
+	bool complete = true;
+
+	tested_fingerprint = fingerprint();
+	caller_word = -1;
+	*events = CLEAT_EVENT_MAPPED - 1;
+	for (const struct wrapper *at = wrappers; at < wrappers + CLT_COUNT(wrappers); at++) {
+		if (works(at))
+			continue;
+		*events &= ~at->event;
+		complete &= at->number == SYS_brk;
+	}
+	/* Where patches have no effect, as under Valgrind, the look of brk means nothing. */
+	if (!complete)
+		*events &= ~CLEAT_EVENT_BRK;
+	errno = saved_errno;
+	return complete ? 0 : error ? error : -ENOTSUP;
+}
+
+bool hooks_have_changed(void)
+{
+	return fingerprint() != tested_fingerprint;
+}
+
+UNSANITIZED static void find_caller_word(const uintptr_t *stack)
+{
+	if (!is_patched(mmap_wrapper) || arch_is_diverted(mmap_wrapper->entry, mmap_wrapper->site))
+		return;
+	for (int word = 0; word < CALLER_SEARCH_WORDS && caller_word < 0; word++)
+		if (stack[word] - (uintptr_t)probe < PROBE_CODE_SIZE)
+			caller_word = word;
+}
+
+/* A return address in libc is not enough: a callback of the program's may end in a tail call. */
+UNSANITIZED static bool libc_called_mmap(const uintptr_t *stack)
+{
+	int word = caller_word;
+	uintptr_t caller = word < 0 ? 0 : stack[word];
+
+	return caller > libc_code.start + sizeof(caller) && caller < libc_code.end &&
+	       arch_is_call_to((const uint8_t *)caller, mmap_wrapper->entry);
+}
+
+/* Every use of syscall() comes here, also from threads that a sanitizer no longer knows. */
+UNSANITIZED bool hooks_intercept(long number, const long args[6], const uintptr_t *stack,
+				 long *result)
+{
+	if (number != SYS_mmap && number != SYS_munmap && number != SYS_mremap &&
+	    number != SYS_madvise && number != SYS_brk && number != SYS_shmat &&
+	    number != SYS_shmdt && number != SYS_process_madvise)
+		return false;
+	if (clt_unlikely(number == probe_number)) {
+		probe_number = NO_PROBE;
+		if (number == SYS_mmap)
+			find_caller_word(stack);
+		*result = -EINVAL;
+		return true;
+	}
+	if (!process->hooks_on)
+		return false;
+	*result = calls_make(number, args, number == SYS_mmap && libc_called_mmap(stack));
+	return true;
+}

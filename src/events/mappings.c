@@ -1,0 +1,115 @@
+#include "events/mappings.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+#include "events/arch.h"
+
+/* PROCMAP_QUERY of Linux 6.11, which older headers lack. */
+struct query {
+	uint64_t size, flags, addr;
+	uint64_t start, end, mapping_flags, page_size, offset, inode;
+	uint32_t device[2], name_size, build_id_size;
+	uint64_t name, build_id;
+};
+
+#define QUERY_MAPPING _IOWR('f', 17, struct query)
+
+enum {
+	QUERY_SHARED = 0x08,
+	QUERY_COVERING_OR_NEXT = 0x10
+};
+
+static int maps_fd = -1;
+
+int mappings_open(void)
+{
+	long fd = RAW_SYSCALL(SYS_openat, AT_FDCWD, (long)"/proc/self/maps", O_RDONLY | O_CLOEXEC);
+
+	maps_fd = fd < 0 ? -1 : (int)fd;
+	return fd < 0 ? (int)fd : 0;
+}
+
+void mappings_close(void)
+{
+	if (maps_fd >= 0)
+		RAW_SYSCALL(SYS_close, maps_fd);
+	mappings_reset();
+}
+
+void mappings_reset(void)
+{
+	maps_fd = -1;
+}
+
+/* "start-end rwxp offset major:minor inode name" */
+static void parse_line(char *text, struct mapping *mapping)
+{
+	mapping->range.start = strtoul(text, &text, 16);
+	mapping->range.end = strtoul(text + 1, &text, 16);
+	mapping->shared = text[4] == 's';
+	mapping->offset = strtoull(text + 5, &text, 16);
+	mapping->inode = strtoull(strchrnul(text + 1, ' '), NULL, 10);
+}
+
+static int next_from_text(uintptr_t addr, struct mapping *mapping)
+{
+	static char block[4096], line[128];
+	size_t used = 0;
+	long got;
+
+	for (long at = 0;
+	     (got = RAW_SYSCALL(SYS_pread64, maps_fd, (long)block, sizeof(block), at)) > 0;
+	     at += got) {
+		for (long i = 0; i < got; i++) {
+			if (block[i] != '\n') {
+				if (used < sizeof(line) - 1)
+					line[used++] = block[i];
+				continue;
+			}
+			line[used] = '\0';
+			used = 0;
+			parse_line(line, mapping);
+			if (mapping->range.end > addr)
+				return 0;
+		}
+	}
+	return got ? (int)got : -EFAULT;
+}
+
+int mappings_next(uintptr_t addr, struct mapping *mapping)
+{
+	struct query query = { .size = sizeof(query),
+			       .flags = QUERY_COVERING_OR_NEXT,
+			       .addr = addr };
+	long error = CLT_SYS(ioctl(maps_fd, QUERY_MAPPING, &query));
+
+	if (error)
+		return error == -ENOENT ? -EFAULT : next_from_text(addr, mapping);
+	*mapping = (struct mapping){ .range = { query.start, query.end },
+				     .offset = query.offset,
+				     .inode = query.inode,
+				     .shared = query.mapping_flags & QUERY_SHARED };
+	return 0;
+}
+
+int mappings_at(uintptr_t addr, struct mapping *mapping)
+{
+	int error = mappings_next(addr, mapping);
+
+	return !error && mapping->range.start > addr ? -EFAULT : error;
+}
+
+/* MS_ASYNC does nothing but look for holes. */
+int mappings_check(struct range pages)
+{
+	return RAW_SYSCALL(SYS_msync, pages.start, range_length(pages), MS_ASYNC) == -ENOMEM
+		       ? -EFAULT
+		       : 0;
+}

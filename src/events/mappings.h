@@ -1,0 +1,35 @@
+/* Asks the kernel about this process's mappings, without allocating. */
+#ifndef EVENTS_MAPPINGS_H
+#define EVENTS_MAPPINGS_H
+
+#include "events/ranges.h"
+
+struct mapping {
+	struct range range;
+	uint64_t offset, inode;
+	bool shared;
+};
+
+/* Private and without a file: only this process can remove its pages. */
+static inline bool mapping_is_anonymous(const struct mapping *mapping)
+{
+	return !mapping->shared && !mapping->inode;
+}
+
+/* These need the monitor's lock. */
+int mappings_open(void);
+void mappings_close(void);
+
+/* The first mapping that ends after the address, or -EFAULT. */
+int mappings_next(uintptr_t addr, struct mapping *mapping);
+
+/* The mapping that has the address, or -EFAULT. */
+int mappings_at(uintptr_t addr, struct mapping *mapping);
+
+/* These do not. Drops a descriptor that a parent left, which may be the program's by now. */
+void mappings_reset(void);
+
+/* Gives -EFAULT if any page of the range is not mapped. */
+int mappings_check(struct range pages);
+
+#endif

@@ -1,0 +1,337 @@
+#include "events/monitor.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+#include "events/arch.h"
+#include "events/mappings.h"
+#include "events/owned.h"
+#include "events/spans.h"
+#include "events/uffd.h"
+
+enum {
+	/* A watch can keep two mappings from merging, and vm.max_map_count is often 65,530. */
+	WATCH_LIMIT = 16384,
+	YIELDS_BEFORE_SLEEP = 64,
+	SLEEP_NS = 50000,
+	SETTLE_TRIES = YIELDS_BEFORE_SLEEP + 16,
+};
+
+/*
+ * Other parts of a mapping can change between asking for its bounds and registering it. So a span
+ * is at first only a hint of where to unregister. A verified one was looked up again afterwards:
+ * each of its pages is registered, or has an event on its way.
+ */
+enum {
+	SPAN_VERIFIED = 1,
+	SPAN_ANONYMOUS = 2
+};
+
+static struct monitor {
+	pthread_mutex_t lock;
+	LIST_HEAD(, watcher) watchers;
+	struct spans watched;
+	unsigned sight;
+	atomic_bool lost;
+	atomic_uint reading; /* odd from before the reader reads events until it has applied them */
+	atomic_uint alerts_used;
+} monitor;
+
+static struct span span_storage[2 * WATCH_LIMIT];
+
+/* Set for a little longer than the thread has the lock. Signal handlers read it. */
+static THREAD_LOCAL volatile bool inside;
+
+void monitor_reset(void)
+{
+	monitor = (struct monitor){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	spans_init(&monitor.watched, span_storage, CLT_COUNT(span_storage));
+}
+
+static void raise_alerts(unsigned alert)
+{
+	for (unsigned i = 0, used = monitor.alerts_used; i < used; i++)
+		process->alerts[i] |= alert;
+}
+
+static void lower_alerts(unsigned alert)
+{
+	for (unsigned i = 0, used = monitor.alerts_used; i < used; i++)
+		process->alerts[i] &= ~alert;
+}
+
+static void recover_if_lost(void)
+{
+	while (clt_unlikely(monitor.lost)) {
+		monitor.lost = false;
+		monitor_start_over(monitor.sight);
+		lower_alerts(ALERT_LOST);
+	}
+}
+
+void monitor_lock(void)
+{
+	inside = true;
+	pthread_mutex_lock(&monitor.lock);
+	recover_if_lost();
+}
+
+void monitor_unlock(void)
+{
+	for (;;) {
+		pthread_mutex_unlock(&monitor.lock);
+		inside = false;
+		if (clt_likely(!monitor.lost))
+			return;
+		monitor_lock();
+	}
+}
+
+bool monitor_enter(void)
+{
+	if (clt_unlikely(inside)) {
+		/* Set twice, so that a recovery on another thread neither hides nor strands the
+		 * alert. */
+		monitor.lost = true;
+		raise_alerts(ALERT_LOST);
+		monitor.lost = true;
+		return false;
+	}
+	monitor_lock();
+	return true;
+}
+
+bool monitor_lock_briefly(void)
+{
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_nsec += SLEEP_NS * 20;
+	deadline.tv_sec += deadline.tv_nsec / 1000000000;
+	deadline.tv_nsec %= 1000000000;
+	if (pthread_mutex_timedlock(&monitor.lock, &deadline))
+		return false;
+	inside = true;
+	return true;
+}
+
+void monitor_begin_reading(void)
+{
+	monitor.reading++;
+	raise_alerts(ALERT_READING);
+}
+
+void monitor_end_reading(void)
+{
+	lower_alerts(ALERT_READING);
+	monitor.reading++;
+}
+
+/* Sleeps in the end, because yielding does not help a thread of lower priority. */
+static void give_way(unsigned turn)
+{
+	struct timespec pause = { .tv_nsec = SLEEP_NS };
+
+	if (turn < YIELDS_BEFORE_SLEEP)
+		sched_yield();
+	else
+		RAW_SYSCALL(SYS_nanosleep, (long)&pause);
+}
+
+static void wait_for_reader(void)
+{
+	unsigned reading = monitor.reading;
+
+	for (unsigned turn = 0; reading % 2 && monitor.reading == reading; turn++)
+		give_way(turn);
+}
+
+void monitor_lock_current(void)
+{
+	wait_for_reader();
+	monitor_lock();
+}
+
+bool monitor_lock_settled(void)
+{
+	bool quiet = uffd_is_quiet();
+
+	for (unsigned turn = 0; !quiet && turn < SETTLE_TRIES; turn++) {
+		give_way(turn);
+		quiet = uffd_is_quiet();
+	}
+	monitor_lock_current();
+	return quiet;
+}
+
+int watcher_add(struct watcher *watcher)
+{
+	unsigned slot = 0;
+
+	monitor_lock();
+	while (slot < WATCHER_LIMIT && process->alerts[slot] >= ALERT_EPOCH)
+		slot++;
+	if (slot < WATCHER_LIMIT) {
+		RB_INIT(&watcher->tree);
+		LIST_INSERT_HEAD(&monitor.watchers, watcher, link);
+		process->alerts[slot] = process_epoch * ALERT_EPOCH;
+		monitor.alerts_used = clt_max(monitor.alerts_used, slot + 1);
+	}
+	monitor_unlock();
+	if (slot == WATCHER_LIMIT)
+		return -EMFILE;
+	/* A reader that is at work has not raised this alert. */
+	wait_for_reader();
+	watcher->alert = &process->alerts[slot];
+	watcher->calm = process_epoch * ALERT_EPOCH;
+	return 0;
+}
+
+void watcher_remove(struct watcher *watcher)
+{
+	monitor_lock();
+	LIST_REMOVE(watcher, link);
+	*watcher->alert = 0;
+	monitor_unlock();
+}
+
+void watcher_fire(struct watcher *watcher, struct range range)
+{
+	struct range_node *node = range_first(&watcher->tree, range);
+
+	if (node)
+		*watcher->alert |= ALERT_FIRED;
+	for (; node; node = range_first(&watcher->tree, range))
+		watcher->fire(watcher, node);
+}
+
+void watcher_clear_fired(struct watcher *watcher)
+{
+	if (*watcher->alert & ALERT_FIRED)
+		*watcher->alert &= ~ALERT_FIRED;
+}
+
+unsigned monitor_sight(void)
+{
+	return monitor.sight;
+}
+
+size_t monitor_watch_count(void)
+{
+	return monitor.watched.count;
+}
+
+void monitor_start_over(unsigned sight)
+{
+	monitor.sight = sight;
+	monitor_change(RANGE_ALL, CHANGE_PAGES);
+	for (struct span *span = spans_first(&monitor.watched, RANGE_ALL); span;
+	     span = spans_next(span, RANGE_ALL))
+		span->flags = 0;
+	owned_restart(sight & SIGHT_BRK);
+}
+
+static void change_registration(struct range pages, unsigned change)
+{
+	for (struct span *span = spans_first(&monitor.watched, pages); span;
+	     span = spans_next(span, pages)) {
+		struct range part = range_common(span->node.range, pages);
+
+		if (change & DO_UNREGISTER)
+			uffd_unregister(part);
+		if (change & DO_REGISTER)
+			uffd_register(part);
+		if (!(change & DO_FORGET))
+			span->flags = 0;
+	}
+}
+
+void monitor_change(struct range pages, unsigned change)
+{
+	struct watcher *watcher;
+
+	if (!range_length(pages))
+		return;
+	LIST_FOREACH (watcher, &monitor.watchers, link)
+		watcher_fire(watcher, pages);
+	if (change & DO_DISOWN)
+		owned_remove(pages);
+	if (change & (DO_UNREGISTER | DO_REGISTER))
+		change_registration(pages, change);
+	if (change & DO_FORGET)
+		spans_remove(&monitor.watched, pages);
+}
+
+void monitor_watch_growth(struct range pages)
+{
+	if (spans_at(&monitor.watched, pages.start - 1) && !uffd_register(pages))
+		spans_extend(&monitor.watched, pages);
+}
+
+bool monitor_is_owned(struct range pages)
+{
+	return monitor.sight & SIGHT_HOOKS && range_covers(owned_at(pages.start), pages);
+}
+
+/*
+ * Registers the whole mapping, since a split would make the program's mremap fail. malloc's arenas
+ * grow by mprotect into a reserve; with that registered too they stay one mapping.
+ */
+static int register_mapping(uintptr_t addr, const struct mapping *mapping)
+{
+	struct range whole = { mapping->range.start,
+			       clt_max(mapping->range.end, owned_at(addr).end) };
+	int error = uffd_register(whole);
+
+	if (error && whole.end != mapping->range.end)
+		error = uffd_register(whole = mapping->range);
+	if (error)
+		return error == -EBUSY ? -EBUSY : -ENOTSUP;
+	spans_add(&monitor.watched, whole, 0);
+	return 0;
+}
+
+/* Moves *addr to the end of its mapping. Only a mapping that is met again is worth verifying. */
+static int watch_mapping(uintptr_t *addr, bool only_anonymous, bool met_before)
+{
+	struct mapping mapping, after;
+	int error = mappings_at(*addr, &mapping);
+
+	if (error)
+		return error == -EFAULT ? -EFAULT : -ENOTSUP;
+	if (only_anonymous && !mapping_is_anonymous(&mapping))
+		return -EXDEV;
+	if (!met_before && monitor.watched.count >= WATCH_LIMIT)
+		return -ENOSPC;
+	error = register_mapping(*addr, &mapping);
+	if (!error && met_before && !mappings_at(*addr, &after))
+		spans_add(&monitor.watched, after.range,
+			  SPAN_VERIFIED | (mapping_is_anonymous(&after) ? SPAN_ANONYMOUS : 0));
+	*addr = mapping.range.end;
+	return error;
+}
+
+/* The reader cannot finish while we have the lock, so an event that it has taken still shows. */
+static bool no_event_can_be_on_its_way(struct range pages)
+{
+	return monitor_is_owned(pages) || (uffd_is_quiet() && monitor.reading % 2 == 0);
+}
+
+int monitor_watch(struct range pages, bool only_anonymous)
+{
+	unsigned wanted = SPAN_VERIFIED | (only_anonymous ? SPAN_ANONYMOUS : 0);
+	int error = monitor.sight & SIGHT_KERNEL ? 0 : -ENOTSUP;
+
+	for (uintptr_t addr = pages.start; !error && addr < pages.end;) {
+		const struct span *span = spans_at(&monitor.watched, addr);
+
+		if (span && (span->flags & wanted) == wanted && no_event_can_be_on_its_way(pages))
+			addr = span->node.range.end;
+		else
+			error = watch_mapping(&addr, only_anonymous, span);
+	}
+	return error && mappings_check(pages) ? -EFAULT : error;
+}
