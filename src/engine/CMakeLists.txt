@@ -1,2 +1,2 @@
-target_sources(cleat-fi PRIVATE arrive.c buffer.c channel.c completions.c copy.c engine.c fetch.c
-	inbox.c match.c path.c progress.c push.c receive.c report.c send.c store.c)
+target_sources(cleat-fi PRIVATE arrive.c buffer.c channel.c choice.c completions.c copy.c engine.c fetch.c
+	inbox.c match.c progress.c push.c receive.c report.c send.c stage.c store.c)

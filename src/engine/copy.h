@@ -10,8 +10,10 @@ enum {
 	COPY_SHORT = 64
 };
 
-void copy_long_in(char *restrict shared, const char *restrict from, size_t len);
-void copy_long_out(char *restrict to, const char *restrict shared, size_t len);
+/* More than COPY_SHORT bytes. */
+void copy_long(char *to, const char *from, size_t len, bool to_shared);
+
+void copy_past_caches(char *shared, const char *from, size_t len);
 
 /* Two moves of that size, which may overlap, cover any length up to twice it. */
 CLT_INLINE void copy_ends(char *to, const char *from, size_t len, size_t size)
@@ -43,7 +45,7 @@ CLT_INLINE void copy_in(void *shared, const void *from, size_t len)
 	if (len <= COPY_SHORT)
 		copy_short(shared, from, len);
 	else
-		copy_long_in(shared, from, len);
+		copy_long(shared, from, len, true);
 }
 
 CLT_INLINE void copy_out(void *to, const void *shared, size_t len)
@@ -51,7 +53,7 @@ CLT_INLINE void copy_out(void *to, const void *shared, size_t len)
 	if (len <= COPY_SHORT)
 		copy_short(to, shared, len);
 	else
-		copy_long_out(to, shared, len);
+		copy_long(to, shared, len, false);
 }
 
 #endif

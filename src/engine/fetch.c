@@ -9,6 +9,7 @@ enum {
 	PATIENCE_NS = 4000, /* a sender that is calling in stages a fragment well within this */
 	FIRST_READ = 128 * CLT_KIB, /* reads start short, in case the sender was only late */
 	LONGEST_READ = 4 * CLT_MIB,
+	SAMPLE_SIZE = 2 * CLT_MIB, /* more than is ever in flight, so it sees the waits too */
 	READ_PER_ROUND = 16 * CLT_MIB,
 };
 
@@ -56,12 +57,14 @@ static enum op_state first_state(struct channel *channel, struct op *op)
 {
 	bool both_ways = channel->states & (STATE_BIT(OP_OFFERED) | STATE_BIT(OP_PUSHING));
 	struct transfer *transfer = &op->transfer;
+	/* The classes part roughly where a buffer outgrows the second-level cache, then the third. */
+	size_t size_class = (transfer->end > 512 * CLT_KIB) + (transfer->end > 8 * CLT_MIB);
 
-	transfer->record = path_record_for(&channel->paths, transfer->end, both_ways);
+	transfer->read_directly = &channel->read_directly[both_ways][size_class];
 	if (!transfer->end)
 		return OP_FINISHED;
 	if (can_read(channel, op) && (channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
-				      path_choose(transfer->record, transfer->end) == PATH_DIRECT))
+				      choice_pick(transfer->read_directly, SAMPLE_SIZE, transfer->end)))
 		return OP_READING;
 	return OP_ACCEPTED;
 }
@@ -93,7 +96,7 @@ static void finish(struct channel *channel, struct op *op)
 
 		/* One that the sender hardly helped with says nothing about staging. */
 		if (transfer->front > len / 2)
-			path_note(transfer->record, PATH_STAGED, len,
+			choice_note(transfer->read_directly, SAMPLE_SIZE, false, len,
 				  now - channel->helper.serving_since);
 		channel->helper.serving_since = now;
 	}
@@ -177,7 +180,7 @@ static bool read_by_choice(struct channel *channel)
 			channel_move(op, OP_ACCEPTED);
 			continue;
 		}
-		path_note(op->transfer.record, PATH_DIRECT, len, ns);
+		choice_note(op->transfer.read_directly, SAMPLE_SIZE, true, len, ns);
 		if (!op->transfer.end)
 			finish(channel, op);
 	}

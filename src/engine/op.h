@@ -6,7 +6,7 @@
 #include "engine/match.h"
 
 struct channel;
-struct path_record;
+struct choice;
 
 /* What an operation on a channel waits for. Each state is a first-in, first-out list there. */
 enum op_state {
@@ -37,7 +37,7 @@ struct transfer {
 	uint32_t until; /* the sequence number after its last frame */
 	uint64_t ticket;
 	size_t front, end;
-	struct path_record *record;
+	struct choice *read_directly;
 	struct buffer remote; /* its count is 0 if it cannot be read directly */
 };
 

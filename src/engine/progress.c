@@ -57,6 +57,8 @@ static enum drained drain(struct channel *channel)
 			drained = DRAINED_ALL;
 			break;
 		}
+		if (i)
+			link_read_ahead(link);
 		if (clt_likely(arrival.head.kind == FRAME_MESSAGE))
 			verdict = arrive_message(channel, &arrival);
 		else

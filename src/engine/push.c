@@ -1,6 +1,7 @@
 /* The sending end of a transfer. */
 #include "engine/channel.h"
 #include "engine/report.h"
+#include "engine/stage.h"
 #include "engine/transfer.h"
 
 enum {
@@ -64,8 +65,7 @@ bool transfer_push(struct channel *channel)
 
 		if (!len)
 			return false;
-		iov_gather(link_payload(link, DATA_WORDS, len), op->buffer.iov, op->transfer.front,
-			   len);
+		stage(channel, DATA_WORDS, op->buffer.iov, op->buffer.count, op->transfer.front, len);
 		link_slot(link)->word[WORD_TICKET] = op->transfer.ticket;
 		link_publish(link, FRAME_DATA, 0, DATA_WORDS, len);
 		op->transfer.front += len;

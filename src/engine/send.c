@@ -4,7 +4,7 @@
 #include "engine/channel.h"
 #include "engine/progress.h"
 #include "engine/report.h"
-#include "engine/transfer.h"
+#include "engine/stage.h"
 
 #define INLINE_SIZE frame_room(MESSAGE_WORDS)
 
@@ -24,24 +24,13 @@ CLT_INLINE void publish_start(struct channel *channel, const struct request *req
 	channel->engine->stats.sent++;
 }
 
-CLT_INLINE void stage(struct link *link, unsigned words, const struct request *request,
-		      size_t offset, size_t len)
-{
-	void *payload = link_payload(link, words, len);
-
-	if (clt_likely(request->count == 1))
-		copy_in(payload, (const char *)request->iov[0].iov_base + offset, len);
-	else
-		iov_gather(payload, request->iov, offset, len);
-}
-
 CLT_INLINE bool put_whole(struct channel *channel, const struct request *request)
 {
 	size_t len = request->len;
 
 	if (!link_reserve(&channel->link, 1, len > INLINE_SIZE ? len : 0))
 		return false;
-	stage(&channel->link, MESSAGE_WORDS, request, 0, len);
+	stage(channel, MESSAGE_WORDS, request->iov, request->count, 0, len);
 	publish_start(channel, request, FRAME_MESSAGE, MESSAGE_WORDS, len);
 	return true;
 }
@@ -56,12 +45,12 @@ static bool put_message(struct channel *channel, const struct request *request)
 		return put_whole(channel, request);
 	if (!link_reserve(link, (request->len + step - 1) / step, request->len))
 		return false;
-	stage(link, FIRST_WORDS, request, 0, step);
+	stage(channel, FIRST_WORDS, request->iov, request->count, 0, step);
 	publish_start(channel, request, FRAME_FIRST, FIRST_WORDS, step);
 	for (size_t at = step; at < request->len; at += step) {
 		size_t len = clt_min(step, request->len - at);
 
-		stage(link, MORE_WORDS, request, at, len);
+		stage(channel, MORE_WORDS, request->iov, request->count, at, len);
 		link_publish(link, FRAME_MORE, 0, MORE_WORDS, len);
 	}
 	return true;

@@ -3,8 +3,8 @@
 #define ENGINE_STATE_H
 
 #include "base/pool.h"
+#include "engine/choice.h"
 #include "engine/op.h"
-#include "engine/path.h"
 #include "engine/store.h"
 #include "engine/wire.h"
 #include "link/port.h"
@@ -44,7 +44,8 @@ struct channel {
 	} helper;
 
 	struct op_list ops[OP_STATES];
-	struct path_records paths;
+	struct choice past_caches[2]; /* for short and long fragments */
+	struct choice read_directly[2][3]; /* for one way and both, by size */
 	LIST_ENTRY(channel) node, busy_node;
 };
 

@@ -22,10 +22,4 @@ int transfer_on_done(struct channel *channel, const struct arrival *arrival);
 bool transfer_push(struct channel *channel);
 bool transfer_fetch(struct channel *channel);
 
-/* Bytes for each frame of a staged message. Shorter ones let the receiver start sooner. */
-static inline size_t fragment_size(size_t message_len)
-{
-	return message_len <= 2 * BLOCK_SIZE ? BLOCK_SIZE / 4 : BLOCK_SIZE;
-}
-
 #endif

@@ -22,6 +22,8 @@
 struct link;
 struct port;
 
+enum { WRITE_AHEAD_SLOTS = 16, READ_AHEAD_SLOTS = 6 };
+
 /* What a transport does for its links. None of it is on the path of a busy link. */
 struct link_ops {
 	/* The peer wants to hear of new frames or credit. */
@@ -38,6 +40,7 @@ struct link_writer {
 	struct frame *ring;
 	uint32_t mask, sequence;
 	uint32_t limit; /* requests may be written while sequence is before it */
+	uint32_t burst; /* frames written since one was last read */
 	uint32_t stage, stage_start;
 	union credit credit; /* the latest read */
 	const struct link_side *peer;
@@ -149,6 +152,9 @@ CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, u
 	/* Release: the words and the payload come with the stamp. */
 	__atomic_store_n(&link_slot(link)->head_bits, head.head_bits, __ATOMIC_RELEASE);
 	link->tx.sequence++;
+	/* Not for a lone frame: the reader would have to fetch the empty slot back. */
+	if (link->tx.burst++)
+		__builtin_prefetch(&link->tx.ring[(link->tx.sequence + WRITE_AHEAD_SLOTS) & link->tx.mask], 1);
 	/* No fence before this load: port.h says why none is needed. */
 	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
 			 WANT_FRAME_BELL))
@@ -196,8 +202,15 @@ CLT_INLINE const void *link_arrival_payload(const struct link *link, const struc
 /* Follows a FRAME_GROW, before it is consumed. False if there is no larger ring. */
 bool link_follow(struct link *link);
 
+/* For a reader that is in the midst of a burst. */
+static inline void link_read_ahead(const struct link *link)
+{
+	__builtin_prefetch(&link->rx.ring[(link->rx.credit.consumed + READ_AHEAD_SLOTS) & link->rx.mask]);
+}
+
 static inline void link_consume(struct link *link)
 {
+	link->tx.burst = 0;
 	link->rx.credit.consumed++;
 }
 
