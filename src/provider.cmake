@@ -4,6 +4,8 @@ pkg_check_modules(libfabric REQUIRED IMPORTED_TARGET GLOBAL libfabric>=1.17)
 add_library(cleat-fi MODULE)
 target_include_directories(cleat-fi PRIVATE .)
 target_link_libraries(cleat-fi PRIVATE cleat PkgConfig::libfabric Threads::Threads)
+# Merging a structure's fields into one wide load stalls on the stores that have just written them.
+target_compile_options(cleat-fi PRIVATE -fno-tree-slp-vectorize -fno-plt)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 	# Processors that lack PREFETCHW run it as a no-op.
 	target_compile_options(cleat-fi PRIVATE -mprfchw)

@@ -14,6 +14,7 @@
 #define clt_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define CLT_INLINE static inline __attribute__((always_inline))
 #define CLT_NOINLINE __attribute__((noinline))
+#define CLT_FLATTEN __attribute__((flatten)) /* inlines all that it calls, down to CLT_NOINLINE */
 
 #define CLT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define CLT_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

@@ -40,34 +40,38 @@ static bool is_arriving(const struct channel *channel)
 	return channel->arriving.op || channel->arriving.message;
 }
 
-int arrive_eagerly(struct channel *channel, struct envelope envelope, const void *payload,
-		   size_t len)
+static int start_arriving(struct channel *channel, const struct arrival *arrival, unsigned words,
+			  size_t total)
 {
-	if (is_arriving(channel) || len > envelope.len || envelope.len > ENGINE_EAGER_LIMIT)
+	const void *payload = link_arrival_payload(&channel->link, arrival, words);
+	struct envelope envelope = envelope_of(arrival, total);
+	size_t len = arrival->head.len;
+
+	if (!payload || is_arriving(channel) || len > total || total > ENGINE_EAGER_LIMIT)
 		return -EPROTO;
 	channel->arriving.op = inbox_take_receive(channel, &envelope);
 	if (!channel->arriving.op) {
 		/* A program that gets a completion often posts again, which saves a copy. */
 		if (channel->engine->completed)
 			return FRAME_LEFT;
-		channel->arriving.message = inbox_hold(channel, &envelope, envelope.len);
+		channel->arriving.message = inbox_hold(channel, &envelope, total);
 		if (!channel->arriving.message)
 			return FRAME_LEFT;
 	}
 	channel->arriving.at = 0;
-	channel->arriving.len = envelope.len;
-	channel->arriving.in_parts = len < envelope.len;
+	channel->arriving.len = total;
+	channel->arriving.in_parts = len < total;
 	return add_part(channel, payload, len);
+}
+
+int arrive_message(struct channel *channel, const struct arrival *arrival)
+{
+	return start_arriving(channel, arrival, MESSAGE_WORDS, arrival->head.len);
 }
 
 int arrive_first(struct channel *channel, const struct arrival *arrival)
 {
-	const void *payload = link_arrival_payload(&channel->link, arrival, FIRST_WORDS);
-
-	if (!payload)
-		return -EPROTO;
-	return arrive_eagerly(channel, envelope_of(arrival, arrival_word(arrival, WORD_LEN)),
-			      payload, arrival->head.len);
+	return start_arriving(channel, arrival, FIRST_WORDS, arrival_word(arrival, WORD_LEN));
 }
 
 int arrive_more(struct channel *channel, const struct arrival *arrival)

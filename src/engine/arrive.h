@@ -10,38 +10,45 @@ CLT_INLINE struct envelope envelope_of(const struct arrival *arrival, size_t len
 				  len, arrival->head.flags };
 }
 
-/* The start of a message that is sent at once; all of it, if len is the envelope's. */
-int arrive_eagerly(struct channel *channel, struct envelope envelope, const void *payload,
-		   size_t len);
-
-/* A whole message for a plain receive needs no state, so it skips the general case. */
-CLT_INLINE int arrive_message(struct channel *channel, const struct arrival *arrival)
+/*
+ * The common case, with no calls: a whole message that fits the oldest receive, which is a plain
+ * one. Returns false, having done nothing, for anything else.
+ */
+CLT_INLINE bool arrive_in_order(struct engine *engine, struct channel *channel,
+				const struct arrival *arrival)
 {
-	const void *payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
 	struct envelope envelope = envelope_of(arrival, arrival->head.len);
-	struct engine *engine = channel->engine;
+	struct match_queue *posted = &engine->inbox.posted[envelope.flags & FRAME_TAGGED];
+	struct match_entry *oldest = TAILQ_FIRST(&posted->entries);
+	const struct match_key key = { envelope.tag, 0, channel->source };
 	struct completion result;
-	struct op *op;
+	const void *payload;
 	uint64_t flags;
+	struct op *op;
 
-	if (clt_unlikely(!payload))
-		return -EPROTO;
-	op = inbox_find_receive(channel, &envelope);
-	if (clt_unlikely(!op || op->flags & FI_MULTI_RECV))
-		return arrive_eagerly(channel, envelope, payload, envelope.len);
-	buffer_write(&op->buffer, 0, payload, envelope.len);
-	match_remove(&engine->inbox.posted[envelope.flags & FRAME_TAGGED], &op->entry);
-	result = (struct completion){ .entry = { op->entry.context, op->result.entry.flags },
-				      .source = FI_ADDR_NOTAVAIL };
+	if (arrival->head.kind != FRAME_MESSAGE || !oldest || !match_accepts(&oldest->key, &key))
+		return false;
+	op = op_of(oldest);
 	flags = op->flags;
-	describe_message(&result, channel, &envelope, op->buffer.len);
+	payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
+	if (clt_unlikely(!payload || flags & FI_MULTI_RECV || op->buffer.count != 1 ||
+			 envelope.len > op->buffer.len))
+		return false;
+	copy_out(op->buffer.iov[0].iov_base, payload, envelope.len);
+	result = (struct completion){
+		.entry = { oldest->context, FI_RECV | (flags & (FI_MSG | FI_TAGGED)) },
+		.source = FI_ADDR_NOTAVAIL,
+	};
+	describe_message(&result, channel, &envelope, SIZE_MAX);
+	match_remove(posted, oldest);
 	op_free(engine, op);
 	report(engine, &result, flags);
 	engine->stats.received++;
 	engine->completed = true;
-	return FRAME_TAKEN;
+	return true;
 }
 
+int arrive_message(struct channel *channel, const struct arrival *arrival);
 int arrive_first(struct channel *channel, const struct arrival *arrival);
 int arrive_more(struct channel *channel, const struct arrival *arrival);
 int arrive_offer(struct channel *channel, const struct arrival *arrival);

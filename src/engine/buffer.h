@@ -15,10 +15,7 @@ CLT_INLINE void buffer_set(struct buffer *buffer, const struct iovec *iov, size_
 	buffer->len = len;
 	buffer->count = count;
 	for (size_t i = 0; i < count; i++) {
-		/* Field by field: the caller has just stored them so, and a wider load would stall.
-		 */
 		buffer->iov[i].iov_base = iov[i].iov_base;
-		__asm__("" : "+m"(buffer->iov[i].iov_base));
 		buffer->iov[i].iov_len = iov[i].iov_len;
 	}
 }
@@ -28,7 +25,7 @@ bool buffer_parse(struct buffer *buffer, const void *bytes, size_t size, size_t 
 
 /* In these, the range lies within the iovecs. */
 void iov_slice(const struct iovec *iov, size_t offset, size_t len, struct buffer *slice);
-void iov_gather(void *shared, const struct iovec *iov, size_t offset, size_t len);
+CLT_NOINLINE void iov_gather(void *shared, const struct iovec *iov, size_t offset, size_t len);
 void iov_scatter(const struct iovec *iov, size_t offset, const void *shared, size_t len);
 
 /* Drops what does not fit. */

@@ -33,7 +33,7 @@ void channel_discard(struct channel *channel);
 /* Frees a closed channel once no stored message refers to it. */
 void channel_release(struct channel *channel);
 
-void channel_look_up_addr(struct channel *channel);
+CLT_NOINLINE void channel_look_up_addr(struct channel *channel);
 
 static inline fi_addr_t channel_addr(struct channel *channel)
 {

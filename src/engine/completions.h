@@ -10,9 +10,34 @@
 struct completion {
 	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
 	fi_addr_t source;
-	uint64_t overflow : 54; /* bytes that truncation cut off */
-	uint64_t error : 10;    /* 0, or a positive FI_E* number */
+	int error;       /* 0, or a positive FI_E* number */
+	size_t overflow; /* bytes that truncation cut off */
 };
+
+/* By fields, because a wider load stalls on the stores that have just written them. */
+CLT_INLINE void completion_copy_entry(struct fi_cq_tagged_entry *to,
+				      const struct fi_cq_tagged_entry *from, size_t entry_size)
+{
+	to->op_context = from->op_context;
+	if (entry_size >= sizeof(struct fi_cq_msg_entry)) {
+		to->flags = from->flags;
+		to->len = from->len;
+	}
+	if (entry_size >= sizeof(struct fi_cq_data_entry)) {
+		to->buf = from->buf;
+		to->data = from->data;
+	}
+	if (entry_size >= sizeof(struct fi_cq_tagged_entry))
+		to->tag = from->tag;
+}
+
+CLT_INLINE void completion_copy(struct completion *to, const struct completion *from)
+{
+	completion_copy_entry(&to->entry, &from->entry, sizeof(to->entry));
+	to->source = from->source;
+	to->error = from->error;
+	to->overflow = from->overflow;
+}
 
 /* The lock comes after every engine's. head and tail change only under it. */
 struct completions {
@@ -24,7 +49,7 @@ struct completions {
 
 int completions_init(struct completions *queue, bool locked);
 void completions_destroy(struct completions *queue);
-int completions_grow(struct completions *queue);
+CLT_NOINLINE int completions_grow(struct completions *queue);
 
 /* Without the lock this is a hint. */
 static inline size_t completions_count(const struct completions *queue)
@@ -44,7 +69,7 @@ CLT_INLINE int completions_push(struct completions *queue, const struct completi
 	if (clt_likely(!error)) {
 		size_t tail = atomic_load_explicit(&queue->tail, memory_order_relaxed);
 
-		queue->ring[tail & queue->mask] = *completion;
+		completion_copy(&queue->ring[tail & queue->mask], completion);
 		atomic_store_explicit(&queue->tail, tail + 1, memory_order_relaxed);
 	}
 	clt_unlock(&queue->lock);

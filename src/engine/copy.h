@@ -11,7 +11,7 @@ enum {
 };
 
 /* More than COPY_SHORT bytes. */
-void copy_long(char *to, const char *from, size_t len, bool to_shared);
+CLT_NOINLINE void copy_long(char *to, const char *from, size_t len, bool to_shared);
 
 void copy_past_caches(char *shared, const char *from, size_t len);
 

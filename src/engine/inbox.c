@@ -69,16 +69,20 @@ struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len)
 struct op *inbox_take_receive(struct channel *channel, const struct envelope *envelope)
 {
 	struct engine *engine = channel->engine;
+	struct match_queue *posted = &engine->inbox.posted[envelope->flags & FRAME_TAGGED];
+	const struct match_key key = { envelope->tag, 0, channel->source };
 	struct op *op;
 
 	do {
-		op = inbox_find_receive(channel, envelope);
-		if (!op)
+		struct match_entry *entry = match_find_receive(posted, &key);
+
+		if (!entry)
 			return NULL;
+		op = op_of(entry);
 		if (op->flags & FI_MULTI_RECV)
 			op = inbox_carve(engine, op, envelope->len);
 		else
-			match_remove(posted_queue(engine, op->flags), &op->entry);
+			match_remove(posted, entry);
 	} while (!op);
 	describe_message(&op->result, channel, envelope, op->buffer.len);
 	engine->stats.received++;
@@ -90,8 +94,8 @@ static void tell_pressure(struct channel *channel)
 	struct link *link = &channel->link;
 	unsigned pressure = channel->stored_bytes > FREE_SHARE ? channel->engine->pressure : 0;
 
-	if (!channel->closed && link->rx.credit.pressure != pressure) {
-		link->rx.credit.pressure = pressure;
+	if (!channel->closed && link->rx.pressure != pressure) {
+		link->rx.pressure = pressure;
 		link_give_credit(link);
 	}
 }

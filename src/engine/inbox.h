@@ -23,16 +23,6 @@ static inline struct match_queue *posted_queue(struct engine *engine, uint64_t f
 	return &engine->inbox.posted[!!(flags & FI_TAGGED)];
 }
 
-CLT_INLINE struct op *inbox_find_receive(struct channel *channel, const struct envelope *envelope)
-{
-	struct inbox *inbox = &channel->engine->inbox;
-	struct match_entry *entry =
-		match_find_receive(&inbox->posted[envelope->flags & FRAME_TAGGED],
-				   (struct match_key){ envelope->tag, 0, channel->source });
-
-	return entry ? op_of(entry) : NULL;
-}
-
 /* Fills in a receive's result, for a buffer with that much room. */
 CLT_INLINE void describe_message(struct completion *result, struct channel *channel,
 				 const struct envelope *envelope, size_t room)

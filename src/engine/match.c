@@ -219,14 +219,15 @@ CLT_INLINE struct match_entry *scan(struct match_queue *queue, struct match_entr
 	return entry;
 }
 
-struct match_entry *match_search_receives(struct match_queue *queue, struct match_key message)
+struct match_entry *match_search_receives(struct match_queue *queue,
+					  const struct match_key *message)
 {
-	struct wanted wanted = { .receive_for = &message };
+	struct wanted wanted = { .receive_for = message };
 	struct match_entry *best = NULL, *rest;
 	int which = prepare_index(queue, INDEX_BY_OWN_SHAPE, (struct match_shape){ 0 }, &rest);
 
 	for (unsigned i = 0; i < queue->shape_count; i++) {
-		uint64_t hash = hash_key(&message, queue->shapes[i].shape);
+		uint64_t hash = hash_key(message, queue->shapes[i].shape);
 		struct match_entry *entry = look_up(queue, which, hash, wanted);
 
 		if (entry && (!best || entry->serial < best->serial))
@@ -245,12 +246,13 @@ CLT_INLINE struct match_entry *search(struct match_queue *queue, unsigned kind,
 	return entry ? entry : scan(queue, rest, wanted);
 }
 
-struct match_entry *match_search_messages(struct match_queue *queue, struct match_key receive)
+struct match_entry *match_search_messages(struct match_queue *queue,
+					  const struct match_key *receive)
 {
-	struct match_shape shape = shape_of(&receive);
+	struct match_shape shape = shape_of(receive);
 
-	return search(queue, INDEX_BY_SHAPE, shape, hash_key(&receive, shape),
-		      (struct wanted){ .message_for = &receive });
+	return search(queue, INDEX_BY_SHAPE, shape, hash_key(receive, shape),
+		      (struct wanted){ .message_for = receive });
 }
 
 struct match_entry *match_find_context(struct match_queue *queue, const void *context)

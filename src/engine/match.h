@@ -86,7 +86,7 @@ static inline void match_append(struct match_queue *queue, struct match_entry *e
 	TAILQ_INSERT_TAIL(&queue->entries, entry, order);
 }
 
-void match_unindex(struct match_queue *queue, struct match_entry *entry);
+CLT_NOINLINE void match_unindex(struct match_queue *queue, struct match_entry *entry);
 
 static inline void match_remove(struct match_queue *queue, struct match_entry *entry)
 {
@@ -96,26 +96,28 @@ static inline void match_remove(struct match_queue *queue, struct match_entry *e
 	TAILQ_REMOVE(&queue->entries, entry, order);
 }
 
-struct match_entry *match_search_receives(struct match_queue *queue, struct match_key message);
-struct match_entry *match_search_messages(struct match_queue *queue, struct match_key receive);
+struct match_entry *match_search_receives(struct match_queue *queue,
+					  const struct match_key *message);
+struct match_entry *match_search_messages(struct match_queue *queue,
+					  const struct match_key *receive);
 struct match_entry *match_find_context(struct match_queue *queue, const void *context);
 
 CLT_INLINE struct match_entry *match_find_receive(struct match_queue *queue,
-						  struct match_key message)
+						  const struct match_key *message)
 {
 	struct match_entry *oldest = TAILQ_FIRST(&queue->entries);
 
-	if (!oldest || clt_likely(match_accepts(&oldest->key, &message)))
+	if (!oldest || clt_likely(match_accepts(&oldest->key, message)))
 		return oldest;
 	return match_search_receives(queue, message);
 }
 
 CLT_INLINE struct match_entry *match_find_message(struct match_queue *queue,
-						  struct match_key receive)
+						  const struct match_key *receive)
 {
 	struct match_entry *oldest = TAILQ_FIRST(&queue->entries);
 
-	if (!oldest || match_accepts(&receive, &oldest->key))
+	if (!oldest || match_accepts(receive, &oldest->key))
 		return oldest;
 	return match_search_messages(queue, receive);
 }

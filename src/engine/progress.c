@@ -9,33 +9,42 @@ enum {
 	FRAMES_PER_ROUND = 64
 };
 
-static CLT_NOINLINE int dispatch_other(struct channel *channel, struct arrival arrival)
+static int dispatch(struct channel *channel, const struct arrival *arrival)
 {
-	switch (arrival.head.kind) {
+	switch (arrival->head.kind) {
 	case FRAME_GROW:
 		return link_follow(&channel->link) ? FRAME_TAKEN : -EPROTO;
+	case FRAME_MESSAGE:
+		return arrive_message(channel, arrival);
 	case FRAME_FIRST:
-		return arrive_first(channel, &arrival);
+		return arrive_first(channel, arrival);
 	case FRAME_MORE:
-		return arrive_more(channel, &arrival);
+		return arrive_more(channel, arrival);
 	case FRAME_OFFER:
-		return arrive_offer(channel, &arrival);
+		return arrive_offer(channel, arrival);
 	case FRAME_PULL:
-		return transfer_on_pull(channel, &arrival);
+		return transfer_on_pull(channel, arrival);
 	case FRAME_DATA:
-		return transfer_on_data(channel, &arrival);
+		return transfer_on_data(channel, arrival);
 	case FRAME_DONE:
-		return transfer_on_done(channel, &arrival);
+		return transfer_on_done(channel, arrival);
 	default:
 		return -EPROTO;
 	}
 }
 
-static CLT_NOINLINE void reject_frame(struct channel *channel, struct frame_head head)
+/* After an error the channel is gone. */
+static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 {
-	clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes", head.kind, head.words,
-		 head.len);
-	channel_end(channel, FI_EIO);
+	struct arrival arrival;
+	int verdict = link_peek(&channel->link, &arrival) ? dispatch(channel, &arrival) : -EPROTO;
+
+	if (verdict < 0) {
+		clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes",
+			 arrival.head.kind, arrival.head.words, arrival.head.len);
+		channel_end(channel, FI_EIO);
+	}
+	return verdict;
 }
 
 enum drained {
@@ -44,37 +53,35 @@ enum drained {
 	DRAINED_TO_DEATH
 };
 
-static enum drained drain(struct channel *channel)
+CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 {
 	struct link *link = &channel->link;
-	enum drained drained = DRAINED_SOME;
+	enum drained drained = DRAINED_ALL;
 	struct arrival arrival;
+	unsigned count;
 
-	for (unsigned i = 0; i < FRAMES_PER_ROUND; i++) {
-		int verdict;
+	for (count = 0; link_peek(link, &arrival); count++) {
+		int verdict = FRAME_TAKEN;
 
-		if (!link_peek(link, &arrival)) {
-			drained = DRAINED_ALL;
-			break;
-		}
-		if (i)
+		if (count)
 			link_read_ahead(link);
-		if (clt_likely(arrival.head.kind == FRAME_MESSAGE))
-			verdict = arrive_message(channel, &arrival);
-		else
-			verdict = dispatch_other(channel, arrival);
-		if (clt_unlikely(verdict < 0)) {
-			reject_frame(channel, arrival.head);
+		if (count == FRAMES_PER_ROUND)
+			verdict = FRAME_LEFT;
+		else if (clt_unlikely(!arrive_in_order(engine, channel, &arrival)))
+			verdict = handle_next_frame(channel);
+		if (clt_unlikely(verdict < 0))
 			return DRAINED_TO_DEATH;
-		}
-		if (clt_unlikely(verdict == FRAME_LEFT))
+		if (clt_unlikely(verdict == FRAME_LEFT)) {
+			drained = DRAINED_SOME;
 			break;
+		}
 		link_consume(link);
 		/* The writer may be waiting for this block. */
-		if (arrival.head.len > BLOCK_SIZE / 2)
+		if (clt_unlikely(arrival.head.len > BLOCK_SIZE / 2))
 			link_give_credit(link);
 	}
-	link_give_credit(link);
+	if (count)
+		link_give_credit(link);
 	return drained;
 }
 
@@ -84,12 +91,11 @@ static void attend(struct link *link)
 	struct channel *channel = channel_of(link);
 	int end = link_end(link);
 	enum drained drained = DRAINED_ALL;
-	struct arrival arrival;
 
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
-	if (!(channel->states & CHANNEL_OPENING) && link_peek(link, &arrival))
-		drained = drain(channel);
+	if (!(channel->states & CHANNEL_OPENING))
+		drained = drain(channel->engine, channel);
 	if (drained == DRAINED_SOME && (end || !link->hot))
 		port_ring(link);
 	if (drained == DRAINED_ALL && end) {
@@ -137,14 +143,12 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 bool progress(struct engine *engine)
 {
 	struct port *port = &engine->port;
-	struct arrival arrival;
 
 	engine->completed = false;
 	progress_bells(engine);
 	/* Backwards, since a link that ends gives its place to the last. */
 	for (unsigned i = atomic_load_explicit(&port->hot_count, memory_order_relaxed); i--;)
-		if (link_peek(port->hot[i], &arrival))
-			drain(channel_of(port->hot[i]));
+		drain(engine, channel_of(port->hot[i]));
 	return clt_unlikely(!LIST_EMPTY(&engine->busy) || !TAILQ_EMPTY(&engine->unreported)) &&
 	       advance_busy(engine);
 }

@@ -22,14 +22,14 @@ static void take_message(struct match_queue *queue, struct match_entry *entry, s
 	inbox_deliver(message, op);
 }
 
-CLT_INLINE void post(struct engine *engine, struct op *op, struct match_key key)
+CLT_INLINE void post(struct engine *engine, struct op *op, const struct match_key *key)
 {
-	op->entry.key = key;
+	op->entry.key = (struct match_key){ key->tag, key->ignore, key->source };
 	op->entry.context = op->result.entry.op_context;
 	match_append(posted_queue(engine, op->flags), &op->entry);
 }
 
-static void post_multi(struct engine *engine, struct op *whole, struct match_key key)
+static void post_multi(struct engine *engine, struct op *whole, const struct match_key *key)
 {
 	struct match_queue *unexpected = unexpected_queue(engine, whole->flags);
 	struct match_queue *posted = posted_queue(engine, whole->flags);
@@ -47,7 +47,7 @@ static void post_multi(struct engine *engine, struct op *whole, struct match_key
 	}
 }
 
-static void peek(struct engine *engine, struct op *op, struct match_key key)
+static void peek(struct engine *engine, struct op *op, const struct match_key *key)
 {
 	struct match_queue *unexpected = unexpected_queue(engine, op->flags);
 	struct match_entry *entry = match_find_message(unexpected, key);
@@ -102,7 +102,7 @@ CLT_INLINE int find_source(struct engine *engine, fi_addr_t addr, uint64_t *sour
 	return error;
 }
 
-CLT_INLINE ssize_t receive(struct engine *engine, const struct request *request)
+static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request *request)
 {
 	struct match_queue *unexpected = unexpected_queue(engine, request->flags);
 	struct match_key key = { request->tag, request->ignore, 0 };
@@ -119,22 +119,44 @@ CLT_INLINE ssize_t receive(struct engine *engine, const struct request *request)
 	if (clt_unlikely(!op))
 		return -FI_ENOMEM;
 	if (clt_unlikely(request->flags & FI_PEEK))
-		peek(engine, op, key);
+		peek(engine, op, &key);
 	else if (clt_unlikely(request->flags & FI_MULTI_RECV))
-		post_multi(engine, op, key);
-	else if ((entry = match_find_message(unexpected, key)))
+		post_multi(engine, op, &key);
+	else if ((entry = match_find_message(unexpected, &key)))
 		take_message(unexpected, entry, op);
 	else
-		post(engine, op, key);
+		post(engine, op, &key);
 	return 0;
+}
+
+/* A plain receive that no stored message could match only has to be posted. */
+CLT_INLINE bool post_at_once(struct engine *engine, const struct request *request)
+{
+	const struct route *route = route_slot(engine, request->addr);
+	struct match_key key = { request->tag, request->ignore, 0 };
+	struct op *op;
+
+	if (clt_unlikely(request->flags & (FI_CLAIM | FI_PEEK | FI_MULTI_RECV) ||
+			 unexpected_queue(engine, request->flags)->count))
+		return false;
+	if (request->addr != FI_ADDR_UNSPEC) {
+		if (clt_unlikely(!route_is_for(engine, route, request->addr)))
+			return false;
+		key.source = route->source;
+	}
+	op = op_create(engine, request, FI_RECV);
+	if (clt_likely(op))
+		post(engine, op, &key);
+	return op;
 }
 
 ssize_t engine_receive(struct engine *engine, const struct request *request)
 {
-	ssize_t result;
+	ssize_t result = 0;
 
 	clt_lock(&engine->lock);
-	result = receive(engine, request);
+	if (!post_at_once(engine, request))
+		result = receive(engine, REQUEST_COPY(request));
 	clt_unlock(&engine->lock);
 	return result;
 }

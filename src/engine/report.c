@@ -2,16 +2,6 @@
 
 #include <stdlib.h>
 
-void report_later(struct engine *engine, struct completion result)
-{
-	struct op *op = clt_pool_get(&engine->ops);
-
-	if (op) {
-		op->result = result;
-		TAILQ_INSERT_TAIL(&engine->unreported, op, transfer.node);
-	}
-}
-
 void report_again(struct engine *engine)
 {
 	struct op *op;
@@ -25,9 +15,10 @@ void report_again(struct engine *engine)
 
 static void free_and_report(struct engine *engine, struct op *op)
 {
-	struct completion result = op->result;
 	uint64_t flags = op->flags;
+	struct completion result;
 
+	completion_copy(&result, &op->result);
 	op_free(engine, op);
 	report(engine, &result, flags);
 }

@@ -16,14 +16,37 @@ CLT_INLINE struct completion result_of(const struct request *request, uint64_t d
 	};
 }
 
+/* A slow path gets this copy, so that the fast path's request can stay in registers. */
+CLT_INLINE const struct request *request_copy(struct request *copy, struct iovec *first,
+					      const struct request *request)
+{
+	*copy = (struct request){ .iov = request->iov,
+				  .count = request->count,
+				  .len = request->len,
+				  .addr = request->addr,
+				  .tag = request->tag,
+				  .ignore = request->ignore,
+				  .data = request->data,
+				  .flags = request->flags,
+				  .context = request->context };
+	if (request->count == 1) {
+		*first = (struct iovec){ request->iov->iov_base, request->len };
+		copy->iov = first;
+	}
+	return copy;
+}
+
+#define REQUEST_COPY(original) request_copy(&(struct request){ 0 }, &(struct iovec){ 0 }, original)
+
 CLT_INLINE struct op *op_create(struct engine *engine, const struct request *request,
 				uint64_t direction)
 {
+	struct completion result = result_of(request, direction);
 	struct op *op = clt_pool_get(&engine->ops);
 
 	if (clt_unlikely(!op))
 		return NULL;
-	op->result = result_of(request, direction);
+	completion_copy(&op->result, &result);
 	op->flags = request->flags;
 	buffer_set(&op->buffer, request->iov, request->count, request->len);
 	return op;
@@ -35,7 +58,16 @@ static inline void op_free(struct engine *engine, struct op *op)
 }
 
 /* Keeps a result until its queue has room. The pool has a spare operation. */
-void report_later(struct engine *engine, struct completion result);
+CLT_INLINE void report_later(struct engine *engine, const struct completion *result)
+{
+	struct op *op = clt_pool_get(&engine->ops);
+
+	if (op) {
+		completion_copy(&op->result, result);
+		TAILQ_INSERT_TAIL(&engine->unreported, op, transfer.node);
+	}
+}
+
 void report_again(struct engine *engine);
 
 CLT_INLINE struct completions *queue_for(const struct engine *engine,
@@ -52,7 +84,7 @@ CLT_INLINE void report(struct engine *engine, const struct completion *result, u
 
 	if ((flags & FI_COMPLETION || result->error) && clt_likely(queue) &&
 	    clt_unlikely(completions_push(queue, result)))
-		report_later(engine, *result);
+		report_later(engine, result);
 	/* After the entry, so that a program which waits for the count finds the entry too. */
 	if (clt_unlikely(result->entry.flags & engine->counted) && !(flags & FI_PEEK))
 		counter_note(engine->binding.counters[counter_kind(result->entry.flags)],

@@ -243,25 +243,33 @@ CLT_INLINE bool send_at_once(struct engine *engine, const struct request *reques
 	struct channel *channel = route->channel;
 	struct completion result;
 
-	if (!route_is_for(engine, route, request->addr) || !channel ||
-	    channel->states & (CHANNEL_OPENING | STATE_BIT(OP_QUEUED)) ||
-	    link_peer_closed(&channel->link) || channel->link.tx.credit.pressure ||
-	    request->len > ENGINE_INJECT_LIMIT ||
-	    request->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) || !engine->ops.spare ||
-	    !put_whole(channel, request))
+	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
+			 channel->states & (CHANNEL_OPENING | STATE_BIT(OP_QUEUED)) ||
+			 link_peer_closed(&channel->link) || channel->link.tx.credit.pressure ||
+			 request->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ||
+			 (request->flags & FI_COMPLETION && !engine->ops.spare) ||
+			 !put_whole(channel, request)))
 		return false;
 	result = result_of(request, FI_SEND);
 	report(engine, &result, request->flags);
 	return true;
 }
 
+static CLT_NOINLINE ssize_t send_any(struct engine *engine, const struct request *request)
+{
+	if (request->len <= ENGINE_INJECT_LIMIT && send_at_once(engine, request))
+		return 0;
+	return send_slowly(engine, request);
+}
+
+/* The same body again, from which the compiler can drop all that concerns staging. */
 ssize_t engine_send(struct engine *engine, const struct request *request)
 {
 	ssize_t result = 0;
 
 	clt_lock(&engine->lock);
-	if (clt_unlikely(!send_at_once(engine, request)))
-		result = send_slowly(engine, request);
+	if (request->len > INLINE_SIZE || request->count != 1 || !send_at_once(engine, request))
+		result = send_any(engine, REQUEST_COPY(request));
 	clt_unlock(&engine->lock);
 	return result;
 }

@@ -4,14 +4,16 @@
 
 #include "engine/state.h"
 
-enum { STAGE_MEASURED_SIZE = 2048 }; /* below this, the fence after an uncached copy dominates */
+enum {
+	STAGE_MEASURED_SIZE = 2048
+}; /* below this, the fence after an uncached copy dominates */
 
-void stage_measured(struct channel *channel, void *payload, const struct iovec *iov, size_t offset,
-		    size_t len);
+CLT_NOINLINE void stage_measured(struct channel *channel, void *payload, const struct iovec *iov,
+				 size_t offset, size_t len);
 
 /* For a frame that has been reserved. */
-CLT_INLINE void stage(struct channel *channel, unsigned words, const struct iovec *iov, size_t count,
-		      size_t offset, size_t len)
+CLT_INLINE void stage(struct channel *channel, unsigned words, const struct iovec *iov,
+		      size_t count, size_t offset, size_t len)
 {
 	void *payload = link_payload(&channel->link, words, len);
 

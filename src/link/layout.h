@@ -27,14 +27,23 @@ struct frame_head {
 
 /* A payload that does not fit is staged, and the last word holds its offset. */
 struct frame {
-	union {
-		struct frame_head head;
-		uint64_t head_bits;
-	};
+	_Atomic uint64_t head;
 	uint64_t word[FRAME_WORDS];
 };
 
 _Static_assert(sizeof(struct frame) == CLT_CACHE_LINE, "a small message is one cache line");
+
+/* By shifts, since building a word in memory would stall the load that reads it back. */
+static inline uint64_t frame_head_pack(struct frame_head head)
+{
+	return head.stamp | (uint64_t)head.kind << 16 | (uint64_t)head.flags << 24 |
+	       (uint64_t)head.words << 32 | (uint64_t)head.len << 48;
+}
+
+static inline struct frame_head frame_head_unpack(uint64_t bits)
+{
+	return (struct frame_head){ bits, bits >> 16, bits >> 24, bits >> 32, bits >> 48 };
+}
 
 /* Never 0, and different from that of any earlier frame left in the slot. */
 static inline uint16_t frame_stamp(uint32_t sequence)

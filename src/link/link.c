@@ -108,11 +108,11 @@ bool link_follow(struct link *link)
 {
 	struct link_reader *rx = &link->rx;
 
-	if (rx->credit.stage + 1 == RING_STAGES)
+	if (rx->stage + 1 == RING_STAGES)
 		return false;
-	rx->credit.stage++;
-	rx->ring = connection_ring(link->connection, !link->side, rx->credit.stage);
-	rx->mask = RING_SLOTS(rx->credit.stage) - 1;
+	rx->stage++;
+	rx->ring = connection_ring(link->connection, !link->side, rx->stage);
+	rx->mask = RING_SLOTS(rx->stage) - 1;
 	return true;
 }
 
@@ -133,11 +133,10 @@ bool link_missed_bell(const struct link *link)
 	union credit given = { .bits = atomic_load(&link->rx.own->credit) };
 	unsigned stage = given.stage % RING_STAGES;
 	const struct frame *ring = connection_ring(link->connection, !link->side, stage);
-	struct frame next = { .head_bits = __atomic_load_n(
-				      &ring[given.consumed % RING_SLOTS(stage)].head_bits,
-				      __ATOMIC_RELAXED) };
+	struct frame_head next =
+		frame_head_unpack(atomic_load(&ring[given.consumed % RING_SLOTS(stage)].head));
 
-	return (wants & WANT_FRAME_BELL && next.head.stamp == frame_stamp(given.consumed)) ||
+	return (wants & WANT_FRAME_BELL && next.stamp == frame_stamp(given.consumed)) ||
 	       (wants & WANT_CREDIT_BELL &&
 		link_peek_credit(link).bits != atomic_load(&link->credit_at_sleep));
 }

@@ -22,7 +22,10 @@
 struct link;
 struct port;
 
-enum { WRITE_AHEAD_SLOTS = 16, READ_AHEAD_SLOTS = 6 };
+enum {
+	WRITE_AHEAD_SLOTS = 16,
+	READ_AHEAD_SLOTS = 6
+};
 
 /* What a transport does for its links. None of it is on the path of a busy link. */
 struct link_ops {
@@ -49,8 +52,8 @@ struct link_writer {
 
 struct link_reader {
 	const struct frame *ring;
-	uint32_t mask;
-	union credit credit; /* its consumed is the cursor */
+	uint16_t stage, pressure;
+	uint32_t mask, consumed;
 	struct link_side *own;
 	const char *spare, *segment; /* where the peer stages payloads */
 };
@@ -106,7 +109,7 @@ static inline bool link_has_slots(const struct link *link, uint32_t frames)
 	return sequence_reached(link->tx.limit, link->tx.sequence + frames);
 }
 
-bool link_find_slots(struct link *link, uint32_t frames);
+CLT_NOINLINE bool link_find_slots(struct link *link, uint32_t frames);
 
 /*
  * If this succeeds, that many request frames can be written. Their staged payloads add up to at
@@ -147,14 +150,15 @@ CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
 CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, unsigned words,
 			     size_t len)
 {
-	struct frame head = { .head = { frame_stamp(link->tx.sequence), kind, flags, words, len } };
+	struct frame_head head = { frame_stamp(link->tx.sequence), kind, flags, words, len };
 
 	/* Release: the words and the payload come with the stamp. */
-	__atomic_store_n(&link_slot(link)->head_bits, head.head_bits, __ATOMIC_RELEASE);
+	atomic_store_explicit(&link_slot(link)->head, frame_head_pack(head), memory_order_release);
 	link->tx.sequence++;
 	/* Not for a lone frame: the reader would have to fetch the empty slot back. */
 	if (link->tx.burst++)
-		__builtin_prefetch(&link->tx.ring[(link->tx.sequence + WRITE_AHEAD_SLOTS) & link->tx.mask], 1);
+		__builtin_prefetch(
+			&link->tx.ring[(link->tx.sequence + WRITE_AHEAD_SLOTS) & link->tx.mask], 1);
 	/* No fence before this load: port.h says why none is needed. */
 	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
 			 WANT_FRAME_BELL))
@@ -170,11 +174,11 @@ struct arrival {
 
 CLT_INLINE bool link_peek(const struct link *link, struct arrival *arrival)
 {
-	const struct frame *slot = &link->rx.ring[link->rx.credit.consumed & link->rx.mask];
-	struct frame frame = { .head_bits = __atomic_load_n(&slot->head_bits, __ATOMIC_ACQUIRE) };
+	const struct frame *slot = &link->rx.ring[link->rx.consumed & link->rx.mask];
 
-	*arrival = (struct arrival){ frame.head, slot->word };
-	return frame.head.stamp == frame_stamp(link->rx.credit.consumed);
+	arrival->head = frame_head_unpack(atomic_load_explicit(&slot->head, memory_order_acquire));
+	arrival->word = slot->word;
+	return arrival->head.stamp == frame_stamp(link->rx.consumed);
 }
 
 static inline uint64_t arrival_word(const struct arrival *arrival, unsigned index)
@@ -205,19 +209,23 @@ bool link_follow(struct link *link);
 /* For a reader that is in the midst of a burst. */
 static inline void link_read_ahead(const struct link *link)
 {
-	__builtin_prefetch(&link->rx.ring[(link->rx.credit.consumed + READ_AHEAD_SLOTS) & link->rx.mask]);
+	__builtin_prefetch(&link->rx.ring[(link->rx.consumed + READ_AHEAD_SLOTS) & link->rx.mask]);
 }
 
 static inline void link_consume(struct link *link)
 {
 	link->tx.burst = 0;
-	link->rx.credit.consumed++;
+	link->rx.consumed++;
 }
 
 /* Tells the peer what has been consumed, and the pressure. */
 static inline void link_give_credit(struct link *link)
 {
-	atomic_store_explicit(&link->rx.own->credit, link->rx.credit.bits, memory_order_release);
+	union credit credit = { .consumed = link->rx.consumed,
+				.stage = link->rx.stage,
+				.pressure = link->rx.pressure };
+
+	atomic_store_explicit(&link->rx.own->credit, credit.bits, memory_order_release);
 	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
 			 WANT_CREDIT_BELL))
 		link->ops->notify(link);

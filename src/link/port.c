@@ -141,11 +141,11 @@ static void quieten(struct port *port, bool all)
 	for (unsigned i = 0; i < port->hot_count; i++) {
 		struct link *link = port->hot[i];
 
-		if (all || link->consumed_at_tick == link->rx.credit.consumed) {
+		if (all || link->consumed_at_tick == link->rx.consumed) {
 			atomic_fetch_or(&link->rx.own->wants, WANT_FRAME_BELL);
 			chosen[count++] = link;
 		}
-		link->consumed_at_tick = link->rx.credit.consumed;
+		link->consumed_at_tick = link->rx.consumed;
 	}
 	if (count)
 		wait_for_stores_to_land();

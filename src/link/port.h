@@ -67,8 +67,8 @@ static inline bool port_rang(const struct port *port)
 }
 
 /* Reports new links, then each link that may need attention. attend may close its link. */
-void port_answer(struct port *port, void (*adopt)(struct link *link),
-		 void (*attend)(struct link *link));
+CLT_NOINLINE void port_answer(struct port *port, void (*adopt)(struct link *link),
+			      void (*attend)(struct link *link));
 
 /* Has a link attended to again. Any thread may call it. */
 void port_ring(struct link *link);

@@ -46,10 +46,10 @@ static inline bool staging_fits(const struct staging_cursor *cursor, size_t len)
 }
 
 /* After this succeeds, and until another link uses the pool, len bytes can be staged. */
-bool staging_reserve(struct link *link, size_t len);
+CLT_NOINLINE bool staging_reserve(struct link *link, size_t len);
 
 /* Moves the cursor to a reserved block. */
-void staging_advance(struct link *link);
+CLT_NOINLINE void staging_advance(struct link *link);
 
 /* For a link that is closing. Blocks that its peer might still read are never lent again. */
 void staging_leave(struct link *link, bool peer_reads_on);

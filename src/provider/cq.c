@@ -18,7 +18,8 @@ CLT_INLINE size_t copy_entries(const struct completions *queue, void *buf, size_
 
 		if (clt_unlikely(completion->error))
 			break;
-		memcpy((char *)buf + copied * size, &completion->entry, size);
+		completion_copy_entry((void *)((char *)buf + copied * size), &completion->entry,
+				      size);
 		if (sources)
 			sources[copied] = completion->source;
 	}
@@ -58,12 +59,13 @@ CLT_INLINE ssize_t read_entries(struct cq *cq, void *buf, size_t count, fi_addr_
 	return waiting ? -FI_EAVAIL : -FI_EAGAIN;
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+static CLT_FLATTEN ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	return read_entries((struct cq *)fid, buf, count, NULL);
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+static CLT_FLATTEN ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
+				       fi_addr_t *sources)
 {
 	return read_entries((struct cq *)fid, buf, count, sources);
 }

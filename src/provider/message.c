@@ -223,8 +223,8 @@ CLT_INLINE struct fi_msg_tagged describe(const struct iovec *iov, size_t count, 
 	};
 }
 
-static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
-			void *context)
+static CLT_FLATTEN ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
+				    fi_addr_t source, void *context)
 {
 	return receive_buffer(fid, buf, len, source, 0, 0, receive_flags(fid, FI_MSG), context);
 }
@@ -245,8 +245,8 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *untagged, ui
 	return receive_with_flags(fid, &msg, flags, FI_MSG);
 }
 
-static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t dest,
-			void *context)
+static CLT_FLATTEN ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+				    fi_addr_t dest, void *context)
 {
 	return send_buffer(fid, buf, len, dest, 0, 0, send_flags(fid, FI_MSG), context);
 }
@@ -268,20 +268,21 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *untagged, ui
 	return send_with_flags(fid, &msg, flags, FI_MSG);
 }
 
-static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest)
+static CLT_FLATTEN ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len,
+				      fi_addr_t dest)
 {
 	return send_buffer(fid, buf, len, dest, 0, 0, FI_MSG | FI_INJECT, NULL);
 }
 
-static ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-			    uint64_t data, fi_addr_t dest, void *context)
+static CLT_FLATTEN ssize_t msg_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+					uint64_t data, fi_addr_t dest, void *context)
 {
 	return send_buffer(fid, buf, len, dest, 0, data,
 			   send_flags(fid, FI_MSG) | FI_REMOTE_CQ_DATA, context);
 }
 
-static ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
-			      fi_addr_t dest)
+static CLT_FLATTEN ssize_t msg_injectdata(struct fid_ep *fid, const void *buf, size_t len,
+					  uint64_t data, fi_addr_t dest)
 {
 	return send_buffer(fid, buf, len, dest, 0, data, FI_MSG | FI_INJECT | FI_REMOTE_CQ_DATA,
 			   NULL);
@@ -300,8 +301,9 @@ struct fi_ops_msg endpoint_msg_ops = {
 	.injectdata = msg_injectdata,
 };
 
-static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
-			   uint64_t tag, uint64_t ignore, void *context)
+static CLT_FLATTEN ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
+				       fi_addr_t source, uint64_t tag, uint64_t ignore,
+				       void *context)
 {
 	return receive_buffer(fid, buf, len, source, tag, ignore, receive_flags(fid, FI_TAGGED),
 			      context);
@@ -320,8 +322,8 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	return receive_with_flags(fid, msg, flags, FI_TAGGED);
 }
 
-static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-			   fi_addr_t dest, uint64_t tag, void *context)
+static CLT_FLATTEN ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+				       fi_addr_t dest, uint64_t tag, void *context)
 {
 	return send_buffer(fid, buf, len, dest, tag, 0, send_flags(fid, FI_TAGGED), context);
 }
@@ -339,21 +341,22 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	return send_with_flags(fid, msg, flags, FI_TAGGED);
 }
 
-static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest,
-			     uint64_t tag)
+static CLT_FLATTEN ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len,
+					 fi_addr_t dest, uint64_t tag)
 {
 	return send_buffer(fid, buf, len, dest, tag, 0, FI_TAGGED | FI_INJECT, NULL);
 }
 
-static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-			       uint64_t data, fi_addr_t dest, uint64_t tag, void *context)
+static CLT_FLATTEN ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len,
+					   void *desc, uint64_t data, fi_addr_t dest, uint64_t tag,
+					   void *context)
 {
 	return send_buffer(fid, buf, len, dest, tag, data,
 			   send_flags(fid, FI_TAGGED) | FI_REMOTE_CQ_DATA, context);
 }
 
-static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
-				 fi_addr_t dest, uint64_t tag)
+static CLT_FLATTEN ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len,
+					     uint64_t data, fi_addr_t dest, uint64_t tag)
 {
 	return send_buffer(fid, buf, len, dest, tag, data,
 			   FI_TAGGED | FI_INJECT | FI_REMOTE_CQ_DATA, NULL);
