@@ -23,6 +23,14 @@ set_target_properties(cleat PROPERTIES
 install(TARGETS cleat EXPORT cleat)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 
+add_library(cleat_static STATIC $<TARGET_OBJECTS:cleat_objects>)
+target_include_directories(cleat_static PUBLIC
+	$<TARGET_PROPERTY:cleat,INTERFACE_INCLUDE_DIRECTORIES>)
+set_target_properties(cleat_static PROPERTIES OUTPUT_NAME cleat)
+install(TARGETS cleat_static EXPORT cleat)
+
+add_subdirectory(backends)
+
 if(CLEAT_PROVIDER)
 	include(provider.cmake)
 endif()

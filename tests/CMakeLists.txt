@@ -15,6 +15,12 @@ function(cleat_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(backends)
+
+# What follows needs programs and libraries that a cross build lacks.
+if(CMAKE_CROSSCOMPILING)
+	return()
+endif()
 add_subdirectory(mpi)
 if(TARGET cleat-fi)
 	add_subdirectory(support)
