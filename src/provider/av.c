@@ -365,7 +365,7 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 	atomic_init(&av->version, 1);
 	object_init(&av->object, &av->domain->object);
 	if (attr->type == FI_AV_UNSPEC)
-		attr->type = av->domain->av_type;
+		attr->type = av->domain->av_type == FI_AV_MAP ? FI_AV_MAP : FI_AV_TABLE;
 	*result = &av->fid;
 	return 0;
 }

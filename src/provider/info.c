@@ -234,7 +234,7 @@ static void grant_domain(const struct fi_domain_attr *asked, struct fi_domain_at
 	granted->threading = or_else(asked->threading, FI_THREAD_SAFE);
 	granted->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
 	granted->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
-	granted->av_type = or_else(asked->av_type, FI_AV_TABLE);
+	granted->av_type = asked->av_type; /* FI_AV_UNSPEC says that both work */
 	/* These two are whole modes from before version 1.5. No mode bit is needed. */
 	if (asked->mr_mode == FI_MR_BASIC || asked->mr_mode == FI_MR_SCALABLE)
 		granted->mr_mode = asked->mr_mode;
