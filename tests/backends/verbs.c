@@ -192,19 +192,15 @@ static void a_child_leaves_the_keys_alone(void **state)
 	assert_int_equal(stats().hits, 2);
 }
 
-/* Root has no limit on locked memory. */
 static void the_locked_memory_limit_evicts(void **state)
 {
 	struct rlimit before, few;
-	uid_t user = geteuid();
 
 	getrlimit(RLIMIT_MEMLOCK, &before);
 	few = (struct rlimit){ 4 * LENGTH, before.rlim_max };
 	assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &few), 0);
-	assert_int_equal(seteuid(user ? user : NOBODY), 0);
 	for (int i = 0; i < 10; i++)
 		cleat_cache_put(cache, hold(map_pages(), CLEAT_WRITE));
-	assert_int_equal(seteuid(user), 0);
 	setrlimit(RLIMIT_MEMLOCK, &before);
 	assert_true(stats().evictions > 0);
 	assert_moves(write_to, target, source);
@@ -227,6 +223,9 @@ int main(void)
 	};
 
 	device = getenv("CLEAT_TEST_VERBS_DEVICE");
+	/* Root has no limit on locked memory. */
+	if (device && !getuid() && setuid(NOBODY))
+		return 1;
 	return cmocka_run_group_tests(anywhere, NULL, NULL) ||
 	       (device && cmocka_run_group_tests(on_a_device, NULL, NULL));
 }

@@ -30,3 +30,6 @@ cleat_test(beside_openmpi SOURCES openmpi.c LIBRARIES test_beside test_ways clie
 cleat_test(beside_ucx SOURCES ucx.c LIBRARIES test_beside test_ways client_ucx)
 target_link_options(test_beside_ucx PRIVATE LINKER:--as-needed)
 set_tests_properties(beside_ucx PROPERTIES DISABLED ON)
+add_test(NAME beside_libfabric_userfaultfd COMMAND test_beside_libfabric --userfaultfd)
+set_tests_properties(beside_libfabric_userfaultfd PROPERTIES
+	LABELS guest ENVIRONMENT FI_MR_CACHE_MONITOR=userfaultfd SKIP_RETURN_CODE 77)

@@ -42,8 +42,11 @@ struct sight {
 
 static struct sight cleat_alone, neighbour_alone;
 
+/* A mapping takes one userfaultfd. Whoever comes second must do without caching there. */
+static bool neighbour_has_userfaultfd;
+
 static struct cleat_cache *cache;
-static bool neighbour_runs;
+static bool neighbour_runs, neighbour_leads;
 static char *_Atomic watched;
 static atomic_bool saw[SIDES];
 
@@ -113,9 +116,11 @@ static unsigned try_way(const struct way *way)
 	bool handler_saw;
 
 	memset(buffer, 1, WAY_BYTES);
-	get_and_put(buffer);
+	if (!neighbour_leads)
+		get_and_put(buffer);
 	if (neighbour_runs)
 		neighbour_before(buffer);
+	get_and_put(buffer);
 	watched = buffer;
 	saw[HANDLER] = saw[CACHE] = saw[NEIGHBOUR] = false;
 	way->remove(buffer);
@@ -129,6 +134,7 @@ static unsigned try_way(const struct way *way)
 
 static _Noreturn void run_child(const enum step *steps, struct sight *sight)
 {
+	neighbour_leads = *steps == START_NEIGHBOUR;
 	for (; *steps; steps++) {
 		if (*steps == START_CLEAT)
 			start_cleat();
@@ -177,6 +183,8 @@ static void assert_same(enum side side, struct sight alone, struct sight togethe
 	static const char *const names[] = { "Cleat's handler", "Cleat's cache", "the neighbour" };
 	unsigned differences = alone.ways[side] ^ together.ways[side];
 
+	if (neighbour_has_userfaultfd)
+		differences &= alone.ways[side];
 	for (unsigned way = 0; ways[way].name; way++)
 		if (differences >> way & 1)
 			print_error("%s reports %s only %s\n", names[side], ways[way].name,
@@ -232,7 +240,7 @@ static void an_earlier_neighbour_leaves(void **state)
 	assert_cleat_unharmed(LOOK(START_NEIGHBOUR, START_CLEAT, STOP_NEIGHBOUR));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_sees_something_alone),
@@ -242,5 +250,6 @@ int main(void)
 		cmocka_unit_test(an_earlier_neighbour_leaves),
 	};
 
+	neighbour_has_userfaultfd = argc > 1 && !strcmp(argv[1], "--userfaultfd");
 	return cmocka_run_group_tests(tests, look_alone, NULL);
 }
