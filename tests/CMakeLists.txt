@@ -16,6 +16,9 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(backends)
+add_subdirectory(events)
+add_subdirectory(notifier)
+add_subdirectory(cache)
 
 # What follows needs programs and libraries that a cross build lacks.
 if(CMAKE_CROSSCOMPILING)

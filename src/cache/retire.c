@@ -1,5 +1,6 @@
 /* How regions leave: by invalidation or eviction, and then, once nobody holds them, for good. */
 #include "cache/cache.h"
+#include "events/arch.h"
 
 struct cleat_region *region_alloc(struct cleat_cache *cache)
 {
@@ -18,7 +19,7 @@ void region_free(struct cleat_cache *cache, struct cleat_region *region)
 	pthread_mutex_unlock(&cache->pool_lock);
 }
 
-void region_unlink(struct cleat_cache *cache, struct cleat_region *region)
+UNSANITIZED void region_unlink(struct cleat_cache *cache, struct cleat_region *region)
 {
 	range_remove(&cache->watcher.tree, &region->node);
 	TAILQ_REMOVE(&cache->clock, region, link);
@@ -31,19 +32,19 @@ void region_unlink(struct cleat_cache *cache, struct cleat_region *region)
 	}
 }
 
-static void queue_for_release(struct cleat_cache *cache, struct cleat_region *region)
+UNSANITIZED static void queue_for_release(struct cleat_cache *cache, struct cleat_region *region)
 {
 	region->state = REGION_RETIRED;
 	TAILQ_INSERT_TAIL(&cache->retired, region, link);
 }
 
-static void region_retire(struct cleat_cache *cache, struct cleat_region *region)
+UNSANITIZED static void region_retire(struct cleat_cache *cache, struct cleat_region *region)
 {
 	region_unlink(cache, region);
 	queue_for_release(cache, region);
 }
 
-void region_fire(struct watcher *watcher, struct range_node *node)
+UNSANITIZED void region_fire(struct watcher *watcher, struct range_node *node)
 {
 	struct cleat_cache *cache = CLT_CONTAINER(watcher, struct cleat_cache, watcher);
 	struct cleat_region *region = region_of(node);

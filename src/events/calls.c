@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
@@ -58,7 +57,8 @@ static void report_call(const struct call *call, enum cleat_event_phase phase, l
 	event = (struct cleat_event){
 		.type = call->type, .phase = phase, .source = CLEAT_SOURCE_HOOKS, .result = result
 	};
-	memcpy(event.args, call->args, sizeof(event.args));
+	for (size_t i = 0; i < CLT_COUNT(event.args); i++)
+		event.args[i] = call->args[i];
 	handlers_dispatch(&event);
 }
 
@@ -66,7 +66,7 @@ static void record(struct range pages, unsigned change)
 {
 	if (range_length(pages) && monitor_enter()) {
 		monitor_change(pages, change);
-		monitor_unlock();
+		monitor_leave();
 	}
 }
 
@@ -84,7 +84,7 @@ static void report_mapped(struct range pages, unsigned change, bool for_libc)
 		monitor_change(pages, change);
 		if (for_libc)
 			owned_add(pages);
-		monitor_unlock();
+		monitor_leave();
 	}
 	handlers_summarise(CLEAT_EVENT_MAPPED, CLEAT_AFTER, CLEAT_SOURCE_HOOKS, pages);
 }
@@ -122,7 +122,7 @@ static bool is_owned(struct range pages)
 
 	if (range_length(pages) && monitor_enter()) {
 		owned = monitor_is_owned(pages);
-		monitor_unlock();
+		monitor_leave();
 	}
 	return owned;
 }
@@ -153,7 +153,7 @@ static struct range segment_at(uintptr_t addr)
 	while (!mappings_next(segment.end, &piece) && piece.shared &&
 	       piece.range.start - piece.offset == addr)
 		segment.end = piece.range.end;
-	monitor_unlock();
+	monitor_leave();
 	return segment;
 }
 
@@ -193,7 +193,7 @@ static void grow_heap(struct range pages)
 		if (!heap_shrank)
 			monitor_watch_growth(pages);
 		heap_shrank = false;
-		monitor_unlock();
+		monitor_leave();
 	}
 	handlers_summarise(CLEAT_EVENT_MAPPED, CLEAT_AFTER, CLEAT_SOURCE_HOOKS, pages);
 }
@@ -204,7 +204,7 @@ static void shrink_heap(struct range pages)
 	if (monitor_enter()) {
 		monitor_change(pages, CHANGE_UNMAPPING);
 		heap_shrank = true;
-		monitor_unlock();
+		monitor_leave();
 	}
 }
 

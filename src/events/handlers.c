@@ -118,7 +118,7 @@ int cleat_events_feed(const struct cleat_event *event)
 	/* Device allocations share pages, so a new one says nothing about its neighbours. */
 	if (event->type == CLEAT_EVENT_UNMAPPED && monitor_enter()) {
 		monitor_change(pages, CHANGE_PAGES);
-		monitor_unlock();
+		monitor_leave();
 	}
 	fed = *event;
 	fed.source = CLEAT_SOURCE_PROGRAM;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -88,7 +87,7 @@ int mappings_next(uintptr_t addr, struct mapping *mapping)
 	struct query query = { .size = sizeof(query),
 			       .flags = QUERY_COVERING_OR_NEXT,
 			       .addr = addr };
-	long error = CLT_SYS(ioctl(maps_fd, QUERY_MAPPING, &query));
+	long error = RAW_IOCTL(maps_fd, QUERY_MAPPING, &query);
 
 	if (error)
 		return error == -ENOENT ? -EFAULT : next_from_text(addr, mapping);
@@ -106,10 +105,15 @@ int mappings_at(uintptr_t addr, struct mapping *mapping)
 	return !error && mapping->range.start > addr ? -EFAULT : error;
 }
 
-/* MS_ASYNC does nothing but look for holes. */
+/* mincore fails at a hole, and unlike msync it does not make memory checkers inspect the pages. */
 int mappings_check(struct range pages)
 {
-	return RAW_SYSCALL(SYS_msync, pages.start, range_length(pages), MS_ASYNC) == -ENOMEM
-		       ? -EFAULT
-		       : 0;
+	unsigned char resident[1024];
+	size_t step = sizeof(resident) * getpagesize();
+
+	for (size_t done = 0, len = range_length(pages); done < len; done += step)
+		if (RAW_SYSCALL(SYS_mincore, pages.start + done, clt_min(step, len - done),
+				(long)resident) == -ENOMEM)
+			return -EFAULT;
+	return 0;
 }

@@ -1,12 +1,12 @@
 #include "events/monitor.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 
 #include "events/arch.h"
+#include "events/lock.h"
 #include "events/mappings.h"
 #include "events/owned.h"
 #include "events/spans.h"
@@ -17,6 +17,7 @@ enum {
 	WATCH_LIMIT = 16384,
 	YIELDS_BEFORE_SLEEP = 64,
 	SLEEP_NS = 50000,
+	READER_PATIENCE_NS = 1000000,
 	SETTLE_TRIES = YIELDS_BEFORE_SLEEP + 16,
 };
 
@@ -31,7 +32,7 @@ enum {
 };
 
 static struct monitor {
-	pthread_mutex_t lock;
+	atomic_int lock;
 	LIST_HEAD(, watcher) watchers;
 	struct spans watched;
 	unsigned sight;
@@ -47,7 +48,7 @@ static THREAD_LOCAL volatile bool inside;
 
 void monitor_reset(void)
 {
-	monitor = (struct monitor){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	monitor = (struct monitor){ .lock = LOCK_FREE };
 	spans_init(&monitor.watched, span_storage, CLT_COUNT(span_storage));
 }
 
@@ -72,50 +73,60 @@ static void recover_if_lost(void)
 	}
 }
 
-void monitor_lock(void)
+static void take_lock(void)
 {
 	inside = true;
-	pthread_mutex_lock(&monitor.lock);
+	lock_take(&monitor.lock, NULL);
 	recover_if_lost();
-}
-
-void monitor_unlock(void)
-{
-	for (;;) {
-		pthread_mutex_unlock(&monitor.lock);
-		inside = false;
-		if (clt_likely(!monitor.lost))
-			return;
-		monitor_lock();
-	}
 }
 
 bool monitor_enter(void)
 {
 	if (clt_unlikely(inside)) {
-		/* Set twice, so that a recovery on another thread neither hides nor strands the
-		 * alert. */
+		/* Twice, so that a recovery on another thread neither hides nor strands the alert.
+		 */
 		monitor.lost = true;
 		raise_alerts(ALERT_LOST);
 		monitor.lost = true;
 		return false;
 	}
-	monitor_lock();
+	take_lock();
 	return true;
 }
 
-bool monitor_lock_briefly(void)
+bool monitor_enter_briefly(void)
 {
-	struct timespec deadline;
+	inside = lock_take(&monitor.lock, &(struct timespec){ .tv_nsec = READER_PATIENCE_NS });
+	return inside;
+}
 
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_nsec += SLEEP_NS * 20;
-	deadline.tv_sec += deadline.tv_nsec / 1000000000;
-	deadline.tv_nsec %= 1000000000;
-	if (pthread_mutex_timedlock(&monitor.lock, &deadline))
-		return false;
-	inside = true;
-	return true;
+void monitor_leave(void)
+{
+	for (;;) {
+		lock_give(&monitor.lock);
+		inside = false;
+		if (clt_likely(!monitor.lost))
+			return;
+		take_lock();
+	}
+}
+
+/* ThreadSanitizer sees nothing of the event path, but is told of the lock everywhere else. */
+extern void __tsan_acquire(void *addr) __attribute__((weak));
+extern void __tsan_release(void *addr) __attribute__((weak));
+
+void monitor_lock(void)
+{
+	take_lock();
+	if (clt_unlikely(__tsan_acquire))
+		__tsan_acquire(&monitor.lock);
+}
+
+void monitor_unlock(void)
+{
+	if (clt_unlikely(__tsan_release))
+		__tsan_release(&monitor.lock);
+	monitor_leave();
 }
 
 void monitor_begin_reading(void)
@@ -257,6 +268,11 @@ void monitor_change(struct range pages, unsigned change)
 		return;
 	LIST_FOREACH (watcher, &monitor.watchers, link)
 		watcher_fire(watcher, pages);
+	/* Nobody moves libc's memory behind the hooks' back, so it can stay split, and quick to
+	 * discard. */
+	if (change == CHANGE_DISCARDING && monitor.watched.count < WATCH_LIMIT / 2 &&
+	    monitor_is_owned(pages))
+		change |= DO_FORGET;
 	if (change & DO_DISOWN)
 		owned_remove(pages);
 	if (change & (DO_UNREGISTER | DO_REGISTER))

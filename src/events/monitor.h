@@ -70,12 +70,13 @@ void monitor_lock_current(void);
  */
 bool monitor_lock_settled(void);
 
-/* Takes the lock on the event path. Fails in a signal handler that interrupted its holder. */
+/* The lock, for the event path. Entering fails in a signal handler that interrupted its holder. */
 bool monitor_enter(void);
+void monitor_leave(void);
 
 /* For the reader, which must go on reading while it waits for the lock. */
 void monitor_begin_reading(void);
-bool monitor_lock_briefly(void);
+bool monitor_enter_briefly(void);
 void monitor_end_reading(void);
 
 /* Everything from here on needs the lock. */

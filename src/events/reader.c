@@ -87,9 +87,9 @@ static bool serve_batch(void)
 	monitor_begin_reading();
 	do
 		still_open = read_events(&batch);
-	while (!monitor_lock_briefly());
+	while (!monitor_enter_briefly());
 	apply(&batch, still_open);
-	monitor_unlock();
+	monitor_leave();
 	monitor_end_reading();
 	announce(&batch);
 	if (!still_open)
@@ -101,7 +101,8 @@ static bool wait_for_event(void)
 {
 	struct pollfd files[] = { { reader.event_fd, POLLIN, 0 }, { reader.stop_fd, POLLIN, 0 } };
 
-	while (CLT_SYS(poll(files, CLT_COUNT(files), -1)) <= 0)
+	/* The fault point lets tests hold this thread back once it is awake. */
+	while (CLT_SYS(poll(files, CLT_COUNT(files), -1)) <= 0 || clt_fault("wake"))
 		continue;
 	return !(files[1].revents & POLLIN);
 }

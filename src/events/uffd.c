@@ -24,7 +24,7 @@ int uffd_open(void)
 	if (fd < 0)
 		return fd;
 	uffd = fd;
-	if (CLT_SYS(ioctl(fd, UFFDIO_API, &api))) {
+	if (RAW_IOCTL(fd, UFFDIO_API, &api)) {
 		uffd_close();
 		return -ENOTSUP;
 	}
@@ -49,7 +49,7 @@ int uffd_register(struct range pages)
 	struct uffdio_register request = { .range = { pages.start, range_length(pages) },
 					   .mode = UFFDIO_REGISTER_MODE_WP };
 
-	return (int)CLT_SYS(ioctl(uffd, UFFDIO_REGISTER, &request));
+	return (int)RAW_IOCTL(uffd, UFFDIO_REGISTER, &request);
 }
 
 /* After a failure the range merely goes on being reported. */
@@ -57,7 +57,7 @@ void uffd_unregister(struct range pages)
 {
 	struct uffdio_range request = { pages.start, range_length(pages) };
 
-	(void)CLT_SYS(ioctl(uffd, UFFDIO_UNREGISTER, &request));
+	(void)RAW_IOCTL(uffd, UFFDIO_UNREGISTER, &request);
 }
 
 /* The kernel answers EAGAIN during a change before it looks at the request, which is invalid. */
@@ -65,5 +65,5 @@ bool uffd_is_quiet(void)
 {
 	struct uffdio_writeprotect nothing = { 0 };
 
-	return CLT_SYS(ioctl(uffd, UFFDIO_WRITEPROTECT, &nothing)) == -EINVAL;
+	return RAW_IOCTL(uffd, UFFDIO_WRITEPROTECT, &nothing) == -EINVAL;
 }

@@ -34,7 +34,7 @@ struct cleat_queue {
 	struct clt_pool watches;
 };
 
-static void fire(struct watcher *watcher, struct range_node *node)
+UNSANITIZED static void fire(struct watcher *watcher, struct range_node *node)
 {
 	struct cleat_queue *queue = CLT_CONTAINER(watcher, struct cleat_queue, watcher);
 	struct watch *watch = CLT_CONTAINER(node, struct watch, node);
@@ -228,6 +228,11 @@ int cleat_queue_sync(struct cleat_queue *queue)
 
 	if (error)
 		return error;
+	monitor_lock_current();
+	settled = !(monitor_sight() & SIGHT_KERNEL);
+	monitor_unlock();
+	if (settled)
+		return 0;
 	settled = monitor_lock_settled();
 	monitor_unlock();
 	return settled ? 0 : -EAGAIN;

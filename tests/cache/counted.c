@@ -1,0 +1,76 @@
+#include "cache/counted.h"
+
+struct counted backend;
+struct cleat_cache *cache;
+
+static _Thread_local size_t own_attempts;
+
+static int count_reg(void *context, void *addr, size_t len, unsigned access, void **handle)
+{
+	int error = backend.on_reg ? backend.on_reg(addr, len) : 0;
+
+	assert_ptr_equal(context, &backend);
+	assert_int_equal(((uintptr_t)addr | len) % PAGE, 0);
+	assert_in_range(access, CLEAT_READ, READ_WRITE);
+	own_attempts++;
+	backend.attempts++;
+	backend.registered += !error;
+	*handle = addr;
+	return error;
+}
+
+static void count_dereg(void *context, void *handle)
+{
+	if (backend.on_dereg)
+		backend.on_dereg(handle);
+	backend.deregistered++;
+}
+
+void open_cache(struct cleat_cache_attr attr)
+{
+	attr.backend = (struct cleat_backend){ .reg = count_reg,
+					       .dereg = count_dereg,
+					       .context = &backend };
+	assert_int_equal(cleat_cache_open(&attr, &cache), 0);
+}
+
+void open_full_cache(void)
+{
+	open_cache((struct cleat_cache_attr){ 0 });
+	need_sources(CLEAT_SOURCE_HOOKS | CLEAT_SOURCE_KERNEL);
+}
+
+struct cleat_region *get(const void *addr, size_t len, unsigned access)
+{
+	struct cleat_region *region;
+
+	assert_int_equal(cleat_cache_get(cache, addr, len, access, &region), 0);
+	return region;
+}
+
+bool hits_with(const void *addr, size_t len, unsigned access)
+{
+	size_t before = own_attempts;
+
+	cleat_cache_put(cache, get(addr, len, access));
+	return own_attempts == before;
+}
+
+bool hits(const void *addr, size_t len)
+{
+	return hits_with(addr, len, READ_WRITE);
+}
+
+void warm(const void *addr, size_t len)
+{
+	hits(addr, len);
+	assert_true(hits(addr, len) && hits(addr, len));
+}
+
+struct cleat_cache_stats stats(void)
+{
+	struct cleat_cache_stats now;
+
+	assert_int_equal(cleat_cache_stats(cache, &now), 0);
+	return now;
+}

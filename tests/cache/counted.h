@@ -1,0 +1,39 @@
+/* One cache over a backend that only counts. For isolated tests. */
+#ifndef TESTS_CACHE_COUNTED_H
+#define TESTS_CACHE_COUNTED_H
+
+#include <cleat/cache.h>
+
+#include "events/space.h"
+
+enum {
+	READ_WRITE = CLEAT_READ | CLEAT_WRITE
+};
+
+extern struct counted {
+	atomic_size_t attempts, registered, deregistered;
+	/* Runs first in each registration, and may fail it. */
+	int (*on_reg)(char *addr, size_t len);
+	void (*on_dereg)(char *addr);
+} backend;
+
+extern struct cleat_cache *cache;
+
+/* A region's handle is its base. */
+void open_cache(struct cleat_cache_attr attr);
+
+/* With default settings; skips the test where the kernel has no userfaultfd. */
+void open_full_cache(void);
+
+struct cleat_region *get(const void *addr, size_t len, unsigned access);
+
+/* One get and put. Gives whether that registered nothing. */
+bool hits_with(const void *addr, size_t len, unsigned access);
+bool hits(const void *addr, size_t len);
+
+/* Uses the range until it is hit without the lock. */
+void warm(const void *addr, size_t len);
+
+struct cleat_cache_stats stats(void);
+
+#endif
