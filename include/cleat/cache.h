@@ -17,6 +17,13 @@
 extern "C" {
 #endif
 
+/* Spares the calls of a hit the jump through the procedure linkage table. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define CLEAT_DIRECT __attribute__((noplt))
+#else
+#define CLEAT_DIRECT
+#endif
+
 struct cleat_cache;
 struct cleat_region;
 
@@ -77,14 +84,14 @@ int cleat_cache_close(struct cleat_cache *cache);
  * -EINVAL: a null pointer, no length, a range that wraps, or bad access. -EFAULT: not mapped.
  * Other errors are the backend's.
  */
-int cleat_cache_get(struct cleat_cache *cache, const void *addr, size_t len, unsigned access,
-		    struct cleat_region **region);
+CLEAT_DIRECT int cleat_cache_get(struct cleat_cache *cache, const void *addr, size_t len,
+				 unsigned access, struct cleat_region **region);
 
 /* Ends one hold, from any thread. A region that was invalidated stays registered until then. */
-void cleat_cache_put(struct cleat_cache *cache, struct cleat_region *region);
+CLEAT_DIRECT void cleat_cache_put(struct cleat_cache *cache, struct cleat_region *region);
 
 /* What the backend was given and gave. A region may begin before the range that was asked for. */
-void *cleat_region_handle(const struct cleat_region *region);
+CLEAT_DIRECT void *cleat_region_handle(const struct cleat_region *region);
 void *cleat_region_base(const struct cleat_region *region);
 size_t cleat_region_length(const struct cleat_region *region);
 unsigned cleat_region_access(const struct cleat_region *region);

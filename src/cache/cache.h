@@ -99,7 +99,7 @@ static inline struct cleat_region *region_of(struct range_node *node)
 int cache_enter(struct cleat_cache *cache);
 
 /* miss.c: a get that could not do without the lock. */
-int cache_get_locked(struct cleat_cache *cache, const void *addr, size_t len, unsigned access,
+int cache_get_locked(struct cleat_cache *cache, uintptr_t start, uintptr_t end, unsigned access,
 		     struct cleat_region **region);
 
 /* holds.c. The first two are called without the lock. */
@@ -107,8 +107,7 @@ extern THREAD_LOCAL unsigned thread_number __attribute__((visibility("hidden")))
 void holds_prepare_thread(struct cleat_cache *cache);
 void holds_destroy(struct cleat_cache *cache);
 bool holds_can_publish(void);
-void holds_publish(struct cleat_cache *cache, struct cleat_region *region, const void *addr,
-		   unsigned access);
+void holds_publish(struct cleat_cache *cache, struct cleat_region *region, const void *addr);
 /* Never too low for a region that was retired before the last barrier. Otherwise an estimate. */
 uint32_t holds_count(const struct cleat_cache *cache, const struct cleat_region *region);
 bool holds_barrier(struct cleat_cache *cache);

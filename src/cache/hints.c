@@ -36,7 +36,7 @@ void hints_destroy(struct hints *hints)
 void hints_clear(struct hints *hints)
 {
 	for (size_t i = 0, size = size_for(hints->shift); i < size; i++)
-		atomic_store_explicit(&hints->slots[i], 0, memory_order_relaxed);
+		atomic_store_explicit(&hints->slots[i], NULL, memory_order_relaxed);
 }
 
 /* Growing drops every hint. Each costs one locked hit to make again. */
@@ -49,39 +49,35 @@ static bool grow_below(struct hints *hints, size_t size)
 	return true;
 }
 
-/* The slot that a search would stop at, or else one whose region is gone. */
-static _Atomic uint64_t *find_room(const struct hints *hints, uint64_t hash)
+/* The first slot that is empty, has this region, or has one that is gone. */
+static size_t find_way(const struct hints *hints, size_t home, const struct cleat_region *region)
 {
-	_Atomic uint64_t *dead = NULL;
+	size_t way = 0;
 
-	for (size_t way = 0; way < HINT_WAYS; way++) {
-		_Atomic uint64_t *slot = &hints->slots[hash >> hints->shift ^ way];
-		uint64_t pointer = *slot << (64 - HINT_TAG_SHIFT) >> (64 - HINT_TAG_SHIFT);
+	for (; way < HINT_WAYS; way++) {
+		const struct cleat_region *other = hint_at(hints, home, way);
 
-		if (!pointer)
-			return dead ? dead : slot;
-		if ((*slot ^ pointer) == hint_tag(hash))
-			return slot;
-		if (!dead && !((struct cleat_region *)pointer)->published)
-			dead = slot;
+		if (!other || other == region || !other->published)
+			break;
 	}
-	return dead;
+	return way;
 }
 
-void hints_add(struct hints *hints, uint64_t hash, struct cleat_region *region, size_t regions,
+void hints_add(struct hints *hints, uintptr_t addr, struct cleat_region *region, size_t regions,
 	       size_t bytes)
 {
-	_Atomic uint64_t *slot;
+	size_t way;
 
-	/* The top of a pointer is in use where malloc tags memory. */
-	if ((uintptr_t)region >> HINT_TAG_SHIFT)
-		return;
 	while (grow_below(hints, regions * SLOTS_PER_REGION))
 		continue;
-	slot = find_room(hints, hash);
-	if (!slot) {
-		grow_below(hints, (bytes >> 12) * MOST_SLOTS_PER_PAGE);
-		slot = &hints->slots[hash >> hints->shift];
+	way = find_way(hints, hint_home(hints, addr), region);
+	/* Regions that were reused for other pages leave hints that look alive. Start the line
+	 * anew. */
+	if (way == HINT_WAYS) {
+		grow_below(hints, (bytes >> HINT_PAGE_SHIFT) * MOST_SLOTS_PER_PAGE);
+		while (--way)
+			hints->slots[hint_home(hints, addr) ^ way] = NULL;
 	}
-	atomic_store_explicit(slot, (uintptr_t)region | hint_tag(hash), memory_order_release);
+	atomic_store_explicit(&hints->slots[hint_home(hints, addr) ^ way], region,
+			      memory_order_release);
 }

@@ -4,6 +4,8 @@
 #include "cache/cache.h"
 #include "events/uffd.h"
 
+#define HOT __attribute__((aligned(CLT_CACHE_LINE)))
+
 /* Only the calling thread writes its counts. Release: its use of the handle comes before. */
 CLT_INLINE void add_hold(struct holder *holder, unsigned index, uint32_t amount)
 {
@@ -25,15 +27,26 @@ CLT_INLINE struct holder *own_holder(struct cleat_cache *cache)
 	return atomic_load_explicit(&cache->holders[thread_number], memory_order_relaxed);
 }
 
-/* With a hold counted and rights seen, the region cannot be reused, so its range is stable. */
-CLT_INLINE bool serves(const struct cleat_cache *cache, const struct cleat_region *region,
-		       const void *addr, size_t len, unsigned rights)
+/* Whether the region has the rights, and so, with a hold counted, a range that cannot change. */
+CLT_INLINE bool is_usable(const struct cleat_cache *cache, const struct cleat_region *region,
+			  unsigned rights)
 {
-	return watcher_is_calm(&cache->watcher) &&
-	       (atomic_load_explicit(&region->published, memory_order_acquire) & rights) ==
-		       rights &&
-	       range_covers(region->node.range,
-			    (struct range){ (uintptr_t)addr, (uintptr_t)addr + len });
+	return clt_likely(watcher_is_calm(&cache->watcher)) &&
+	       clt_likely(
+		       !(rights & ~atomic_load_explicit(&region->published, memory_order_acquire)));
+}
+
+CLT_INLINE bool serves(const struct cleat_cache *cache, const struct cleat_region *region,
+		       struct range bytes, unsigned rights)
+{
+	return is_usable(cache, region, rights) &&
+	       clt_likely(region->node.range.start <= bytes.start) &&
+	       clt_likely(bytes.end <= region->node.range.end);
+}
+
+CLT_INLINE void hold(struct holder *holder, const struct cleat_region *region)
+{
+	add_hold(holder, atomic_load_explicit(&region->index, memory_order_relaxed), 1);
 }
 
 CLT_INLINE int hand_out(struct holder *holder, struct cleat_region *found,
@@ -48,41 +61,59 @@ CLT_INLINE int hand_out(struct holder *holder, struct cleat_region *found,
 }
 
 /* The kernel is asked first: an event that it no longer counts has been read, under an alert. */
-CLT_NOINLINE static int get_uncertain(struct cleat_cache *cache, const void *addr, size_t len,
+static bool is_confirmed(const struct cleat_cache *cache, struct holder *holder,
+			 const struct cleat_region *region, unsigned access)
+{
+	if (is_usable(cache, region, RIGHT_CERTAIN))
+		return true;
+	if (!uffd_is_quiet() || !is_usable(cache, region, access))
+		return false;
+	count(&holder->checked_hits);
+	return true;
+}
+
+/* Takes over the hold on the region in the home slot, and tries that and the other slots. */
+CLT_NOINLINE static int get_carefully(struct cleat_cache *cache, uintptr_t start, uintptr_t end,
 				      unsigned access, struct cleat_region **region,
 				      struct cleat_region *found)
 {
 	struct holder *holder = own_holder(cache);
+	size_t home = hint_home(&cache->hints, start);
 
-	if (serves(cache, found, addr, len, access) && uffd_is_quiet() &&
-	    serves(cache, found, addr, len, access)) {
-		count(&holder->checked_hits);
-		return hand_out(holder, found, region);
+	for (size_t way = 1;; way++) {
+		if (serves(cache, found, (struct range){ start, end }, access) &&
+		    is_confirmed(cache, holder, found, access))
+			return hand_out(holder, found, region);
+		cleat_cache_put(cache, found);
+		found = way < HINT_WAYS ? hint_at(&cache->hints, home, way) : NULL;
+		if (!found)
+			return cache_get_locked(cache, start, end, access, region);
+		hold(holder, found);
 	}
-	cleat_cache_put(cache, found);
-	return cache_get_locked(cache, addr, len, access, region);
 }
 
-int cleat_cache_get(struct cleat_cache *cache, const void *addr, size_t len, unsigned access,
-		    struct cleat_region **region)
+HOT int cleat_cache_get(struct cleat_cache *cache, const void *addr, size_t len, unsigned access,
+			struct cleat_region **region)
 {
+	struct range bytes = { (uintptr_t)addr, (uintptr_t)addr + len };
 	struct cleat_region *found;
 	struct holder *holder;
 
-	if (clt_unlikely(!cache || !region || (uintptr_t)addr + len <= (uintptr_t)addr ||
-			 !(access & ACCESS_MASK) || access > (ACCESS_MASK | CLEAT_VOUCH)))
+	/* No region has any other bad argument's range or rights, so those are refused later. */
+	if (clt_unlikely(!cache) || clt_unlikely(bytes.end <= bytes.start) ||
+	    clt_unlikely(!region) || clt_unlikely(!(access & ACCESS_MASK)))
 		return -EINVAL;
+	found = hint_at(&cache->hints, hint_home(&cache->hints, bytes.start), 0);
 	holder = own_holder(cache);
-	found = hints_find(&cache->hints, hint_hash(addr, access));
 	if (clt_unlikely(!holder || !found))
-		return cache_get_locked(cache, addr, len, access, region);
-	add_hold(holder, atomic_load_explicit(&found->index, memory_order_relaxed), 1);
-	if (clt_unlikely(!serves(cache, found, addr, len, access | RIGHT_CERTAIN)))
-		return get_uncertain(cache, addr, len, access, region, found);
+		return cache_get_locked(cache, bytes.start, bytes.end, access, region);
+	hold(holder, found);
+	if (clt_unlikely(!serves(cache, found, bytes, access | RIGHT_CERTAIN)))
+		return get_carefully(cache, bytes.start, bytes.end, access, region, found);
 	return hand_out(holder, found, region);
 }
 
-void cleat_cache_put(struct cleat_cache *cache, struct cleat_region *region)
+HOT void cleat_cache_put(struct cleat_cache *cache, struct cleat_region *region)
 {
 	struct holder *holder;
 	unsigned index;

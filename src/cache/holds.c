@@ -75,16 +75,14 @@ bool holds_can_publish(void)
 	return !CLT_SYS(syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0));
 }
 
-void holds_publish(struct cleat_cache *cache, struct cleat_region *region, const void *addr,
-		   unsigned access)
+void holds_publish(struct cleat_cache *cache, struct cleat_region *region, const void *addr)
 {
 	if (!region->index && cache->last_index + 1 < cache->index_limit)
 		region->index = ++cache->last_index;
 	if (!region->index)
 		return;
 	atomic_store_explicit(&region->published, region->rights, memory_order_release);
-	hints_add(&cache->hints, hint_hash(addr, access), region, cache->stats.regions,
-		  cache->stats.bytes);
+	hints_add(&cache->hints, (uintptr_t)addr, region, cache->stats.regions, cache->stats.bytes);
 }
 
 uint32_t holds_count(const struct cleat_cache *cache, const struct cleat_region *region)

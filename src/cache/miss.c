@@ -53,7 +53,7 @@ static struct cleat_region *try_to_hit(struct get *get)
 	if (region) {
 		region->holds++;
 		region->used = true;
-		holds_publish(cache, region, get->addr, get->access);
+		holds_publish(cache, region, get->addr);
 		cache->stats.hits++;
 	}
 	cache_unlock(cache);
@@ -249,20 +249,25 @@ static int miss(struct get *get, bool claimed, struct cleat_region **region)
 	return 0;
 }
 
-int cache_get_locked(struct cleat_cache *cache, const void *addr, size_t len, unsigned access,
+int cache_get_locked(struct cleat_cache *cache, uintptr_t start, uintptr_t end, unsigned access,
 		     struct cleat_region **region)
 {
+	const void *addr = (const void *)start;
 	struct get get = { .cache = cache, .addr = addr, .access = access, .verdict = RETAIN };
 	struct cleat_region *found;
-	int error = range_from_caller(addr, len, &get.pages) ? -EINVAL : cache_enter(cache);
+	int error;
 
+	if (access & ~(ACCESS_MASK | CLEAT_VOUCH) ||
+	    range_from_caller(addr, end - start, &get.pages))
+		return -EINVAL;
+	error = cache_enter(cache);
 	if (error)
 		return error;
 	control_check_hooks();
 	holds_prepare_thread(cache);
 	found = try_to_hit(&get);
 	if (!found)
-		return miss(&get, sources_claim(addr, len), region);
+		return miss(&get, sources_claim(addr, end - start), region);
 	*region = found;
 	return 0;
 }

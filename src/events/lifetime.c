@@ -120,6 +120,16 @@ static void stop(void)
 		reader_stop();
 }
 
+/* A leak checker stops every thread at exit, the reader too, and then unmaps memory inline. */
+__attribute__((destructor)) static void stop_watching_at_exit(void)
+{
+	if (!process_has_entered() || !monitor_enter())
+		return;
+	monitor_change(RANGE_ALL, CHANGE_UNMAPPING);
+	monitor_start_over(monitor_sight() & ~SIGHT_KERNEL);
+	monitor_leave();
+}
+
 static void recheck_hooks(void)
 {
 	if (!process->hooks_on || !hooks_have_changed())

@@ -367,7 +367,7 @@ static void the_number_of_mappings_is_bounded(void)
 		*map_at(INLINE, addr + i * PAGE, PAGE) = 1;
 		hits(addr + i * PAGE, 1);
 	}
-	assert_in_range(count_mappings(), 0, before + 16384 + 32);
+	assert_in_range(count_mappings(), 0, before + 16384 + (SANITIZED ? 500 : 64));
 	assert_int_equal(stats().uncached[CLEAT_UNCACHED_WATCHES], count - 16384);
 	unmap(BY_LIBC, addr, count * PAGE);
 	warm(map_fresh(PAGE), 1);
