@@ -23,17 +23,22 @@ void clt_pool_destroy(struct clt_pool *pool)
 		free(block);
 	}
 	pool->spare = NULL;
+	pool->bytes = 0;
 }
 
 int clt_pool_grow(struct clt_pool *pool)
 {
-	size_t count = clt_max(BLOCK_BYTES / pool->object_size, 1);
-	struct clt_pool_link *block = clt_alloc(CLT_CACHE_LINE + count * pool->object_size);
+	/* Random access to a large pool is bound by TLB misses, unless it is on huge pages. */
+	size_t bytes = clt_max(pool->bytes < CLT_HUGE_PAGE ? BLOCK_BYTES : CLT_HUGE_PAGE,
+			       CLT_CACHE_LINE + pool->object_size);
+	size_t count = (bytes - CLT_CACHE_LINE) / pool->object_size;
+	struct clt_pool_link *block = clt_alloc_dense(bytes);
 
 	if (!block)
 		return -ENOMEM;
 	block->next = pool->blocks;
 	pool->blocks = block;
+	pool->bytes += bytes;
 	while (count--)
 		clt_pool_put(pool, (char *)block + CLT_CACHE_LINE + count * pool->object_size);
 	return 0;

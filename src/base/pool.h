@@ -14,7 +14,7 @@ struct clt_pool_link {
 
 struct clt_pool {
 	struct clt_pool_link *spare, *blocks;
-	size_t object_size;
+	size_t object_size, bytes;
 };
 
 void clt_pool_init(struct clt_pool *pool, size_t object_size);

@@ -9,13 +9,25 @@
 
 clt_fault_fn *_Atomic clt_fault_hook;
 
-void *clt_alloc(size_t size)
+static void *allocate_zeroed(size_t size, size_t alignment)
 {
 	void *memory;
 
-	if (clt_fault("malloc") || posix_memalign(&memory, CLT_CACHE_LINE, size))
+	if (clt_fault("malloc") || posix_memalign(&memory, alignment, size))
 		return NULL;
+	if (alignment == CLT_HUGE_PAGE)
+		madvise(memory, size, MADV_HUGEPAGE);
 	return memset(memory, 0, size);
+}
+
+void *clt_alloc(size_t size)
+{
+	return allocate_zeroed(size, CLT_CACHE_LINE);
+}
+
+void *clt_alloc_dense(size_t size)
+{
+	return allocate_zeroed(size, size < CLT_HUGE_PAGE ? CLT_CACHE_LINE : CLT_HUGE_PAGE);
 }
 
 void *clt_alloc_raw(size_t size)

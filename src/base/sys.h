@@ -41,8 +41,9 @@ static inline long clt_result(long result)
 /* Evaluates a call that reports through errno. Gives its result, or a negative errno value. */
 #define CLT_SYS(call) clt_result(clt_fault(#call) ? -1 : (long)(call))
 
-/* These three return NULL on failure. Release their memory with free(). */
-void *clt_alloc(size_t size); /* zeroed, and aligned to a cache line */
+/* These return NULL on failure. Release their memory with free(). */
+void *clt_alloc(size_t size);       /* zeroed, and aligned to a cache line */
+void *clt_alloc_dense(size_t size); /* the same, on huge pages from CLT_HUGE_PAGE bytes up */
 void *clt_alloc_raw(size_t size);
 void *clt_realloc(void *memory, size_t size);
 

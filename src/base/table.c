@@ -21,7 +21,7 @@ int clt_table_reserve(struct clt_table *table, size_t count)
 		return 0;
 	while (count > larger.capacity / 2)
 		larger.capacity *= 2;
-	larger.slots = clt_alloc(larger.capacity * sizeof(*larger.slots));
+	larger.slots = clt_alloc_dense(larger.capacity * sizeof(*larger.slots));
 	if (!larger.slots)
 		return -ENOMEM;
 	for (size_t i = 0; i < table->capacity; i++)

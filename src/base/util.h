@@ -9,6 +9,7 @@
 #define CLT_CACHE_LINE 64
 #define CLT_KIB ((size_t)1 << 10)
 #define CLT_MIB ((size_t)1 << 20)
+#define CLT_HUGE_PAGE (2 * CLT_MIB)
 
 #define clt_likely(condition) __builtin_expect(!!(condition), 1)
 #define clt_unlikely(condition) __builtin_expect(!!(condition), 0)

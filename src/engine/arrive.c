@@ -2,6 +2,11 @@
 
 #include "engine/transfer.h"
 
+enum {
+	DEEP_QUEUE = 1024, /* outgrows the caches */
+	NEAR_FRAMES = 2
+};
+
 /* A stored message joins the queue only when it is whole, so it is matched again then. */
 static void finish_arriving(struct channel *channel)
 {
@@ -64,8 +69,27 @@ static int start_arriving(struct channel *channel, const struct arrival *arrival
 	return add_part(channel, payload, len);
 }
 
+static void expect_later_message(struct channel *channel, const struct match_queue *posted,
+				 uint32_t skipped)
+{
+	struct arrival later;
+
+	if (link_peek_past(&channel->link, skipped, &later))
+		match_expect(
+			posted,
+			&(struct match_key){ arrival_word(&later, WORD_TAG), 0, channel->source },
+			skipped == NEAR_FRAMES);
+}
+
 int arrive_message(struct channel *channel, const struct arrival *arrival)
 {
+	const struct match_queue *posted =
+		&channel->engine->inbox.posted[arrival->head.flags & FRAME_TAGGED];
+
+	if (posted->count > DEEP_QUEUE) {
+		expect_later_message(channel, posted, 2 * NEAR_FRAMES);
+		expect_later_message(channel, posted, NEAR_FRAMES);
+	}
 	return start_arriving(channel, arrival, MESSAGE_WORDS, arrival->head.len);
 }
 

@@ -3,6 +3,8 @@
 enum {
 	SHORT_QUEUE = 8,            /* is scanned, not indexed */
 	SCANS_BEFORE_REPLACING = 8, /* of the whole queue: about the cost of a new index */
+	LINES_AROUND = 3,           /* of an entry, that its operation or message lies in */
+	SCOUT_LEAD = 16,
 	KEPT_TABLE_SLOTS = 4096,
 };
 
@@ -134,6 +136,24 @@ void match_unindex(struct match_queue *queue, struct match_entry *entry)
 	}
 }
 
+/* A scout runs ahead, so that the cache misses of several entries overlap. */
+static struct match_entry *add_all_from(struct match_queue *queue, unsigned which,
+					struct match_entry *entry)
+{
+	const struct match_index *index = &queue->index[which];
+	const struct match_entry *scout = entry;
+
+	for (unsigned lead = 0; entry; lead--, entry = TAILQ_NEXT(entry, order)) {
+		for (; scout && lead < SCOUT_LEAD; lead++, scout = TAILQ_NEXT(scout, order)) {
+			clt_table_prefetch(&index->rings, hash_entry(index, scout));
+			__builtin_prefetch(&scout->ring[which], 1);
+		}
+		if (!add_to_index(queue, which, entry))
+			break;
+	}
+	return entry;
+}
+
 /* Returns the oldest entry that the index still does not cover. */
 static struct match_entry *update_index(struct match_queue *queue, unsigned which)
 {
@@ -148,9 +168,7 @@ static struct match_entry *update_index(struct match_queue *queue, unsigned whic
 			entry = earlier;
 	if (entry && clt_table_reserve(&index->rings, queue->count))
 		return entry;
-	while (entry && add_to_index(queue, which, entry))
-		entry = TAILQ_NEXT(entry, order);
-	return entry;
+	return add_all_from(queue, which, entry);
 }
 
 /* With every index taken, the stalest goes once scanning has cost as much as replacing it. */
@@ -195,6 +213,13 @@ static int prepare_index(struct match_queue *queue, unsigned kind, struct match_
 	return which;
 }
 
+/* In a deep queue these all miss the cache. Asked for together, they cost one wait. */
+CLT_INLINE void fetch_surroundings(const struct match_entry *entry)
+{
+	for (int line = -LINES_AROUND; line <= LINES_AROUND; line++)
+		__builtin_prefetch((const void *)((uintptr_t)entry + line * CLT_CACHE_LINE), 1);
+}
+
 /* The first in the ring is the one, unless two keys share a hash. */
 CLT_INLINE struct match_entry *look_up(const struct match_queue *queue, int which, uint64_t hash,
 				       struct wanted wanted)
@@ -203,6 +228,8 @@ CLT_INLINE struct match_entry *look_up(const struct match_queue *queue, int whic
 		which < 0 ? NULL : clt_table_get(&queue->index[which].rings, hash);
 	struct match_entry *entry = oldest;
 
+	if (oldest)
+		fetch_surroundings(oldest);
 	while (entry && !is_wanted(entry, wanted)) {
 		entry = entry->ring[which].next;
 		if (entry == oldest)
@@ -234,6 +261,25 @@ struct match_entry *match_search_receives(struct match_queue *queue,
 			best = entry;
 	}
 	return best ? best : scan(queue, rest, wanted);
+}
+
+void match_expect(const struct match_queue *receives, const struct match_key *message, bool near)
+{
+	const struct match_index *index = receives->index;
+
+	if (!receives->shape_count)
+		return;
+	while (index->kind != INDEX_BY_OWN_SHAPE)
+		index++;
+	for (unsigned i = 0; i < receives->shape_count; i++) {
+		uint64_t hash = hash_key(message, receives->shapes[i].shape);
+		const struct match_entry *entry = near ? clt_table_get(&index->rings, hash) : NULL;
+
+		if (entry)
+			fetch_surroundings(entry);
+		else
+			clt_table_prefetch(&index->rings, hash);
+	}
 }
 
 CLT_INLINE struct match_entry *search(struct match_queue *queue, unsigned kind,

@@ -30,10 +30,10 @@ struct match_entry {
 	TAILQ_ENTRY(match_entry) order;
 	struct match_key key;
 	uint64_t serial;
-	void *context;
 	struct {
 		struct match_entry *next, *previous;
 	} ring[MATCH_INDEXES];
+	void *context;
 };
 
 /* The parts of a key that a receive looks at. */
@@ -101,6 +101,9 @@ struct match_entry *match_search_receives(struct match_queue *queue,
 struct match_entry *match_search_messages(struct match_queue *queue,
 					  const struct match_key *receive);
 struct match_entry *match_find_context(struct match_queue *queue, const void *context);
+
+/* Starts the cache misses for a message that is some way off, or for one that is near. */
+void match_expect(const struct match_queue *receives, const struct match_key *message, bool near);
 
 CLT_INLINE struct match_entry *match_find_receive(struct match_queue *queue,
 						  const struct match_key *message)

@@ -5,9 +5,9 @@
 #include "base/sys.h"
 
 enum {
-	SMALLEST = 256,
+	SMALLEST = 3 * CLT_CACHE_LINE,
 	LARGEST_POOLED = SMALLEST << (STORE_CLASSES - 1),
-	KEPT_BYTES = 32 * CLT_MIB, /* a greater flood's memory goes back once it has drained */
+	KEPT_BYTES = 8 * CLT_MIB, /* a greater flood's memory goes back once it has drained */
 };
 
 _Static_assert(sizeof(struct message) + ENGINE_INJECT_LIMIT <= LARGEST_POOLED,

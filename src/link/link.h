@@ -24,7 +24,8 @@ struct port;
 
 enum {
 	WRITE_AHEAD_SLOTS = 16,
-	READ_AHEAD_SLOTS = 6
+	READ_AHEAD_SLOTS = 6,
+	MOST_PREPARED = 2047, /* longer payloads may be written past the caches */
 };
 
 /* What a transport does for its links. None of it is on the path of a busy link. */
@@ -172,13 +173,19 @@ struct arrival {
 	const uint64_t *word;
 };
 
-CLT_INLINE bool link_peek(const struct link *link, struct arrival *arrival)
+CLT_INLINE bool link_peek_past(const struct link *link, uint32_t skipped, struct arrival *arrival)
 {
-	const struct frame *slot = &link->rx.ring[link->rx.consumed & link->rx.mask];
+	uint32_t sequence = link->rx.consumed + skipped;
+	const struct frame *slot = &link->rx.ring[sequence & link->rx.mask];
 
 	arrival->head = frame_head_unpack(atomic_load_explicit(&slot->head, memory_order_acquire));
 	arrival->word = slot->word;
-	return arrival->head.stamp == frame_stamp(link->rx.consumed);
+	return arrival->head.stamp == frame_stamp(sequence);
+}
+
+CLT_INLINE bool link_peek(const struct link *link, struct arrival *arrival)
+{
+	return link_peek_past(link, 0, arrival);
 }
 
 static inline uint64_t arrival_word(const struct arrival *arrival, unsigned index)
@@ -205,6 +212,24 @@ CLT_INLINE const void *link_arrival_payload(const struct link *link, const struc
 
 /* Follows a FRAME_GROW, before it is consumed. False if there is no larger ring. */
 bool link_follow(struct link *link);
+
+/* One frame each way in turn. */
+static inline bool link_is_in_dialogue(const struct link *link)
+{
+	return link->tx.burst == 1;
+}
+
+/* Fetches the lines for an answer like the frame that has come, while the program takes that in. */
+CLT_INLINE void link_prepare_answer(const struct link *link, size_t len)
+{
+	const struct staging_cursor *cursor = &link->tx.staging;
+
+	__builtin_prefetch(link_slot(link), 1);
+	if (len <= frame_room(0) || len > MOST_PREPARED || !staging_fits(cursor, len))
+		return;
+	for (size_t at = 0; at < len; at += CLT_CACHE_LINE)
+		__builtin_prefetch(cursor->base + cursor->at + at, 1);
+}
 
 /* For a reader that is in the midst of a burst. */
 static inline void link_read_ahead(const struct link *link)
