@@ -65,6 +65,8 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 
 		if (count)
 			link_read_ahead(link);
+		else if (link_is_in_dialogue(link))
+			link_prepare_answer(link, arrival.head.len);
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
 		else if (clt_unlikely(!arrive_in_order(engine, channel, &arrival)))
@@ -143,12 +145,17 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 bool progress(struct engine *engine)
 {
 	struct port *port = &engine->port;
+	unsigned hot_count;
 
 	engine->completed = false;
 	progress_bells(engine);
+	hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
 	/* Backwards, since a link that ends gives its place to the last. */
-	for (unsigned i = atomic_load_explicit(&port->hot_count, memory_order_relaxed); i--;)
+	for (unsigned i = hot_count; i--;)
 		drain(engine, channel_of(port->hot[i]));
+	/* Polling flat out takes the line back from a peer that is about to write its answer. */
+	if (hot_count == 1 && !engine->completed)
+		clt_relax();
 	return clt_unlikely(!LIST_EMPTY(&engine->busy) || !TAILQ_EMPTY(&engine->unreported)) &&
 	       advance_busy(engine);
 }

@@ -26,7 +26,7 @@ static void gather(char *to, const struct iovec *iov, size_t offset, size_t len,
 void stage_measured(struct channel *channel, void *payload, const struct iovec *iov, size_t offset,
 		    size_t len)
 {
-	struct choice *choice = &channel->past_caches[len > BLOCK_SIZE / 2];
+	struct choice *choice = &channel->past_caches[len > BLOCK_SIZE / 4];
 	bool past_caches = choice_pick(choice, SAMPLE_SIZE, len);
 	bool timed = past_caches != choice->best || choice->count_since_trial % TIMED_EVERY == 0;
 	uint64_t start = timed ? clt_now_ns() : 0;

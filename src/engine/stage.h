@@ -4,9 +4,8 @@
 
 #include "engine/state.h"
 
-enum {
-	STAGE_MEASURED_SIZE = 2048
-}; /* below this, the fence after an uncached copy dominates */
+/* Below this, the fence after a copy past the caches costs more than it saves. */
+#define STAGE_MEASURED_SIZE (MOST_PREPARED + 1)
 
 CLT_NOINLINE void stage_measured(struct channel *channel, void *payload, const struct iovec *iov,
 				 size_t offset, size_t len);
@@ -28,7 +27,7 @@ CLT_INLINE void stage(struct channel *channel, unsigned words, const struct iove
 /* Bytes for each frame of a staged message. Shorter ones let the receiver start sooner. */
 static inline size_t fragment_size(size_t message_len)
 {
-	return message_len <= 2 * BLOCK_SIZE ? BLOCK_SIZE / 4 : BLOCK_SIZE;
+	return message_len <= 2 * BLOCK_SIZE ? BLOCK_SIZE / 2 : BLOCK_SIZE;
 }
 
 #endif
