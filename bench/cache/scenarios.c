@@ -68,6 +68,15 @@ static char *map(void *addr, size_t len)
 	return memory;
 }
 
+static pthread_t start_thread(void *(*body)(void *), void *arg)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, body, arg))
+		bench_fail("cannot start a thread");
+	return thread;
+}
+
 /* In a fixed random order. The spare room keeps any two off each other's pages. */
 static struct work allocate_buffers(size_t count)
 {
@@ -132,8 +141,7 @@ static double hit_in_two_threads(size_t regions)
 
 	if (shared)
 		subject_use(shared, BUFFER);
-	if (pthread_create(&thread, NULL, compete, &second))
-		bench_fail("cannot start a thread");
+	thread = start_thread(compete, &second);
 	compete(&first);
 	pthread_join(thread, NULL);
 	expect_registrations(regions);
@@ -222,6 +230,21 @@ static double other_malloc(size_t len)
 	use_in_turn(&work, 1);
 	work.len = len;
 	return time_calls(allocate_free, &work, len < MAPPING ? FAST_CALLS : SLOW_CALLS / 2);
+}
+
+static void *time_in_arena(void *time)
+{
+	*(double *)time = other_malloc(CLT_MIB / 4);
+	return NULL;
+}
+
+/* A second thread's heap is a mapping, which free shrinks by discarding. */
+static double other_arena(size_t unused)
+{
+	double time;
+
+	pthread_join(start_thread(time_in_arena, &time), NULL);
+	return time;
 }
 
 static void map_unmap(struct work *work, size_t calls)
@@ -346,6 +369,7 @@ const struct scenario scenarios[] = {
 	{ "other-medium", "malloc 4 KiB, free", BESIDE_NO_CACHE, other_malloc, BUFFER },
 	{ "other-heap", "malloc, free, moving the break", BESIDE_NO_CACHE, other_malloc,
 	  CLT_MIB / 4 },
+	{ "other-arena", "the same, in a second thread's heap", BESIDE_NO_CACHE, other_arena, 0 },
 	{ "other-large", "malloc 1 MiB, free", BESIDE_NO_CACHE, other_malloc, CLT_MIB },
 	{ "other-mmap", "mmap, munmap", BESIDE_NO_CACHE, other_mmap, false },
 	{ "other-between", "the same, between two regions", BESIDE_NO_CACHE, other_mmap, true },
