@@ -14,6 +14,3 @@ add_test(NAME verbs_write COMMAND sh -c [[
 	test -n "$CLEAT_TEST_VERBS_DEVICE" || exit 77
 	exec "$0" "$CLEAT_TEST_VERBS_DEVICE"]] $<TARGET_FILE:verbs_write>)
 set_tests_properties(uring_copy verbs_write PROPERTIES LABELS guest SKIP_RETURN_CODE 77)
-if(CLEAT_SANITIZE STREQUAL thread)
-	set_tests_properties(uring PROPERTIES DISABLED ON)
-endif()

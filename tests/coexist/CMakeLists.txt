@@ -20,6 +20,10 @@ add_test(NAME linked_statically COMMAND test_allocating_static)
 set_tests_properties(under_glibc under_jemalloc under_mimalloc under_tcmalloc linked_statically
 	PROPERTIES LABELS guest SKIP_RETURN_CODE 77)
 
+add_test(NAME under_valgrind COMMAND valgrind --quiet --error-exitcode=1 --leak-check=full
+	--fair-sched=yes $<TARGET_FILE:test_allocating> --emulated)
+set_tests_properties(under_valgrind PROPERTIES SKIP_RETURN_CODE 77)
+
 # Other libraries' hooks.
 add_library(test_beside OBJECT beside.c)
 target_link_libraries(test_beside PUBLIC test_ways cleat)
@@ -29,7 +33,6 @@ cleat_test(beside_libfabric SOURCES libfabric.c LIBRARIES test_beside test_ways 
 cleat_test(beside_openmpi SOURCES openmpi.c LIBRARIES test_beside test_ways client_mpi -lopen-pal)
 cleat_test(beside_ucx SOURCES ucx.c LIBRARIES test_beside test_ways client_ucx)
 target_link_options(test_beside_ucx PRIVATE LINKER:--as-needed)
-set_tests_properties(beside_ucx PROPERTIES DISABLED ON)
 add_test(NAME beside_libfabric_userfaultfd COMMAND test_beside_libfabric --userfaultfd)
 set_tests_properties(beside_libfabric_userfaultfd PROPERTIES
 	LABELS guest ENVIRONMENT FI_MR_CACHE_MONITOR=userfaultfd SKIP_RETURN_CODE 77)

@@ -38,6 +38,7 @@ enum {
 /* For each side, a bit for each way after which it took the pages to be gone. */
 struct sight {
 	unsigned ways[SIDES];
+	unsigned events; /* what Cleat's self-test claims */
 };
 
 static struct sight cleat_alone, neighbour_alone;
@@ -69,6 +70,11 @@ __attribute__((weak)) void neighbour_before(char *buffer)
 
 __attribute__((weak)) void neighbour_after(char *buffer)
 {
+}
+
+__attribute__((weak)) bool neighbour_may_hide_brk(void)
+{
+	return false;
 }
 
 /* The kernel's reports would hide a blinded hook. */
@@ -134,6 +140,8 @@ static unsigned try_way(const struct way *way)
 
 static _Noreturn void run_child(const enum step *steps, struct sight *sight)
 {
+	struct cleat_events_report report;
+
 	neighbour_leads = *steps == START_NEIGHBOUR;
 	for (; *steps; steps++) {
 		if (*steps == START_CLEAT)
@@ -151,6 +159,8 @@ static _Noreturn void run_child(const enum step *steps, struct sight *sight)
 		for (unsigned side = 0; side < SIDES; side++)
 			sight->ways[side] |= (sides >> side & 1) << way;
 	}
+	if (cache && !cleat_events_test(&report))
+		sight->events = report.events;
 	_exit(0);
 }
 
@@ -192,9 +202,19 @@ static void assert_same(enum side side, struct sight alone, struct sight togethe
 	assert_int_equal(differences, 0);
 }
 
+/* Where brk is out of the hooks' reach, Cleat must say so, and its cache must see it anyway. */
 static void assert_cleat_unharmed(struct sight together)
 {
-	assert_same(HANDLER, cleat_alone, together);
+	struct sight expected = cleat_alone;
+
+	if (neighbour_may_hide_brk() && !(together.events & CLEAT_EVENT_BRK)) {
+		for (unsigned way = 0; ways[way].name; way++)
+			if (!strcmp(ways[way].name, "sbrk"))
+				expected.ways[HANDLER] &= ~(1U << way);
+	}
+	/* The self-test cannot call brk, so it disclaims one that another library has patched. */
+	assert_int_equal(together.events | CLEAT_EVENT_BRK, cleat_alone.events);
+	assert_same(HANDLER, expected, together);
 	assert_same(CACHE, cleat_alone, together);
 }
 

@@ -16,6 +16,9 @@ void neighbour_stop(void);
 void neighbour_before(char *buffer);
 void neighbour_after(char *buffer);
 
+/* Whether it may replace brk with an inline system call. */
+bool neighbour_may_hide_brk(void);
+
 /* For the neighbour to call with each range that it knows to be gone. */
 void neighbour_saw(const void *addr, size_t len);
 

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <err.h>
 #include <ucm/api/ucm.h>
+#include <ucp/api/ucp_version.h>
 
 #define CALL(function, ...) ((__typeof__(function) *)find(#function))(__VA_ARGS__)
 
@@ -32,4 +33,10 @@ bool neighbour_start(void)
 void neighbour_stop(void)
 {
 	CALL(ucm_unset_event_handler, UCM_EVENT_VM_UNMAPPED, on_unmapped, NULL);
+}
+
+/* UCX 1.13 does, and 1.22 does not. */
+bool neighbour_may_hide_brk(void)
+{
+	return UCP_API_VERSION < UCP_VERSION(1, 22);
 }
