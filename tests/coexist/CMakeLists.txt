@@ -27,12 +27,12 @@ set_tests_properties(under_valgrind PROPERTIES SKIP_RETURN_CODE 77)
 # Other libraries' hooks.
 add_library(test_beside OBJECT beside.c)
 target_link_libraries(test_beside PUBLIC test_ways cleat)
+target_link_options(test_beside INTERFACE LINKER:--as-needed)
 
 cleat_test(beside_libfabric SOURCES libfabric.c LIBRARIES test_beside test_ways client_fabric
 	LABELS guest ENVIRONMENT FI_MR_CACHE_MONITOR=memhooks)
-cleat_test(beside_openmpi SOURCES openmpi.c LIBRARIES test_beside test_ways client_mpi -lopen-pal)
+cleat_test(beside_openmpi SOURCES openmpi.c LIBRARIES test_beside test_ways client_mpi)
 cleat_test(beside_ucx SOURCES ucx.c LIBRARIES test_beside test_ways client_ucx)
-target_link_options(test_beside_ucx PRIVATE LINKER:--as-needed)
 add_test(NAME beside_libfabric_userfaultfd COMMAND test_beside_libfabric --userfaultfd)
 set_tests_properties(beside_libfabric_userfaultfd PROPERTIES
 	LABELS guest ENVIRONMENT FI_MR_CACHE_MONITOR=userfaultfd SKIP_RETURN_CODE 77)

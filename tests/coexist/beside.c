@@ -2,6 +2,7 @@
  * Cleat and a neighbour start in either order, and each must see all that it sees alone. Hooks
  * outlive their owners, so each arrangement runs in a child of a process that has none.
  */
+#include <dlfcn.h>
 #include <err.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -57,6 +58,16 @@ static void note(enum side side, const void *addr, size_t len)
 
 	if (start < buffer + WAY_BYTES && (start >= buffer || len > buffer - start))
 		saw[side] = true;
+}
+
+void *neighbour_load(const char *library, const char *name)
+{
+	void *handle = dlopen(library, RTLD_NOW | RTLD_GLOBAL);
+	void *symbol = handle ? dlsym(handle, name) : NULL;
+
+	if (!symbol)
+		errx(1, "%s", dlerror());
+	return symbol;
 }
 
 void neighbour_saw(const void *addr, size_t len)

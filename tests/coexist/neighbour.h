@@ -19,6 +19,10 @@ void neighbour_after(char *buffer);
 /* Whether it may replace brk with an inline system call. */
 bool neighbour_may_hide_brk(void);
 
+/* A symbol's address. Some libraries patch libc as they load, so they must not be linked in. */
+#define NEIGHBOUR_LOAD(library, name) ((__typeof__(name) *)neighbour_load(library, #name))
+void *neighbour_load(const char *library, const char *name);
+
 /* For the neighbour to call with each range that it knows to be gone. */
 void neighbour_saw(const void *addr, size_t len);
 
