@@ -151,11 +151,14 @@ bool progress(struct engine *engine)
 	progress_bells(engine);
 	hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
 	/* Backwards, since a link that ends gives its place to the last. */
-	for (unsigned i = hot_count; i--;)
+	for (unsigned i = hot_count; i--;) {
+		bool awaits_answer = hot_count == 1 && port->hot[i]->tx.burst;
+
 		drain(engine, channel_of(port->hot[i]));
-	/* Polling flat out takes the line back from a peer that is about to write its answer. */
-	if (hot_count == 1 && !engine->completed)
-		clt_relax();
+		/* Polling flat out takes the line back from a peer that is about to write it. */
+		if (awaits_answer && !engine->completed)
+			clt_relax();
+	}
 	return clt_unlikely(!LIST_EMPTY(&engine->busy) || !TAILQ_EMPTY(&engine->unreported)) &&
 	       advance_busy(engine);
 }

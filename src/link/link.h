@@ -23,7 +23,8 @@ struct link;
 struct port;
 
 enum {
-	WRITE_AHEAD_SLOTS = 16,
+	FAR_AHEAD_SLOTS = 16,
+	NEAR_AHEAD_SLOTS = 2,
 	READ_AHEAD_SLOTS = 6,
 	MOST_PREPARED = 2047, /* longer payloads may be written past the caches */
 };
@@ -148,6 +149,30 @@ CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
 	return cursor->base + offset;
 }
 
+/* These two ask for the right to write lines that the reader still has. */
+CLT_INLINE void claim_slot(const struct link *link, uint32_t ahead)
+{
+	__builtin_prefetch(&link->tx.ring[(link->tx.sequence + ahead) & link->tx.mask], 1);
+}
+
+CLT_INLINE void claim_staging(const struct link *link, size_t len)
+{
+	const struct staging_cursor *cursor = &link->tx.staging;
+
+	if (staging_fits(cursor, len))
+		for (size_t at = 0; at < len; at += CLT_CACHE_LINE)
+			__builtin_prefetch(cursor->base + cursor->at + at, 1);
+}
+
+/* Twice, because a reader that keeps up takes far lines back by its processor's own prefetching. */
+CLT_INLINE void link_write_ahead(const struct link *link, size_t staged)
+{
+	claim_slot(link, FAR_AHEAD_SLOTS);
+	claim_slot(link, NEAR_AHEAD_SLOTS);
+	if (staged <= MOST_PREPARED / 4)
+		claim_staging(link, 2 * staged);
+}
+
 CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, unsigned words,
 			     size_t len)
 {
@@ -158,8 +183,7 @@ CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, u
 	link->tx.sequence++;
 	/* Not for a lone frame: the reader would have to fetch the empty slot back. */
 	if (link->tx.burst++)
-		__builtin_prefetch(
-			&link->tx.ring[(link->tx.sequence + WRITE_AHEAD_SLOTS) & link->tx.mask], 1);
+		link_write_ahead(link, len > frame_room(words) ? len : 0);
 	/* No fence before this load: port.h says why none is needed. */
 	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
 			 WANT_FRAME_BELL))
@@ -222,13 +246,8 @@ static inline bool link_is_in_dialogue(const struct link *link)
 /* Fetches the lines for an answer like the frame that has come, while the program takes that in. */
 CLT_INLINE void link_prepare_answer(const struct link *link, size_t len)
 {
-	const struct staging_cursor *cursor = &link->tx.staging;
-
-	__builtin_prefetch(link_slot(link), 1);
-	if (len <= frame_room(0) || len > MOST_PREPARED || !staging_fits(cursor, len))
-		return;
-	for (size_t at = 0; at < len; at += CLT_CACHE_LINE)
-		__builtin_prefetch(cursor->base + cursor->at + at, 1);
+	claim_slot(link, 0);
+	claim_staging(link, len > frame_room(0) && len <= MOST_PREPARED ? len : 0);
 }
 
 /* For a reader that is in the midst of a burst. */
