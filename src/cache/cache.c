@@ -45,10 +45,9 @@ static int start_empty(struct cleat_cache *cache)
 	cache->stats = (struct cleat_cache_stats){ 0 };
 	cache->registered = cache->deregistering = 0;
 	for (unsigned number = 1; number < cache->holder_end; number++)
-		if (cache->holders[number])
-			cache->holders[number]->hits = cache->holders[number]->checked_hits = 0;
+		cache->holders[number].hits = cache->holders[number].checked_hits = 0;
 	cache->pool.spare = NULL;
-	pthread_mutex_init(&cache->pool_lock, NULL);
+	cache->pool_lock = (struct clt_lock){ .needed = true };
 	return control_add_watcher(&cache->watcher);
 }
 
@@ -182,10 +181,8 @@ int cleat_cache_stats(struct cleat_cache *cache, struct cleat_cache_stats *stats
 	now.mode = mode_of(monitor_sight());
 	now.watches = monitor_watch_count();
 	for (unsigned number = 1; number < cache->holder_end; number++) {
-		if (cache->holders[number]) {
-			now.hits += cache->holders[number]->hits;
-			now.checked_hits += cache->holders[number]->checked_hits;
-		}
+		now.hits += cache->holders[number].hits;
+		now.checked_hits += cache->holders[number].checked_hits;
 	}
 	monitor_unlock();
 	*stats = now;

@@ -20,8 +20,8 @@
 #define CACHE_CACHE_H
 
 #include <cleat/cache.h>
-#include <pthread.h>
 
+#include "base/lock.h"
 #include "base/pool.h"
 #include "cache/hints.h"
 #include "events/monitor.h"
@@ -30,7 +30,7 @@ enum {
 	ACCESS_MASK = CLEAT_READ | CLEAT_WRITE,
 	/* The region's end is known before its address can be reused: no need to ask the kernel. */
 	RIGHT_CERTAIN = CLEAT_VOUCH,
-	THREAD_LIMIT = 1024, /* further threads take the lock */
+	THREAD_LIMIT = 512, /* further threads take the lock */
 };
 
 enum region_state {
@@ -55,6 +55,8 @@ struct cleat_region {
 	/* A hit reads only the cache line that begins with node.range. */
 	void *handle;
 	atomic_uint published; /* the rights, or 0 */
+	/* The access that needs more than a glance: all, unless published, certain and used. */
+	atomic_uint barred;
 	atomic_uint index; /* into the threads' counts; 0 until first published, then constant */
 	atomic_bool used;  /* since the clock last passed */
 	unsigned calm;     /* the watcher's, which tells a parent's regions apart */
@@ -66,11 +68,19 @@ TAILQ_HEAD(region_list, cleat_region);
 
 /* What one thread, and later another with the same number, writes on a hit. */
 struct holder {
+	/*
+	 * One hold can go here, which spares most hits a store whose address waits for the region.
+	 * NO_HOLD if there is none, and NULL until the thread has counts.
+	 */
+	_Alignas(CLT_CACHE_LINE) void *_Atomic one;
+	_Atomic uint32_t *counts; /* of further holds, by the regions' indexes */
 	_Atomic uint64_t hits, checked_hits;
-	_Atomic uint32_t holds[];
 };
 
+#define NO_HOLD ((void *)1)
+
 struct cleat_cache {
+	struct holder holders[THREAD_LIMIT]; /* [0] never has counts */
 	struct hints hints;
 	struct watcher watcher;
 	struct cleat_cache_attr attr; /* with the defaults filled in */
@@ -84,10 +94,8 @@ struct cleat_cache {
 	uint32_t last_index, holder_end, holder_count;
 	bool needs_barrier; /* a published region was retired since the last one */
 
-	pthread_mutex_t pool_lock; /* never held together with the monitor's */
+	struct clt_lock pool_lock; /* never held together with the monitor's */
 	struct clt_pool pool;
-
-	_Alignas(CLT_CACHE_LINE) struct holder *_Atomic holders[THREAD_LIMIT]; /* [0] is NULL */
 };
 
 static inline struct cleat_region *region_of(struct range_node *node)
@@ -103,7 +111,7 @@ int cache_get_locked(struct cleat_cache *cache, uintptr_t start, uintptr_t end, 
 		     struct cleat_region **region);
 
 /* holds.c. The first two are called without the lock. */
-extern THREAD_LOCAL unsigned thread_number __attribute__((visibility("hidden")));
+extern THREAD_LOCAL size_t thread_number __attribute__((visibility("hidden")));
 void holds_prepare_thread(struct cleat_cache *cache);
 void holds_destroy(struct cleat_cache *cache);
 bool holds_can_publish(void);

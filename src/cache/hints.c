@@ -7,8 +7,8 @@
 
 enum {
 	FIRST_SHIFT = 64 - 9,
-	SLOTS_PER_REGION = 2,
-	MOST_SLOTS_PER_PAGE = 4,
+	SLOTS_PER_REGION = 4,
+	MOST_SLOTS_PER_PAGE = 8,
 	LEAST_CAPACITY = 1 << 16, /* a few large regions can have many first pages */
 };
 

@@ -6,14 +6,42 @@
 
 #define HOT __attribute__((aligned(CLT_CACHE_LINE)))
 
-/* Only the calling thread writes its counts. Release: its use of the handle comes before. */
-CLT_INLINE void add_hold(struct holder *holder, unsigned index, uint32_t amount)
+/* Only the calling thread writes its holder. Release: its use of the handle comes before. */
+CLT_INLINE bool add_to_count(struct holder *holder, const struct cleat_region *region,
+			     uint32_t amount)
 {
-	uint32_t holds = atomic_load_explicit(&holder->holds[index], memory_order_relaxed);
+	unsigned index = atomic_load_explicit(&region->index, memory_order_relaxed);
+	_Atomic uint32_t *counts = holder->counts;
 
-	atomic_store_explicit(&holder->holds[index], holds + amount, memory_order_release);
+	if (clt_unlikely(!counts || !index))
+		return false;
+	atomic_store_explicit(&counts[index],
+			      atomic_load_explicit(&counts[index], memory_order_relaxed) + amount,
+			      memory_order_release);
+	return true;
+}
+
+/* Gives false if the change has to be made under the lock. */
+CLT_INLINE bool change_holds(struct holder *holder, const struct cleat_region *region,
+			     void *one_before, void *one_after, uint32_t amount)
+{
+	if (clt_likely(atomic_load_explicit(&holder->one, memory_order_relaxed) == one_before))
+		atomic_store_explicit(&holder->one, one_after, memory_order_release);
+	else if (!add_to_count(holder, region, amount))
+		return false;
 	/* The retirer's membarrier makes this a full fence. */
 	atomic_signal_fence(memory_order_seq_cst);
+	return true;
+}
+
+CLT_INLINE bool hold(struct holder *holder, struct cleat_region *region)
+{
+	return change_holds(holder, region, NO_HOLD, region, 1);
+}
+
+CLT_INLINE bool let_go(struct holder *holder, struct cleat_region *region)
+{
+	return change_holds(holder, region, region, NO_HOLD, -1U);
 }
 
 CLT_INLINE void count(_Atomic uint64_t *counter)
@@ -24,50 +52,45 @@ CLT_INLINE void count(_Atomic uint64_t *counter)
 
 CLT_INLINE struct holder *own_holder(struct cleat_cache *cache)
 {
-	return atomic_load_explicit(&cache->holders[thread_number], memory_order_relaxed);
+	return &cache->holders[thread_number];
 }
 
-/* Whether the region has the rights, and so, with a hold counted, a range that cannot change. */
-CLT_INLINE bool is_usable(const struct cleat_cache *cache, const struct cleat_region *region,
-			  unsigned rights)
+/* Acquire: with a hold counted and the rights seen, the region's range cannot change. */
+CLT_INLINE unsigned rights_in(const atomic_uint *word)
 {
-	return clt_likely(watcher_is_calm(&cache->watcher)) &&
-	       clt_likely(
-		       !(rights & ~atomic_load_explicit(&region->published, memory_order_acquire)));
+	return atomic_load_explicit(word, memory_order_acquire);
 }
 
-CLT_INLINE bool serves(const struct cleat_cache *cache, const struct cleat_region *region,
-		       struct range bytes, unsigned rights)
+CLT_INLINE bool covers(const struct cleat_region *region, uintptr_t start, uintptr_t end)
 {
-	return is_usable(cache, region, rights) &&
-	       clt_likely(region->node.range.start <= bytes.start) &&
-	       clt_likely(bytes.end <= region->node.range.end);
-}
-
-CLT_INLINE void hold(struct holder *holder, const struct cleat_region *region)
-{
-	add_hold(holder, atomic_load_explicit(&region->index, memory_order_relaxed), 1);
+	return clt_likely(region->node.range.start <= start) &&
+	       clt_likely(end <= region->node.range.end);
 }
 
 CLT_INLINE int hand_out(struct holder *holder, struct cleat_region *found,
 			struct cleat_region **region)
 {
-	/* Threads that share the region then only read its cache line. */
-	if (clt_unlikely(!atomic_load_explicit(&found->used, memory_order_relaxed)))
-		atomic_store_explicit(&found->used, true, memory_order_relaxed);
 	count(&holder->hits);
 	*region = found;
 	return 0;
 }
 
+static bool allows(const struct cleat_cache *cache, const struct cleat_region *region,
+		   unsigned access)
+{
+	return watcher_is_calm(&cache->watcher) && !(access & ~rights_in(&region->published));
+}
+
 /* The kernel is asked first: an event that it no longer counts has been read, under an alert. */
 static bool is_confirmed(const struct cleat_cache *cache, struct holder *holder,
-			 const struct cleat_region *region, unsigned access)
+			 struct cleat_region *region, unsigned access)
 {
-	if (is_usable(cache, region, RIGHT_CERTAIN))
-		return true;
-	if (!uffd_is_quiet() || !is_usable(cache, region, access))
+	if (region->rights & RIGHT_CERTAIN)
+		return !(access & rights_in(&region->barred));
+	if (!uffd_is_quiet() || !allows(cache, region, access))
 		return false;
+	if (!atomic_load_explicit(&region->used, memory_order_relaxed))
+		region->used = true;
 	count(&holder->checked_hits);
 	return true;
 }
@@ -81,53 +104,47 @@ CLT_NOINLINE static int get_carefully(struct cleat_cache *cache, uintptr_t start
 	size_t home = hint_home(&cache->hints, start);
 
 	for (size_t way = 1;; way++) {
-		if (serves(cache, found, (struct range){ start, end }, access) &&
+		if (allows(cache, found, access) && covers(found, start, end) &&
 		    is_confirmed(cache, holder, found, access))
 			return hand_out(holder, found, region);
 		cleat_cache_put(cache, found);
 		found = way < HINT_WAYS ? hint_at(&cache->hints, home, way) : NULL;
-		if (!found)
+		if (!found || !hold(holder, found))
 			return cache_get_locked(cache, start, end, access, region);
-		hold(holder, found);
 	}
 }
 
 HOT int cleat_cache_get(struct cleat_cache *cache, const void *addr, size_t len, unsigned access,
 			struct cleat_region **region)
 {
-	struct range bytes = { (uintptr_t)addr, (uintptr_t)addr + len };
+	uintptr_t start = (uintptr_t)addr, end = start + len;
 	struct cleat_region *found;
 	struct holder *holder;
 
 	/* No region has any other bad argument's range or rights, so those are refused later. */
-	if (clt_unlikely(!cache) || clt_unlikely(bytes.end <= bytes.start) ||
-	    clt_unlikely(!region) || clt_unlikely(!(access & ACCESS_MASK)))
+	if (clt_unlikely(!cache) || clt_unlikely(!(access & ACCESS_MASK)))
 		return -EINVAL;
-	found = hint_at(&cache->hints, hint_home(&cache->hints, bytes.start), 0);
+	found = hint_at(&cache->hints, hint_home(&cache->hints, start), 0);
+	if (clt_unlikely(end <= start))
+		return -EINVAL;
 	holder = own_holder(cache);
-	if (clt_unlikely(!holder || !found))
-		return cache_get_locked(cache, bytes.start, bytes.end, access, region);
-	hold(holder, found);
-	if (clt_unlikely(!serves(cache, found, bytes, access | RIGHT_CERTAIN)))
-		return get_carefully(cache, bytes.start, bytes.end, access, region, found);
-	return hand_out(holder, found, region);
+	if (clt_unlikely(!region))
+		return -EINVAL;
+	if (clt_unlikely(!found) || clt_unlikely(!hold(holder, found)))
+		return cache_get_locked(cache, start, end, access, region);
+	if (clt_likely(watcher_is_calm(&cache->watcher)) &&
+	    clt_likely(!(access & rights_in(&found->barred))) && covers(found, start, end))
+		return hand_out(holder, found, region);
+	return get_carefully(cache, start, end, access, region, found);
 }
 
 HOT void cleat_cache_put(struct cleat_cache *cache, struct cleat_region *region)
 {
-	struct holder *holder;
-	unsigned index;
-
 	if (clt_unlikely(!cache || !region))
 		return;
-	holder = own_holder(cache);
-	index = atomic_load_explicit(&region->index, memory_order_relaxed);
-	if (clt_unlikely(!holder || !index)) {
+	if (clt_unlikely(!let_go(own_holder(cache), region)))
 		region_settle(cache, region, 1);
-		return;
-	}
-	add_hold(holder, index, -1U);
-	if (clt_unlikely(!atomic_load_explicit(&region->published, memory_order_relaxed)))
+	else if (clt_unlikely(!atomic_load_explicit(&region->published, memory_order_relaxed)))
 		region_settle(cache, region, 0);
 }
 

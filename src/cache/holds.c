@@ -7,7 +7,7 @@
 #include "base/sys.h"
 #include "cache/cache.h"
 
-THREAD_LOCAL unsigned thread_number;
+THREAD_LOCAL size_t thread_number;
 
 static atomic_bool numbers_taken[THREAD_LIMIT];
 static pthread_key_t exit_key;
@@ -40,24 +40,27 @@ static void take_number(void)
 	}
 }
 
-static size_t holder_size(const struct cleat_cache *cache)
+static size_t counts_size(const struct cleat_cache *cache)
 {
-	return sizeof(struct holder) + cache->index_limit * sizeof(uint32_t);
+	return cache->index_limit * sizeof(uint32_t);
 }
 
 /* A thread that gets no counts takes the lock for every get and put. */
 void holds_prepare_thread(struct cleat_cache *cache)
 {
-	void *holder;
+	struct holder *holder;
+	void *counts;
 
 	if (!thread_number && cache->index_limit)
 		take_number();
-	if (!thread_number || !cache->index_limit || cache->holders[thread_number] ||
-	    clt_map(holder_size(cache), PROT_READ | PROT_WRITE,
-		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0, &holder))
+	holder = &cache->holders[thread_number];
+	if (!thread_number || !cache->index_limit || holder->counts ||
+	    clt_map(counts_size(cache), PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0, &counts))
 		return;
 	monitor_lock();
-	cache->holders[thread_number] = holder;
+	holder->counts = counts;
+	holder->one = NO_HOLD;
 	cache->holder_end = clt_max(cache->holder_end, thread_number + 1);
 	cache->holder_count++;
 	monitor_unlock();
@@ -65,9 +68,9 @@ void holds_prepare_thread(struct cleat_cache *cache)
 
 void holds_destroy(struct cleat_cache *cache)
 {
-	for (unsigned number = 1; number < THREAD_LIMIT; number++)
-		if (cache->holders[number])
-			munmap(cache->holders[number], holder_size(cache));
+	for (unsigned number = 1; number < cache->holder_end; number++)
+		if (cache->holders[number].counts)
+			munmap(cache->holders[number].counts, counts_size(cache));
 }
 
 bool holds_can_publish(void)
@@ -77,11 +80,15 @@ bool holds_can_publish(void)
 
 void holds_publish(struct cleat_cache *cache, struct cleat_region *region, const void *addr)
 {
-	if (!region->index && cache->last_index + 1 < cache->index_limit)
+	if (!region->index && cache->last_index + 1 < cache->index_limit) {
+		region->barred = ~0U;
 		region->index = ++cache->last_index;
+	}
 	if (!region->index)
 		return;
 	atomic_store_explicit(&region->published, region->rights, memory_order_release);
+	if (region->rights & RIGHT_CERTAIN)
+		atomic_store_explicit(&region->barred, ~region->rights, memory_order_release);
 	hints_add(&cache->hints, (uintptr_t)addr, region, cache->stats.regions, cache->stats.bytes);
 }
 
@@ -90,15 +97,23 @@ uint32_t holds_count(const struct cleat_cache *cache, const struct cleat_region 
 	uint32_t holds = region->holds;
 	unsigned index = region->index;
 
-	for (unsigned number = 1; index && number < cache->holder_end; number++)
-		if (cache->holders[number])
-			holds += cache->holders[number]->holds[index];
+	for (unsigned number = 1; index && number < cache->holder_end; number++) {
+		const struct holder *holder = &cache->holders[number];
+
+		if (!holder->counts)
+			continue;
+		/* In this order, since a failed hit may add to the count and then clear the other.
+		 */
+		holds += holder->one == region;
+		holds += holder->counts[index];
+	}
 	return holds;
 }
 
 bool holds_barrier(struct cleat_cache *cache)
 {
-	if (cache->needs_barrier && cache->holder_count > (cache->holders[thread_number] != NULL) &&
+	if (cache->needs_barrier &&
+	    cache->holder_count > (cache->holders[thread_number].counts != NULL) &&
 	    CLT_SYS(syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0)))
 		return false;
 	cache->needs_barrier = false;

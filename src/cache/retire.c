@@ -1,22 +1,22 @@
 /* How regions leave: by invalidation or eviction, and then, once nobody holds them, for good. */
 #include "cache/cache.h"
-#include "events/arch.h"
+#include "events/raw.h"
 
 struct cleat_region *region_alloc(struct cleat_cache *cache)
 {
 	struct cleat_region *region;
 
-	pthread_mutex_lock(&cache->pool_lock);
+	clt_lock(&cache->pool_lock);
 	region = clt_pool_get(&cache->pool);
-	pthread_mutex_unlock(&cache->pool_lock);
+	clt_unlock(&cache->pool_lock);
 	return region;
 }
 
 void region_free(struct cleat_cache *cache, struct cleat_region *region)
 {
-	pthread_mutex_lock(&cache->pool_lock);
+	clt_lock(&cache->pool_lock);
 	clt_pool_put(&cache->pool, region);
-	pthread_mutex_unlock(&cache->pool_lock);
+	clt_unlock(&cache->pool_lock);
 }
 
 UNSANITIZED void region_unlink(struct cleat_cache *cache, struct cleat_region *region)
@@ -27,6 +27,7 @@ UNSANITIZED void region_unlink(struct cleat_cache *cache, struct cleat_region *r
 	cache->stats.bytes -= range_length(region->node.range);
 	region->state = REGION_DRAINING;
 	if (region->published) {
+		region->barred = ~0U;
 		region->published = 0;
 		cache->needs_barrier = true;
 	}
@@ -77,6 +78,7 @@ bool cache_evict_one(struct cleat_cache *cache, size_t patience)
 
 		if (chances && region->used) {
 			region->used = false;
+			region->barred = ~0U; /* so that its next hit marks it */
 			chances--;
 		} else if (region_evict_if_idle(cache, region)) {
 			return true;

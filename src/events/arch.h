@@ -5,12 +5,7 @@
 #ifndef EVENTS_ARCH_H
 #define EVENTS_ARCH_H
 
-#include <sys/syscall.h>
-
-#include "base/sys.h"
-
-/* For the event path, which also runs on threads that a sanitizer no longer knows. */
-#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
+#include "events/raw.h"
 
 enum {
 	ARCH_STUB_SIZE = 48,
@@ -19,14 +14,6 @@ enum {
 
 /* How far from its site a stub may be. */
 extern const size_t arch_reach;
-
-/* A system call that no hook sees and that is no cancellation point. Gives a negative errno. */
-long arch_syscall(long number, const long args[6]);
-#define RAW_SYSCALL(number, ...) arch_syscall(number, (const long[6]){ __VA_ARGS__ })
-
-/* An ioctl by that route, with a fault point like CLT_SYS's. */
-#define RAW_IOCTL(fd, request, arg)                                                                \
-	(clt_fault(#request) ? clt_errno() : RAW_SYSCALL(SYS_ioctl, fd, request, (long)(arg)))
 
 /* The wrapper's site, or NULL if its code is unknown or cannot be changed safely now. */
 uint8_t *arch_find_site(uint8_t *entry, long number);

@@ -56,18 +56,6 @@ __asm__(".pushsection .text\n"
 
 __attribute__((visibility("hidden"))) void arch_entry(void);
 
-long arch_syscall(long number, const long args[6])
-{
-	long result;
-
-	__asm__ volatile("ldp x0, x1, [%2]; ldp x2, x3, [%2, #16]; ldp x4, x5, [%2, #32]\n"
-			 "mov x8, %1; svc #0; mov %0, x0"
-			 : "=r"(result)
-			 : "r"(number), "r"(args)
-			 : "x0", "x1", "x2", "x3", "x4", "x5", "x8", "memory");
-	return result;
-}
-
 static uint32_t instruction_at(const uint8_t *code)
 {
 	return *(const uint32_t *)code;

@@ -63,17 +63,6 @@ __asm__(".pushsection .text\n"
 
 __attribute__((visibility("hidden"))) void arch_entry(void);
 
-long arch_syscall(long number, const long args[6])
-{
-	long arg3 = args[3], arg4 = args[4], arg5 = args[5];
-
-	__asm__ volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
-			 : "+a"(number)
-			 : "D"(args[0]), "S"(args[1]), "d"(args[2]), "m"(arg3), "m"(arg4), "m"(arg5)
-			 : "rcx", "r8", "r9", "r10", "r11", "memory");
-	return number;
-}
-
 static size_t room_in_line(const uint8_t *code)
 {
 	return CLT_CACHE_LINE - (uintptr_t)code % CLT_CACHE_LINE;

@@ -4,15 +4,13 @@
 #include <limits.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
-#include "events/arch.h"
 #include "events/handlers.h"
 #include "events/mappings.h"
 #include "events/monitor.h"
 #include "events/owned.h"
+#include "events/raw.h"
 
 /* Newer than some headers. */
 enum {
@@ -27,17 +25,26 @@ struct call {
 	enum cleat_event_type type;
 };
 
-static _Atomic uintptr_t heap_top;
+extern void *volatile __curbrk; /* libc's idea of the break */
+
+static _Atomic uintptr_t heap_top, last_move;
 static bool heap_shrank; /* in its last change; under the monitor's lock */
 
 static uintptr_t page_up(uintptr_t addr)
 {
-	return clt_align_up(addr, getpagesize());
+	return clt_align_up(addr, page_size());
 }
 
 void calls_start(void)
 {
 	heap_top = page_up(RAW_SYSCALL(SYS_brk, 0));
+	last_move = 0;
+}
+
+/* libc learns the new break only from its own wrapper. */
+bool calls_saw_libc_move_break(void)
+{
+	return last_move && last_move == (uintptr_t)__curbrk;
 }
 
 /* The kernel refuses an address inside a page. */
@@ -91,7 +98,7 @@ static void report_mapped(struct range pages, unsigned change, bool for_libc)
 
 static long make(const struct call *call)
 {
-	return arch_syscall(call->number, call->args);
+	return raw_syscall(call->number, call->args);
 }
 
 static long make_mmap(const struct call *call, bool for_libc)
@@ -216,6 +223,8 @@ static long make_brk(const struct call *call)
 	if (wanted_top && wanted_top < old_top)
 		shrink_heap((struct range){ wanted_top, old_top });
 	result = make(call);
+	if (result == call->args[0] && result != (long)__curbrk)
+		last_move = result;
 	heap_top = top = page_up(result);
 	if (top > old_top)
 		grow_heap((struct range){ old_top, top });
@@ -308,12 +317,10 @@ static long make_with_summaries(const struct call *call, bool for_libc)
 long calls_make(long number, const long args[6], bool for_libc)
 {
 	const struct call call = { number, args, type_of(number) };
-	int saved_errno = errno;
 	long result;
 
 	report_call(&call, CLEAT_BEFORE, 0);
 	result = make_with_summaries(&call, for_libc);
 	report_call(&call, CLEAT_AFTER, result);
-	errno = saved_errno;
 	return result;
 }

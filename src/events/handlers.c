@@ -30,6 +30,7 @@ bool handlers_want(enum cleat_event_type type)
 void handlers_dispatch(const struct cleat_event *event)
 {
 	unsigned ticket = grace_enter();
+	int saved_errno = errno;
 
 	for (struct grace_link *link = handlers.next; link; link = link->next) {
 		const struct cleat_handler_attr *attr = &((struct cleat_handler *)link)->attr;
@@ -38,6 +39,7 @@ void handlers_dispatch(const struct cleat_event *event)
 			attr->handle(attr->context, event);
 	}
 	grace_leave(ticket);
+	errno = saved_errno;
 }
 
 void handlers_summarise(enum cleat_event_type type, enum cleat_event_phase phase,

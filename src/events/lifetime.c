@@ -22,6 +22,7 @@ static struct control {
 	size_t users;
 	int hooks_error, kernel_error;
 	unsigned hooked_events;
+	atomic_bool doubts_brk; /* and nothing else; also read without the lock */
 } control;
 
 static void reset_modules(void)
@@ -66,6 +67,8 @@ static unsigned allowed_sources(void)
 static void install_hooks(void)
 {
 	control.hooks_error = hooks_install(&control.hooked_events);
+	calls_start();
+	control.doubts_brk = !control.hooks_error && !(control.hooked_events & CLEAT_EVENT_BRK);
 	if (control.hooks_error)
 		clt_info("libc's calls cannot all be hooked: %s", strerror(-control.hooks_error));
 }
@@ -93,7 +96,6 @@ static void start(void)
 		control.hooks_error = maps_error;
 	} else if (allowed & CLEAT_SOURCE_HOOKS) {
 		install_hooks();
-		calls_start();
 		process->hooks_on = true;
 	}
 	if (allowed & CLEAT_SOURCE_KERNEL) {
@@ -130,13 +132,23 @@ __attribute__((destructor)) static void stop_watching_at_exit(void)
 	monitor_leave();
 }
 
+/* brk cannot be probed, so behind another's patch it counts as hooked once a real call arrives. */
+static bool brk_has_proved_itself(void)
+{
+	return control.doubts_brk && calls_saw_libc_move_break();
+}
+
 static void recheck_hooks(void)
 {
-	if (!process->hooks_on || !hooks_have_changed())
+	if (process->hooks_on && hooks_have_changed()) {
+		clt_info("libc's code has changed; testing the hooks again");
+		install_hooks();
+	} else if (process->hooks_on && brk_has_proved_itself()) {
+		control.hooked_events |= CLEAT_EVENT_BRK;
+		control.doubts_brk = false;
+	} else {
 		return;
-	clt_info("libc's code has changed; testing the hooks again");
-	install_hooks();
-	calls_start();
+	}
 	monitor_lock();
 	monitor_start_over(hooks_sight() | (monitor_sight() & SIGHT_KERNEL));
 	monitor_unlock();
@@ -144,7 +156,8 @@ static void recheck_hooks(void)
 
 void control_check_hooks(void)
 {
-	if (clt_likely(!process->hooks_on || !hooks_have_changed()) || control_lock())
+	if (clt_likely(!process->hooks_on || !(hooks_have_changed() || brk_has_proved_itself())) ||
+	    control_lock())
 		return;
 	recheck_hooks();
 	control_unlock();
@@ -192,6 +205,7 @@ int cleat_events_watch(const void *addr, size_t len)
 	if (error || !process_has_entered())
 		return error ? error : -ENOTSUP;
 	monitor_lock_current();
+	monitor_keep_idle_watches();
 	error = monitor_watch(pages, false);
 	monitor_unlock();
 	return error;

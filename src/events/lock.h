@@ -8,10 +8,9 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <stdatomic.h>
-#include <sys/syscall.h>
 #include <time.h>
 
-#include "events/arch.h"
+#include "events/raw.h"
 
 enum {
 	LOCK_FREE,

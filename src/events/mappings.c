@@ -4,11 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "events/arch.h"
+#include "events/raw.h"
 
 /* PROCMAP_QUERY of Linux 6.11, which older headers lack. */
 struct query {
@@ -57,7 +56,7 @@ static void parse_line(char *text, struct mapping *mapping)
 	mapping->inode = strtoull(strchrnul(text + 1, ' '), NULL, 10);
 }
 
-static int next_from_text(uintptr_t addr, struct mapping *mapping)
+CLT_NOINLINE static int next_from_text(uintptr_t addr, struct mapping *mapping)
 {
 	static char block[4096], line[128];
 	size_t used = 0;
@@ -98,7 +97,7 @@ int mappings_next(uintptr_t addr, struct mapping *mapping)
 	return 0;
 }
 
-int mappings_at(uintptr_t addr, struct mapping *mapping)
+__attribute__((flatten)) int mappings_at(uintptr_t addr, struct mapping *mapping)
 {
 	int error = mappings_next(addr, mapping);
 
@@ -109,7 +108,7 @@ int mappings_at(uintptr_t addr, struct mapping *mapping)
 int mappings_check(struct range pages)
 {
 	unsigned char resident[1024];
-	size_t step = sizeof(resident) * getpagesize();
+	size_t step = sizeof(resident) * page_size();
 
 	for (size_t done = 0, len = range_length(pages); done < len; done += step)
 		if (RAW_SYSCALL(SYS_mincore, pages.start + done, clt_min(step, len - done),

@@ -2,19 +2,19 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <sys/syscall.h>
 #include <time.h>
 
-#include "events/arch.h"
 #include "events/lock.h"
 #include "events/mappings.h"
 #include "events/owned.h"
+#include "events/raw.h"
 #include "events/spans.h"
 #include "events/uffd.h"
 
 enum {
 	/* A watch can keep two mappings from merging, and vm.max_map_count is often 65,530. */
 	WATCH_LIMIT = 16384,
+	SMALL_REST = 256 * CLT_KIB, /* unregistering visits every page */
 	YIELDS_BEFORE_SLEEP = 64,
 	SLEEP_NS = 50000,
 	READER_PATIENCE_NS = 1000000,
@@ -36,6 +36,7 @@ static struct monitor {
 	LIST_HEAD(, watcher) watchers;
 	struct spans watched;
 	unsigned sight;
+	bool keeps_idle_watches;
 	atomic_bool lost;
 	atomic_uint reading; /* odd from before the reader reads events until it has applied them */
 	atomic_uint alerts_used;
@@ -260,6 +261,26 @@ static void change_registration(struct range pages, unsigned change)
 	}
 }
 
+/* If little of a watch would be left and nobody needs that, it goes too, and nothing is split. */
+static struct range with_idle_rest(struct range pages)
+{
+	const struct span *span = spans_at(&monitor.watched, pages.start);
+	const struct watcher *watcher;
+
+	if (!span || monitor.keeps_idle_watches || !range_covers(span->node.range, pages) ||
+	    range_length(span->node.range) - range_length(pages) > SMALL_REST)
+		return pages;
+	LIST_FOREACH (watcher, &monitor.watchers, link)
+		if (range_first(&watcher->tree, span->node.range))
+			return pages;
+	return span->node.range;
+}
+
+void monitor_keep_idle_watches(void)
+{
+	monitor.keeps_idle_watches = true;
+}
+
 void monitor_change(struct range pages, unsigned change)
 {
 	struct watcher *watcher;
@@ -275,6 +296,8 @@ void monitor_change(struct range pages, unsigned change)
 		change |= DO_FORGET;
 	if (change & DO_DISOWN)
 		owned_remove(pages);
+	if (change == CHANGE_UNMAPPING)
+		pages = with_idle_rest(pages);
 	if (change & (DO_UNREGISTER | DO_REGISTER))
 		change_registration(pages, change);
 	if (change & DO_FORGET)

@@ -110,6 +110,9 @@ enum {
 
 void monitor_change(struct range pages, unsigned change);
 
+/* From now on a watch may matter though no watcher has a range there. */
+void monitor_keep_idle_watches(void);
+
 /* Watches new pages if the ones below are watched, so that the kernel can merge their mappings. */
 void monitor_watch_growth(struct range pages);
 

@@ -2,10 +2,9 @@
 
 #include <link.h>
 #include <sys/auxv.h>
-#include <sys/syscall.h>
 
-#include "events/arch.h"
 #include "events/mappings.h"
+#include "events/raw.h"
 #include "events/spans.h"
 
 /* malloc makes at most 65,536 mappings of its own. Untouched storage costs no memory. */

@@ -5,11 +5,21 @@ static void update_max_end(struct range_node *node);
 #include "events/ranges.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <unistd.h>
+
+size_t page_size(void)
+{
+	static atomic_size_t size;
+
+	if (clt_unlikely(!size))
+		size = getpagesize();
+	return size;
+}
 
 struct range range_of_pages(uintptr_t addr, size_t len)
 {
-	size_t page = getpagesize();
+	size_t page = page_size();
 	uintptr_t end = clt_align_up(addr + len, page);
 
 	if (addr + len <= addr || end <= addr)

@@ -28,6 +28,8 @@ static inline struct range range_common(struct range a, struct range b)
 	return (struct range){ clt_max(a.start, b.start), clt_min(a.end, b.end) };
 }
 
+size_t page_size(void);
+
 /* The pages that the bytes touch. Empty if there are no bytes or they wrap. */
 struct range range_of_pages(uintptr_t addr, size_t len);
 

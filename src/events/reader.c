@@ -4,13 +4,12 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "events/arch.h"
 #include "events/handlers.h"
 #include "events/monitor.h"
+#include "events/raw.h"
 #include "events/uffd.h"
 
 enum {

@@ -1,15 +1,9 @@
 #include "events/uffd.h"
 
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/sys.h"
-#include "events/arch.h"
-
-static atomic_int uffd = -1;
+atomic_int uffd = -1;
 
 int uffd_open(void)
 {
@@ -42,28 +36,4 @@ void uffd_close(void)
 void uffd_reset(void)
 {
 	uffd = -1;
-}
-
-int uffd_register(struct range pages)
-{
-	struct uffdio_register request = { .range = { pages.start, range_length(pages) },
-					   .mode = UFFDIO_REGISTER_MODE_WP };
-
-	return (int)RAW_IOCTL(uffd, UFFDIO_REGISTER, &request);
-}
-
-/* After a failure the range merely goes on being reported. */
-void uffd_unregister(struct range pages)
-{
-	struct uffdio_range request = { pages.start, range_length(pages) };
-
-	(void)RAW_IOCTL(uffd, UFFDIO_UNREGISTER, &request);
-}
-
-/* The kernel answers EAGAIN during a change before it looks at the request, which is invalid. */
-bool uffd_is_quiet(void)
-{
-	struct uffdio_writeprotect nothing = { 0 };
-
-	return RAW_IOCTL(uffd, UFFDIO_WRITEPROTECT, &nothing) == -EINVAL;
 }

@@ -5,7 +5,13 @@
 #ifndef EVENTS_UFFD_H
 #define EVENTS_UFFD_H
 
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+
 #include "events/ranges.h"
+#include "events/raw.h"
+
+extern atomic_int uffd __attribute__((visibility("hidden"))); /* or -1 */
 
 /* Gives the descriptor. */
 int uffd_open(void);
@@ -14,13 +20,32 @@ void uffd_close(void);
 /* Drops the descriptor without closing it: the number may be the program's by now. */
 void uffd_reset(void);
 
-int uffd_register(struct range pages);
-void uffd_unregister(struct range pages);
+static inline int uffd_register(struct range pages)
+{
+	struct uffdio_register request = { .range = { pages.start, range_length(pages) },
+					   .mode = UFFDIO_REGISTER_MODE_WP };
+
+	return (int)RAW_IOCTL(uffd, UFFDIO_REGISTER, &request);
+}
+
+/* After a failure the range merely goes on being reported. */
+static inline void uffd_unregister(struct range pages)
+{
+	struct uffdio_range request = { pages.start, range_length(pages) };
+
+	(void)RAW_IOCTL(uffd, UFFDIO_UNREGISTER, &request);
+}
 
 /*
  * Whether no change to registered memory is under way. A change counts from before its address can
- * be reused until after its event has been read.
+ * be reused until after its event has been read. The kernel then answers EAGAIN before it looks at
+ * the request, which is invalid.
  */
-bool uffd_is_quiet(void);
+static inline bool uffd_is_quiet(void)
+{
+	struct uffdio_writeprotect nothing = { 0 };
+
+	return RAW_IOCTL(uffd, UFFDIO_WRITEPROTECT, &nothing) == -EINVAL;
+}
 
 #endif

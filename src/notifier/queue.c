@@ -2,15 +2,14 @@
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/pool.h"
 #include "base/sys.h"
 #include "base/table.h"
-#include "events/arch.h"
 #include "events/lifetime.h"
 #include "events/mappings.h"
+#include "events/raw.h"
 #include "events/sources.h"
 
 /* In the watcher's tree until it fires, then in the list. So firing needs no memory. */

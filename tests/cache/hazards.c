@@ -332,6 +332,25 @@ static void dropping_a_region_leaves_its_neighbour_watched(void)
 	}
 }
 
+static void discarding_mallocs_memory_unwatches_only_that(void)
+{
+	static char *block;
+	char *addr;
+
+	open_full_cache();
+	block = malloc(CLT_MIB);
+	addr = (char *)clt_align_up((uintptr_t)block, PAGE);
+	for (size_t i = 0; i < 3; i++)
+		warm(addr + i * PAGE, 1);
+	assert_int_equal(madvise(addr + PAGE, PAGE, MADV_DONTNEED), 0);
+	assert_false(hits(addr + PAGE, 1));
+	for (size_t i = 0; i < 3; i++) {
+		assert_true(hits(addr + i * PAGE, 1));
+		CALL(INLINE, SYS_madvise, (long)(addr + i * PAGE), PAGE, MADV_DONTNEED);
+		assert_false(hits(addr + i * PAGE, 1));
+	}
+}
+
 static void *fill_heap(void *unused)
 {
 	size_t before = count_mappings();
@@ -458,6 +477,7 @@ int main(void)
 		ISOLATED(the_program_can_have_its_own_userfaultfd),
 		ISOLATED(watched_memory_faults_and_moves_as_before),
 		ISOLATED(dropping_a_region_leaves_its_neighbour_watched),
+		ISOLATED(discarding_mallocs_memory_unwatches_only_that),
 		ISOLATED(growing_heaps_stay_in_one_piece),
 		ISOLATED(the_number_of_mappings_is_bounded),
 		ISOLATED(cycles_leave_memory_and_mappings_flat),

@@ -131,16 +131,21 @@ static const uint8_t foreign_code[] = { 0x6a, SYS_shmdt, 0x58, 0x0f, 0x05, 0xc3,
 static const uint32_t foreign_code[] = { 0x52800008 | SYS_shmdt << 5, 0xd4000001, 0xd65f03c0 };
 #endif
 
-static char *write_over_shmdt(const void *code)
+static char *write_over(const char *function, const void *code, size_t len)
 {
-	char *entry = dlsym(dlopen(LIBC_SO, RTLD_LAZY), "shmdt");
+	char *entry = dlsym(dlopen(LIBC_SO, RTLD_LAZY), function);
 
 	assert_int_equal(mprotect((void *)clt_align_down((uintptr_t)entry, PAGE), 2 * PAGE,
 				  WRITABLE | PROT_EXEC),
 			 0);
-	memcpy(entry, code, sizeof(foreign_code));
-	__builtin___clear_cache(entry, entry + sizeof(foreign_code));
+	memcpy(entry, code, len);
+	__builtin___clear_cache(entry, entry + len);
 	return entry;
+}
+
+static char *write_over_shmdt(const void *code)
+{
+	return write_over("shmdt", code, sizeof(foreign_code));
 }
 
 static void unknown_code_is_left_until_it_goes(void)
@@ -164,6 +169,31 @@ static void a_later_patch_is_noticed(void)
 	assert_int_equal(test_events().hooks_error, 0);
 	assert_memory_equal(write_over_shmdt(foreign_code), foreign_code, sizeof(foreign_code));
 	assert_int_equal(test_events().hooks_error, -ENOTSUP);
+}
+
+/* As Open MPI and UCX do it. */
+static int brk_through_syscall(void *addr)
+{
+	extern void *__curbrk;
+
+	__curbrk = (void *)syscall(SYS_brk, addr);
+	return __curbrk < addr ? -1 : 0;
+}
+
+static void a_diverted_brk_counts_once_it_is_seen_to_arrive(void)
+{
+#if defined(__x86_64__)
+	const uint64_t jump[] = { 0x90900000000225ff, (uintptr_t)brk_through_syscall };
+#else
+	const uint64_t jump[] = { 0xd61f020058000050, (uintptr_t)brk_through_syscall };
+#endif
+
+	write_over("brk", jump, sizeof(jump));
+	start_hooks(ignore);
+	assert_int_equal(syscall(SYS_brk, sbrk(0)), sbrk(0));
+	assert_int_equal(test_events().events, CLEAT_EVENT_ALL & ~CLEAT_EVENT_BRK);
+	sbrk((intptr_t)PAGE);
+	assert_int_equal(test_events().events, CLEAT_EVENT_ALL);
 }
 
 static void other_calls_pass_through_syscall(void)
@@ -238,6 +268,7 @@ int main(void)
 		ISOLATED(code_that_may_not_be_written_is_left),
 		ISOLATED(unknown_code_is_left_until_it_goes),
 		ISOLATED(a_later_patch_is_noticed),
+		ISOLATED(a_diverted_brk_counts_once_it_is_seen_to_arrive),
 		ISOLATED(other_calls_pass_through_syscall),
 		ISOLATED(hooks_run_on_threads_that_are_ending),
 		ISOLATED(a_failed_start_leaves_nothing_and_can_be_repeated),
