@@ -63,9 +63,10 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 	for (count = 0; link_peek(link, &arrival); count++) {
 		int verdict = FRAME_TAKEN;
 
-		if (count)
+		/* Staged frames come more slowly, so reading ahead would only rob their writer. */
+		if (count && arrival.head.len <= frame_room(MESSAGE_WORDS))
 			link_read_ahead(link);
-		else if (link_is_in_dialogue(link))
+		else if (!count && link_is_in_dialogue(link))
 			link_prepare_answer(link, arrival.head.len);
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;

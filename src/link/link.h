@@ -25,6 +25,7 @@ struct port;
 enum {
 	FAR_AHEAD_SLOTS = 16,
 	NEAR_AHEAD_SLOTS = 2,
+	AHEAD_BYTES = 512,
 	READ_AHEAD_SLOTS = 6,
 	MOST_PREPARED = 2047, /* longer payloads may be written past the caches */
 };
@@ -169,8 +170,8 @@ CLT_INLINE void link_write_ahead(const struct link *link, size_t staged)
 {
 	claim_slot(link, FAR_AHEAD_SLOTS);
 	claim_slot(link, NEAR_AHEAD_SLOTS);
-	if (staged <= MOST_PREPARED / 4)
-		claim_staging(link, 2 * staged);
+	if (staged && staged <= AHEAD_BYTES / 2)
+		claim_staging(link, AHEAD_BYTES);
 }
 
 CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, unsigned words,
