@@ -43,6 +43,17 @@ void ring_close(struct ring *ring)
 	close(ring->pattern_file);
 }
 
+bool ring_can_pin(struct ring *ring, void *addr, size_t len)
+{
+	const struct cleat_backend *backend = &ring->attr.backend;
+	void *handle;
+	int error = backend->reg(backend->context, addr, len, CLEAT_WRITE, &handle);
+
+	if (!error)
+		backend->dereg(backend->context, handle);
+	return error != -EINVAL && error != -EOPNOTSUPP;
+}
+
 int ring_read(struct ring *ring, int slot, void *addr, size_t len)
 {
 	struct io_uring_cqe *completion;

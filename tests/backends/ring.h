@@ -23,6 +23,9 @@ struct ring {
 bool ring_open(struct ring *ring, unsigned slots);
 void ring_close(struct ring *ring);
 
+/* Asks the kernel, not the cache. Linux 6.1 refuses System V memory, and a mix of kinds. */
+bool ring_can_pin(struct ring *ring, void *addr, size_t len);
+
 /* One fixed read of a file. Gives the request's result. */
 int ring_read(struct ring *ring, int slot, void *addr, size_t len);
 
