@@ -8,7 +8,7 @@ target_link_libraries(cleat-fi PRIVATE cleat PkgConfig::libfabric Threads::Threa
 target_compile_options(cleat-fi PRIVATE -fno-tree-slp-vectorize -fno-plt)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 	# Processors that lack PREFETCHW run it as a no-op.
-	target_compile_options(cleat-fi PRIVATE -mprfchw)
+	target_compile_options(cleat-fi PRIVATE -mprfchw -mcx16)
 endif()
 # nodelete: a program may exit with endpoints open, and the service thread runs their callbacks.
 target_link_options(cleat-fi PRIVATE LINKER:-z,nodelete LINKER:-z,now)

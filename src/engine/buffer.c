@@ -1,18 +1,25 @@
 #include "engine/buffer.h"
 
+bool buffer_is_sound(const struct buffer *buffer)
+{
+	size_t left = buffer->len;
+
+	if (buffer->count > ENGINE_IOV_LIMIT)
+		return false;
+	for (size_t i = 0; i < buffer->count; i++)
+		if (__builtin_sub_overflow(left, buffer->iov[i].iov_len, &left))
+			return false;
+	return !left;
+}
+
 bool buffer_parse(struct buffer *buffer, const void *bytes, size_t size, size_t len)
 {
-	size_t left = len;
-
 	if (size > sizeof(buffer->iov) || size % sizeof(struct iovec) || len > ENGINE_MESSAGE_LIMIT)
 		return false;
 	memcpy(buffer->iov, bytes, size);
 	buffer->count = size / sizeof(struct iovec);
 	buffer->len = len;
-	for (size_t i = 0; i < buffer->count; i++)
-		if (__builtin_sub_overflow(left, buffer->iov[i].iov_len, &left))
-			return false;
-	return !left;
+	return buffer_is_sound(buffer);
 }
 
 void iov_slice(const struct iovec *iov, size_t offset, size_t len, struct buffer *slice)

@@ -20,6 +20,9 @@ CLT_INLINE void buffer_set(struct buffer *buffer, const struct iovec *iov, size_
 	}
 }
 
+/* Whether its pieces are few enough and add up to its length. */
+bool buffer_is_sound(const struct buffer *buffer);
+
 /* Reads a peer's list of iovecs. False unless it is well formed and adds up to len. */
 bool buffer_parse(struct buffer *buffer, const void *bytes, size_t size, size_t len);
 

@@ -26,6 +26,7 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 	}
 	engine->lock.needed = config->locked;
 	engine->tunables = config->tunables;
+	engine->ordered = config->ordered;
 	engine->queue_size = config->queue_size;
 	clt_pool_init(&engine->ops, sizeof(struct op));
 	TAILQ_INIT(&engine->unreported);
@@ -46,6 +47,8 @@ void engine_bind(struct engine *engine, const struct engine_binding *binding)
 	for (unsigned kind = 0; kind < COUNTER_KINDS; kind++)
 		if (binding->counters[kind])
 			engine->counted |= FI_READ << kind;
+	if (binding->rights)
+		regions_join(binding->regions, engine);
 }
 
 void engine_close(struct engine *engine)
@@ -55,6 +58,8 @@ void engine_close(struct engine *engine)
 	/* Its shared memory is the parent's, and another thread may have been changing the rest. */
 	if (port_is_inherited(&engine->port))
 		return;
+	if (engine->binding.rights)
+		regions_part(engine->binding.regions, engine);
 	engine->binding.tx = engine->binding.rx = NULL;
 	engine->counted = 0;
 	LIST_FOREACH_SAFE (channel, &engine->channels, node, next)

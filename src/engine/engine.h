@@ -7,6 +7,7 @@
 
 #include <sys/uio.h>
 
+#include "engine/atomic.h"
 #include "engine/completions.h"
 #include "engine/counter.h"
 #include "link/address.h"
@@ -45,6 +46,7 @@ struct engine_config {
 	struct address name; /* host and token are filled in; so is an id of 0 */
 	bool port_id;      /* fill in the id with a free port number, for socket address formats */
 	bool locked;       /* calls may come from several threads at once */
+	bool ordered;      /* nothing overtakes a long RMA operation to the same peer */
 	uint64_t key;      /* a hash of the authorization key; peers must have the same */
 	size_t queue_size; /* sends that may wait for one peer before -FI_EAGAIN */
 	struct engine_tunables tunables;
@@ -54,6 +56,8 @@ struct engine_binding {
 	struct directory *directory;
 	struct completions *tx, *rx;             /* either may be NULL */
 	struct counter *counters[COUNTER_KINDS]; /* by counter_kind(); any may be NULL */
+	struct regions *regions;
+	uint64_t rights; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers have them */
 	bool report_source;
 };
 
@@ -73,6 +77,19 @@ struct request {
 	void *context;
 };
 
+#define ENGINE_ACCESS_FLAGS (FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE)
+
+/*
+ * One RMA or atomic operation, checked by the caller. The request's flags hold FI_RMA or FI_ATOMIC,
+ * FI_READ (also for an atomic that fetches) or FI_WRITE, and those of a send. An atomic's iovecs
+ * take its results, its len is that of its target, and its inputs are copied during the call.
+ */
+struct access {
+	struct request request;
+	uint64_t key, offset;
+	struct atomic atomic;
+};
+
 #define ENGINE_STATS(X)                                                                            \
 	X(sent) /* messages */                                                                     \
 	X(received)                                                                                \
@@ -81,8 +98,11 @@ struct request {
 	X(offered)      /* sends that waited for their receive */                                  \
 	X(staged_bytes) /* of offered messages, received through shared memory */                  \
 	X(direct_bytes) /* of offered messages, read from the sender's memory */                   \
-	X(links)        /* connections made or accepted */                                         \
-	X(lost_links)   /* connections that ended other than by the peer's close */
+	X(accesses)     /* RMA and atomic operations started */                                    \
+	X(served)       /* those of peers that this end knows to have succeeded */                 \
+	X(refused)                                                                                 \
+	X(links)      /* connections made or accepted */                                           \
+	X(lost_links) /* connections that ended other than by the peer's close */
 
 struct engine_stats {
 #define ENGINE_STAT_FIELD(name) uint64_t name;
@@ -104,6 +124,7 @@ void engine_close(struct engine *engine);
 
 ssize_t engine_send(struct engine *engine, const struct request *request);
 ssize_t engine_receive(struct engine *engine, const struct request *request);
+ssize_t engine_access(struct engine *engine, const struct access *access);
 
 /* Cancels a receive that has not matched or a send that has not left, or gives -FI_ENOENT. */
 int engine_cancel(struct engine *engine, void *context);

@@ -1,8 +1,12 @@
 /* The receiving end of a transfer. */
 #include "base/log.h"
 #include "base/sys.h"
+#include "engine/access.h"
+#include "engine/board.h"
 #include "engine/channel.h"
+#include "engine/direct.h"
 #include "engine/report.h"
+#include "engine/serve.h"
 #include "engine/transfer.h"
 
 enum {
@@ -13,7 +17,8 @@ enum {
 	READ_PER_ROUND = 16 * CLT_MIB,
 };
 
-static bool reply(struct link *link, unsigned kind, uint64_t ticket, uint64_t value)
+bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket,
+		    uint64_t value)
 {
 	struct frame *frame;
 
@@ -22,8 +27,24 @@ static bool reply(struct link *link, unsigned kind, uint64_t ticket, uint64_t va
 	frame = link_slot(link);
 	frame->word[WORD_TICKET] = ticket;
 	frame->word[WORD_PULL_LEN] = value;
-	link_publish(link, kind, 0, REPLY_WORDS, 0);
+	link_publish(link, kind, flags, REPLY_WORDS, 0);
 	return true;
+}
+
+static bool send_done(struct channel *channel, struct op *op)
+{
+	if (op->flags & FI_READ)
+		return access_conclude(channel, op);
+	if (op->flags & OP_SERVED && op->result.error)
+		return serve_refuse(channel, op);
+	return transfer_reply(&channel->link, FRAME_DONE, 0, op->transfer.ticket, 0);
+}
+
+static bool send_pull(struct channel *channel, struct op *op)
+{
+	if (op->flags & FI_READ)
+		return access_pull(channel, op);
+	return transfer_reply(&channel->link, FRAME_PULL, 0, op->transfer.ticket, op->transfer.end);
 }
 
 /* The receive completes only once DONE is on its way, as the program may never call in again. */
@@ -31,13 +52,11 @@ static void send_replies(struct channel *channel)
 {
 	struct op *op;
 
-	while ((op = channel_first(channel, OP_FINISHED)) &&
-	       reply(&channel->link, FRAME_DONE, op->transfer.ticket, 0)) {
+	while ((op = channel_first(channel, OP_FINISHED)) && send_done(channel, op)) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}
-	while ((op = channel_first(channel, OP_ACCEPTED)) &&
-	       reply(&channel->link, FRAME_PULL, op->transfer.ticket, op->transfer.end)) {
+	while ((op = channel_first(channel, OP_ACCEPTED)) && send_pull(channel, op)) {
 		if (!channel_first(channel, OP_PULLED)) {
 			channel->helper.serving_since = clt_now_ns();
 			if (!channel->helper.absent)
@@ -47,24 +66,27 @@ static void send_replies(struct channel *channel)
 	}
 }
 
-static bool can_read(const struct channel *channel, const struct op *op)
+static bool can_read(struct channel *channel, const struct op *op)
 {
-	return channel->link.readable && op->transfer.remote.count &&
-	       channel->engine->tunables.copy != ENGINE_COPY_STAGED;
+	return op->transfer.remote.count && transfer_may_read(channel) &&
+	       (!(op->flags & FI_READ) || access_updates_landed(channel));
 }
 
 static enum op_state first_state(struct channel *channel, struct op *op)
 {
 	bool both_ways = channel->states & (STATE_BIT(OP_OFFERED) | STATE_BIT(OP_PUSHING));
 	struct transfer *transfer = &op->transfer;
-	/* The classes part roughly where a buffer outgrows the second-level cache, then the third. */
+	/* The classes part roughly where a buffer outgrows the second-level cache, then the third.
+	 */
 	size_t size_class = (transfer->end > 512 * CLT_KIB) + (transfer->end > 8 * CLT_MIB);
 
 	transfer->read_directly = &channel->read_directly[both_ways][size_class];
 	if (!transfer->end)
 		return OP_FINISHED;
-	if (can_read(channel, op) && (channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
-				      choice_pick(transfer->read_directly, SAMPLE_SIZE, transfer->end)))
+	if (can_read(channel, op) &&
+	    (channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
+	     (op->flags & FI_READ && direct_peer_is_absent(channel)) ||
+	     choice_pick(transfer->read_directly, SAMPLE_SIZE, transfer->end)))
 		return OP_READING;
 	return OP_ACCEPTED;
 }
@@ -97,11 +119,26 @@ static void finish(struct channel *channel, struct op *op)
 		/* One that the sender hardly helped with says nothing about staging. */
 		if (transfer->front > len / 2)
 			choice_note(transfer->read_directly, SAMPLE_SIZE, false, len,
-				  now - channel->helper.serving_since);
+				    now - channel->helper.serving_since);
 		channel->helper.serving_since = now;
 	}
 	channel_move(op, OP_FINISHED);
 	send_replies(channel);
+}
+
+/* A peer's write whose region has closed has nothing left to move. */
+static bool enter_buffer(struct op *op)
+{
+	if (!(op->flags & OP_SERVED) || serve_enter(op))
+		return true;
+	op->transfer.front = op->transfer.end = 0;
+	return false;
+}
+
+static void leave_buffer(struct op *op)
+{
+	if (op->flags & OP_SERVED)
+		serve_leave(op);
 }
 
 int transfer_on_data(struct channel *channel, const struct arrival *arrival)
@@ -118,23 +155,36 @@ int transfer_on_data(struct channel *channel, const struct arrival *arrival)
 	if (!op || op->transfer.ticket != arrival_word(arrival, WORD_TICKET))
 		return FRAME_TAKEN;
 	len = clt_min(arrival->head.len, op->transfer.end - op->transfer.front);
-	buffer_write(&op->buffer, op->transfer.front, payload, len);
-	op->transfer.front += len;
-	channel->engine->stats.staged_bytes += len;
+	if (enter_buffer(op)) {
+		buffer_write(&op->buffer, op->transfer.front, payload, len);
+		leave_buffer(op);
+		op->transfer.front += len;
+		channel->engine->stats.staged_bytes += len;
+	}
 	if (op->transfer.front == op->transfer.end)
 		finish(channel, op);
 	return FRAME_TAKEN;
 }
 
-static void stop_reading(struct channel *channel, struct op *op, int error)
+int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from)
 {
-	if (error == -EFAULT) {
-		op->transfer.remote.count = 0;
-	} else {
+	struct link *link = &channel->link;
+	int error = link->ops->read(link, to->iov, to->count, from->iov, from->count);
+
+	if (!error) {
+		channel->engine->stats.direct_bytes += to->len;
+	} else if (error != -EFAULT) {
 		clt_info("cannot read the peer's memory (%s); its messages will be staged",
 			 strerror(-error));
-		channel->link.readable = false;
+		link->readable = false;
 	}
+	return error;
+}
+
+/* A read's bytes are good only if its region was open until all had come. */
+static bool source_is_open(const struct op *op)
+{
+	return !(op->flags & FI_READ) || sighting_holds(op->transfer.place.sighting);
 }
 
 /* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */
@@ -142,21 +192,22 @@ static size_t read_end(struct channel *channel, struct op *op, size_t most)
 {
 	struct transfer *transfer = &op->transfer;
 	size_t len = clt_min(transfer->end - transfer->front, most);
-	struct link *link = &channel->link;
 	struct buffer to, from;
-	int error;
+	bool done;
 
 	if (!can_read(channel, op))
 		return 0;
 	iov_slice(op->buffer.iov, transfer->end - len, len, &to);
 	iov_slice(transfer->remote.iov, transfer->end - len, len, &from);
-	error = link->ops->read(link, to.iov, to.count, from.iov, from.count);
-	if (error) {
-		stop_reading(channel, op, error);
+	if (!enter_buffer(op))
+		return len;
+	done = source_is_open(op) && !transfer_read(channel, &to, &from) && source_is_open(op);
+	leave_buffer(op);
+	if (!done) {
+		transfer->remote.count = 0;
 		return 0;
 	}
 	transfer->end -= len;
-	channel->engine->stats.direct_bytes += len;
 	return len;
 }
 
@@ -187,7 +238,7 @@ static bool read_by_choice(struct channel *channel)
 	return false;
 }
 
-static bool helper_is_silent(struct channel *channel)
+bool transfer_helper_is_silent(struct channel *channel)
 {
 	uint64_t now = clt_now_ns();
 
@@ -208,7 +259,7 @@ static bool read_unhelped(struct channel *channel)
 		size_t size =
 			clt_min(clt_max(channel->helper.read_size * 2, FIRST_READ), LONGEST_READ);
 
-		if (total >= READ_PER_ROUND || !helper_is_silent(channel) ||
+		if (total >= READ_PER_ROUND || !transfer_helper_is_silent(channel) ||
 		    (total && link_peek(&channel->link, &arrival)))
 			return true;
 		channel->helper.absent = true;
@@ -223,7 +274,12 @@ static bool read_unhelped(struct channel *channel)
 bool transfer_fetch(struct channel *channel)
 {
 	bool more = read_by_choice(channel);
+	const struct op *finished;
 
 	send_replies(channel);
-	return read_unhelped(channel) || more;
+	more |= read_unhelped(channel);
+	more |= direct_take_over(channel);
+	/* No bell tells when a read can be withdrawn. */
+	finished = channel_first(channel, OP_FINISHED);
+	return more || (finished && finished->flags & FI_READ);
 }

@@ -7,16 +7,19 @@
 
 struct channel;
 struct choice;
+struct deferred;
+struct notice;
 
 /* What an operation on a channel waits for. Each state is a first-in, first-out list there. */
 enum op_state {
-	/* Sends. */
+	/* Sends and accesses. */
 	OP_QUEUED,      /* room on the link */
 	OP_UNCONFIRMED, /* the peer to accept the link */
 	OP_UNDELIVERED, /* the peer to consume its frames */
 	OP_OFFERED,     /* PULL or DONE */
 	OP_PUSHING,     /* room for its DATA */
-	/* Receives that have matched an offer. */
+	OP_ASKED,       /* RESULT, for a short read or an atomic that fetches */
+	/* Receives that have matched an offer, and long reads. */
 	OP_ACCEPTED, /* room for its PULL */
 	OP_PULLED,   /* DATA */
 	OP_READING,  /* its turn to be read directly */
@@ -27,6 +30,23 @@ enum op_state {
 /* Flags beside libfabric's, in the bits that it keeps for providers. */
 #define OP_OWNS_BUFFER ((uint64_t)1 << 60)
 #define OP_IS_PART ((uint64_t)1 << 61) /* of a multi-receive buffer */
+#define OP_SERVED ((uint64_t)1 << 62)  /* a peer's long access, whose buffer is in a region */
+
+/* A region as it was once seen on a peer's board. */
+struct sighting {
+	const struct notice *notice;
+	uint64_t serial;
+};
+
+/* Where an access goes. */
+struct place {
+	uint64_t key, offset;
+	union {
+		uint64_t serial;          /* at the target, the region's */
+		struct sighting sighting; /* for a long read that can be done directly */
+	};
+	bool counted; /* the target may want to hear of this long read */
+};
 
 /* The bytes from front up to end have yet to move. DATA raises front, and direct reads lower end.
  */
@@ -38,6 +58,7 @@ struct transfer {
 	uint64_t ticket;
 	size_t front, end;
 	struct choice *read_directly;
+	struct place place;
 	struct buffer remote; /* its count is 0 if it cannot be read directly */
 };
 
@@ -45,7 +66,8 @@ struct op {
 	struct completion result; /* a send keeps its tag and data here */
 	uint64_t flags;
 	union {
-		struct op *whole; /* of a part */
+		struct op *whole;          /* of a part */
+		struct deferred *deferred; /* of a queued access */
 		struct {
 			size_t min_room;
 			size_t users; /* its parts, and one for being posted */

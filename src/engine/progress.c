@@ -1,8 +1,10 @@
 #include "engine/progress.h"
 
 #include "base/log.h"
+#include "engine/access.h"
 #include "engine/arrive.h"
 #include "engine/send.h"
+#include "engine/serve.h"
 #include "engine/transfer.h"
 
 enum {
@@ -28,6 +30,12 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 		return transfer_on_data(channel, arrival);
 	case FRAME_DONE:
 		return transfer_on_done(channel, arrival);
+	case FRAME_RESULT:
+		return access_on_result(channel, arrival);
+	case FRAME_REFUSAL:
+		return access_on_refusal(channel, arrival);
+	case FRAME_WRITE ... FRAME_TOUCHED:
+		return serve_frame(channel, arrival);
 	default:
 		return -EPROTO;
 	}
@@ -115,7 +123,7 @@ void progress_bells(struct engine *engine)
 
 static bool advance(struct channel *channel)
 {
-	bool more;
+	bool held = channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED)), more;
 
 	/* Each step reads the credit afresh if it needs to, so all have seen at least this one. */
 	channel->credit_seen = channel->link.tx.credit;
@@ -124,7 +132,9 @@ static bool advance(struct channel *channel)
 	send_queued(channel);
 	/* Push first, so that the peer has work while we read. */
 	more = transfer_push(channel);
-	return transfer_fetch(channel) || more;
+	more |= transfer_fetch(channel);
+	/* What was queued behind an access that has just ended can start now. */
+	return more || (held && !(channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED))));
 }
 
 static CLT_NOINLINE bool advance_busy(struct engine *engine)
@@ -179,7 +189,8 @@ int engine_arm(struct engine *engine)
 	clt_lock(&engine->lock);
 	if (!progress(engine)) {
 		LIST_FOREACH (channel, &engine->busy, busy_node)
-			if (channel->states & POLLED_STATES & ~STATE_BIT(OP_PULLED))
+			if (channel->states & POLLED_STATES &
+			    ~(STATE_BIT(OP_PULLED) | STATE_BIT(OP_ASKED)))
 				port_await_credit(&channel->link, channel->credit_seen);
 		armed = port_arm(&engine->port);
 	}

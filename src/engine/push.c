@@ -1,12 +1,26 @@
 /* The sending end of a transfer. */
 #include "engine/channel.h"
 #include "engine/report.h"
+#include "engine/serve.h"
 #include "engine/stage.h"
 #include "engine/transfer.h"
 
 enum {
 	FRAGMENTS_PER_ROUND = 32
 };
+
+bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned words)
+{
+	size_t size = op->buffer.count * sizeof(struct iovec);
+	struct engine *engine = channel->engine;
+
+	if (!link_reserve(&channel->link, 1, size > frame_room(words) ? size : 0) ||
+	    clt_table_set(&engine->op_by_ticket, engine->last_ticket + 1, op))
+		return false;
+	op->transfer.ticket = ++engine->last_ticket;
+	memcpy(link_payload(&channel->link, words, size), op->buffer.iov, size);
+	return true;
+}
 
 static struct op *find_offered(struct channel *channel, const struct arrival *arrival)
 {
@@ -55,20 +69,42 @@ static size_t reserve_fragment(struct link *link, const struct transfer *transfe
 	return 0;
 }
 
+static void put_data(struct channel *channel, struct op *op, size_t len)
+{
+	stage(channel, DATA_WORDS, op->buffer.iov, op->buffer.count, op->transfer.front, len);
+	link_slot(&channel->link)->word[WORD_TICKET] = op->transfer.ticket;
+	link_publish(&channel->link, FRAME_DATA, 0, DATA_WORDS, len);
+	op->transfer.front += len;
+}
+
+/* A peer's read gets no DONE. Its frame has been reserved, so a refusal has room too. */
+static void serve_fragment(struct channel *channel, struct op *op, size_t len)
+{
+	if (serve_enter(op)) {
+		put_data(channel, op, len);
+		serve_leave(op);
+		if (op->transfer.front < op->transfer.end)
+			return;
+	} else if (op->result.error) {
+		serve_refuse(channel, op);
+	}
+	channel_remove(op);
+	op_complete(channel->engine, op);
+}
+
 bool transfer_push(struct channel *channel)
 {
-	struct link *link = &channel->link;
-
 	for (unsigned i = 0; i < FRAGMENTS_PER_ROUND; i++) {
 		struct op *op = channel_first(channel, OP_PUSHING);
-		size_t len = op ? reserve_fragment(link, &op->transfer) : 0;
+		size_t len = op ? reserve_fragment(&channel->link, &op->transfer) : 0;
 
 		if (!len)
 			return false;
-		stage(channel, DATA_WORDS, op->buffer.iov, op->buffer.count, op->transfer.front, len);
-		link_slot(link)->word[WORD_TICKET] = op->transfer.ticket;
-		link_publish(link, FRAME_DATA, 0, DATA_WORDS, len);
-		op->transfer.front += len;
+		if (op->flags & OP_SERVED) {
+			serve_fragment(channel, op, len);
+			continue;
+		}
+		put_data(channel, op, len);
 		if (op->transfer.front == op->transfer.end)
 			channel_move(op, OP_OFFERED);
 	}

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "engine/access.h"
+#include "engine/serve.h"
+
 void report_again(struct engine *engine)
 {
 	struct op *op;
@@ -55,7 +58,11 @@ void op_complete(struct engine *engine, struct op *op)
 {
 	if (op->flags & OP_OWNS_BUFFER)
 		free(op->buffer.iov[0].iov_base);
-	if (op->flags & OP_IS_PART)
+	if (op->flags & ACCESS_KINDS)
+		access_end(op);
+	if (op->flags & OP_SERVED)
+		serve_end(engine, op);
+	else if (op->flags & OP_IS_PART)
 		complete_part(engine, op);
 	else
 		free_and_report(engine, op);

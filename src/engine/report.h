@@ -4,7 +4,7 @@
 
 #include "engine/state.h"
 
-/* direction is FI_SEND or FI_RECV. */
+/* direction is FI_SEND, FI_RECV, or an access's ENGINE_ACCESS_FLAGS. */
 CLT_INLINE struct completion result_of(const struct request *request, uint64_t direction)
 {
 	return (struct completion){

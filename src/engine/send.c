@@ -1,10 +1,12 @@
 #include "engine/send.h"
 
 #include "base/sys.h"
+#include "engine/access.h"
 #include "engine/channel.h"
 #include "engine/progress.h"
 #include "engine/report.h"
 #include "engine/stage.h"
+#include "engine/transfer.h"
 
 #define INLINE_SIZE frame_room(MESSAGE_WORDS)
 
@@ -58,18 +60,12 @@ static bool put_message(struct channel *channel, const struct request *request)
 
 static bool put_offer(struct channel *channel, const struct request *request, struct op *op)
 {
-	size_t size = request->count * sizeof(struct iovec);
-	struct engine *engine = channel->engine;
-	struct link *link = &channel->link;
-
-	if (!link_reserve(link, 1, size > frame_room(OFFER_WORDS) ? size : 0) ||
-	    clt_table_set(&engine->op_by_ticket, engine->last_ticket + 1, op))
+	if (!transfer_prepare_offer(channel, op, OFFER_WORDS))
 		return false;
-	op->transfer.ticket = ++engine->last_ticket;
-	memcpy(link_payload(link, OFFER_WORDS, size), request->iov, size);
-	link_slot(link)->word[WORD_OFFER_TICKET] = op->transfer.ticket;
-	publish_start(channel, request, FRAME_OFFER, OFFER_WORDS, size);
-	engine->stats.offered++;
+	link_slot(&channel->link)->word[WORD_OFFER_TICKET] = op->transfer.ticket;
+	publish_start(channel, request, FRAME_OFFER, OFFER_WORDS,
+		      request->count * sizeof(struct iovec));
+	channel->engine->stats.offered++;
 	return true;
 }
 
@@ -120,7 +116,8 @@ void send_queued(struct channel *channel)
 {
 	struct op *op;
 
-	while ((op = channel_first(channel, OP_QUEUED)) && start_queued(channel, op))
+	while ((op = channel_first(channel, OP_QUEUED)) && !(channel->states & CHANNEL_HELD) &&
+	       (op->flags & ACCESS_KINDS ? access_start_queued : start_queued)(channel, op))
 		continue;
 }
 
@@ -129,6 +126,9 @@ void send_note_deliveries(struct channel *channel)
 	struct op *op;
 
 	link_refresh(&channel->link);
+	/* A refusal that has yet to be read may name any of them. */
+	if ((int16_t)(channel->link.tx.credit.refusals - channel->accesses.refusals) > 0)
+		return;
 	while ((op = channel_first(channel, OP_UNDELIVERED)) &&
 	       sequence_reached(channel->link.tx.credit.consumed, op->transfer.until)) {
 		channel_remove(op);
@@ -194,7 +194,8 @@ static ssize_t send_on(struct channel *channel, const struct request *request, s
 	if (link->tx.credit.pressure >= PRESSURE_STOP)
 		return -FI_EAGAIN;
 	send_queued(channel);
-	if (channel->queued || must_offer(channel, request) || !put_message(channel, request))
+	if (channel->queued || channel->states & CHANNEL_HELD || must_offer(channel, request) ||
+	    !put_message(channel, request))
 		return enqueue(channel, op);
 	await_or_complete(channel, op);
 	return 0;
@@ -207,33 +208,53 @@ static bool fails_by_completion(const struct request *request, ssize_t error)
 	       (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
 }
 
+int send_find_channel(struct engine *engine, fi_addr_t addr, struct channel **channel)
+{
+	struct route *route = route_slot(engine, addr);
+	int error = 0;
+
+	if (!route_is_for(engine, route, addr) || !route->channel ||
+	    link_end(&route->channel->link)) {
+		/* The peer may have connected already, or an old link to it may have ended. */
+		progress_bells(engine);
+		error = route_resolve(engine, addr, true);
+	}
+	*channel = route->channel;
+	return error;
+}
+
+ssize_t send_settle(struct engine *engine, const struct request *request, uint64_t direction,
+		    ssize_t error)
+{
+	struct completion result = result_of(request, direction);
+
+	/* A program that only retries must still learn of a death, and still let its peer send. */
+	if (error == -FI_EAGAIN)
+		progress(engine);
+	if (!fails_by_completion(request, error) || clt_pool_reserve(&engine->ops))
+		return error;
+	result.entry.len = 0;
+	result.error = -error;
+	report(engine, &result, request->flags);
+	return 0;
+}
+
 static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct request *request)
 {
-	struct route *route = route_slot(engine, request->addr);
 	struct op *op = op_create(engine, request, FI_SEND);
-	ssize_t error = 0;
+	struct channel *channel;
+	ssize_t error;
 
 	if (!op)
 		return -FI_ENOMEM;
 	op->result.entry.data = request->data;
-	if (!route_is_for(engine, route, request->addr) || !route->channel ||
-	    link_end(&route->channel->link)) {
-		/* The peer may have connected already, or an old link to it may have ended. */
-		progress_bells(engine);
-		error = route_resolve(engine, request->addr, true);
-	}
+	error = send_find_channel(engine, request->addr, &channel);
 	if (!error)
-		error = send_on(route->channel, request, op);
-	if (fails_by_completion(request, error)) {
-		op_fail(engine, op, (int)-error);
+		error = send_on(channel, request, op);
+	if (!error)
 		return 0;
-	}
-	if (error)
-		op_free(engine, op);
-	/* A program that only retries must still learn of a death, and still let its peer send. */
-	if (error == -FI_EAGAIN)
-		progress(engine);
-	return error;
+	op_free(engine, op);
+	return send_settle(engine, request, FI_SEND, error);
 }
 
 /* A short send on an open link with nothing ahead of it is over when its frame is written. */
@@ -244,8 +265,8 @@ CLT_INLINE bool send_at_once(struct engine *engine, const struct request *reques
 	struct completion result;
 
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
-			 channel->states & (CHANNEL_OPENING | STATE_BIT(OP_QUEUED)) ||
-			 link_peer_closed(&channel->link) || channel->link.tx.credit.pressure ||
+			 channel->states & CHANNEL_BLOCKS || link_peer_closed(&channel->link) ||
+			 channel->link.tx.credit.pressure ||
 			 request->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ||
 			 (request->flags & FI_COMPLETION && !engine->ops.spare) ||
 			 !put_whole(channel, request)))

@@ -5,15 +5,27 @@
 #include "base/pool.h"
 #include "engine/choice.h"
 #include "engine/op.h"
+#include "engine/region.h"
 #include "engine/store.h"
 #include "engine/wire.h"
 #include "link/port.h"
 
 #define STATE_BIT(state) (1U << (state))
 #define CHANNEL_OPENING STATE_BIT(OP_STATES)
+#define CHANNEL_HELD STATE_BIT(OP_STATES + 1) /* until a long access ends, for order's sake */
+
+/* With any of these, a new operation takes the slow path. */
+#define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | STATE_BIT(OP_QUEUED))
 
 /* The states that need polling, and not just a frame or a bell. */
 #define POLLED_STATES ((CHANNEL_OPENING - 1) & ~(STATE_BIT(OP_UNCONFIRMED) | STATE_BIT(OP_OFFERED)))
+
+/* A copy of a notice on the peer's board. */
+struct window {
+	uint64_t key;
+	struct sighting sighting;
+	struct extent extent;
+};
 
 /* The engine's side of one link. Two peers that connect at the same moment have two. */
 struct channel {
@@ -44,7 +56,18 @@ struct channel {
 	} helper;
 
 	struct op_list ops[OP_STATES];
-	struct choice past_caches[2]; /* for short and long fragments */
+
+	struct {
+		size_t count, pieces_owed; /* of our unfinished ones */
+		size_t served_bytes;       /* of the result that the peer's next frame asks for */
+		/* The sequence numbers after our last update, and after our last withdrawn read. */
+		uint32_t updated, unheard;
+		bool updating, absent; /* the peer may not have reached them */
+		uint16_t refusals;     /* read so far */
+	} accesses;
+	struct window window; /* the last one used */
+
+	struct choice past_caches[2];      /* for short and long fragments */
 	struct choice read_directly[2][3]; /* for one way and both, by size */
 	LIST_ENTRY(channel) node, busy_node;
 };
@@ -80,6 +103,8 @@ struct engine {
 	struct engine_stats stats;
 	struct engine_tunables tunables;
 	size_t queue_size;
+	bool ordered;
+	LIST_ENTRY(engine) regions_node; /* under the regions' lock */
 	struct clt_table channel_by_key; /* the one that carries our sends to each peer */
 	struct clt_table op_by_ticket;
 	uint64_t last_ticket;

@@ -13,6 +13,24 @@
 /* The operation's result is filled in; its buffer may be shorter than the offer. */
 void transfer_accept(struct channel *channel, struct op *op, const struct offer *offer);
 
+/* Reserves an offer's frame, with that many words, and gives it a ticket and its payload. */
+bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned words);
+
+/* Writes a frame with REPLY_WORDS, unless the ring is full. */
+bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket,
+		    uint64_t value);
+
+static inline bool transfer_may_read(const struct channel *channel)
+{
+	return channel->link.readable && channel->engine->tunables.copy != ENGINE_COPY_STAGED;
+}
+
+/* Copies from the peer's memory. After any error but -EFAULT, the link is not readable. */
+int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
+
+/* Whether we have waited long enough for the peer's help. */
+bool transfer_helper_is_silent(struct channel *channel);
+
 /* Frame handlers. */
 int transfer_on_pull(struct channel *channel, const struct arrival *arrival);
 int transfer_on_data(struct channel *channel, const struct arrival *arrival);

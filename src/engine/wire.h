@@ -4,6 +4,13 @@
  * A short message is sent at once, as MESSAGE, or as FIRST and then MORE with nothing between.
  * A long one is an OFFER, which waits for its receive. The receiver then reads the sender's memory,
  * or sends PULL to have DATA staged, or both, and ends with DONE. PULLs are served in order.
+ *
+ * A short WRITE, or an ATOMIC that fetches nothing, has no answer: it has succeeded once the credit
+ * covers it, unless a REFUSAL names it. The credit counts refusals, so that none is missed. A short
+ * READ, or an ATOMIC that fetches, is answered by RESULT, perhaps in pieces.
+ *
+ * A long write is a WRITE_OFFER, received like any offer. A long read is a READ_PULL, served like a
+ * PULL but under the reader's ticket. TOUCHED tells of an access that its initiator has finished.
  */
 #ifndef ENGINE_WIRE_H
 #define ENGINE_WIRE_H
@@ -18,11 +25,23 @@ enum frame_kind {
 	FRAME_PULL,
 	FRAME_DATA,
 	FRAME_DONE,
+	FRAME_RESULT,
+	FRAME_REFUSAL,
+	/* These start an access. */
+	FRAME_WRITE,
+	FRAME_WRITE_OFFER,
+	FRAME_READ,
+	FRAME_READ_PULL,
+	FRAME_ATOMIC, /* its payload is the operands, and then the comparands */
+	FRAME_TOUCHED,
 };
 
 enum {
 	FRAME_TAGGED = 1,
-	FRAME_HAS_DATA = 2
+	FRAME_HAS_DATA = 2,
+	FRAME_READS = 4,
+	FRAME_WRITES = 8,
+	FRAME_IS_ATOMIC = 16,
 };
 
 /* The header words of MESSAGE, FIRST and OFFER: each has one more than the last. */
@@ -38,15 +57,42 @@ enum {
 	OFFER_WORDS
 };
 
-/* Those of DATA, PULL and DONE. */
+/* Those of DATA and RESULT, and of PULL, DONE and REFUSAL. */
 enum {
 	WORD_TICKET,
-	WORD_PULL_LEN
+	WORD_PULL_LEN,
+	WORD_ERROR = WORD_PULL_LEN
 };
 enum {
 	MORE_WORDS,
 	DATA_WORDS,
 	REPLY_WORDS
+};
+
+/* Those of an access. WRITE has no shape, and a ticket of 0 if no operation waits for it. */
+enum {
+	WORD_KEY = WORD_TICKET + 1,
+	WORD_OFFSET,
+	WORD_ACCESS_DATA,
+	WORD_SHAPE
+};
+enum {
+	WRITE_WORDS = WORD_SHAPE,
+	ACCESS_WORDS
+};
+
+union shape {
+	struct {
+		uint64_t len : 48, op : 8, type : 8;
+	};
+	uint64_t bits;
+};
+
+/* Keeps a reader's tickets apart from those of the peer's own offers. */
+#define READER_TICKET ((uint64_t)1 << 63)
+
+enum {
+	RESULT_PIECE = 32 /* fits in its frame, and holds whole elements of every type */
 };
 
 /* How full the receiver's store of unexpected messages is. It travels with the link's credit. */

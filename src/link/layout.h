@@ -5,7 +5,7 @@
 #include "ipc/service.h"
 
 enum {
-	LAYOUT_VERSION = 1,
+	LAYOUT_VERSION = 2,
 	FRAME_WORDS = 7,
 	FRAME_GROW = 0, /* the link's own kind: later frames are in the next, larger ring */
 	RING_STAGES = 6,
@@ -13,6 +13,8 @@ enum {
 	BLOCK_SIZE = 16 * 1024, /* also the longest payload */
 	BLOCK_COUNT = 128,
 	SPARE_SIZE = 4096,
+	BOARD_NOTICES = 2048,
+	NOTICE_WORDS = 12,
 	BELL_WORDS = 7,
 	BELL_COUNT = BELL_WORDS * 64,
 	LINE_PAIR = 2 * CLT_CACHE_LINE, /* processors fetch lines in pairs */
@@ -60,8 +62,9 @@ static inline size_t frame_room(unsigned words)
 union credit {
 	struct {
 		uint32_t consumed; /* frames */
-		uint16_t stage;
-		uint16_t pressure; /* the engine's flow control */
+		uint8_t stage;
+		uint8_t pressure;  /* the engine's flow control */
+		uint16_t refusals; /* frames of that kind which the engine has written */
 	};
 	uint64_t bits;
 };
@@ -71,11 +74,20 @@ enum {
 	WANT_CREDIT_BELL = 2
 };
 
-/* Written only by its own end. */
+/* The kinds of request that their sender can withdraw: see baton.h. */
+enum baton {
+	BATON_SHORT_READS,
+	BATON_LONG_READS,
+	BATON_SHARES,
+	BATONS
+};
+
+/* Written only by its own end, but for the batons. */
 struct link_side {
 	_Alignas(LINE_PAIR) _Atomic uint64_t credit;
 	_Alignas(LINE_PAIR) atomic_uint wants;
 	atomic_bool closed;
+	_Alignas(LINE_PAIR) _Atomic uint64_t baton[BATONS];
 };
 
 #define RING_SLOTS(stage) ((uint32_t)FIRST_RING_SLOTS << 2 * (stage))
@@ -109,11 +121,19 @@ struct doorbell {
 	_Atomic uint64_t word[BELL_WORDS];
 };
 
+/* One of the endpoint's memory regions: see engine/board.h. */
+struct notice {
+	_Alignas(LINE_PAIR) _Atomic uint64_t serial;
+	_Atomic uint64_t key, word[NOTICE_WORDS];
+};
+
 /* One memfd for each endpoint, mapped by all its peers. Only the doorbell is theirs to write. */
 struct segment {
 	struct doorbell doorbell;
 	_Alignas(LINE_PAIR) struct clt_pulse pulse;
+	atomic_bool board_in_use;
 	_Alignas(4096) char blocks[BLOCK_COUNT][BLOCK_SIZE];
+	struct notice board[BOARD_NOTICES];
 };
 
 _Static_assert(offsetof(struct segment, blocks) >= SPARE_SIZE, "low offsets mean the spare");

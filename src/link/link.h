@@ -55,7 +55,8 @@ struct link_writer {
 
 struct link_reader {
 	const struct frame *ring;
-	uint16_t stage, pressure;
+	uint8_t stage, pressure;
+	uint16_t refusals;
 	uint32_t mask, consumed;
 	struct link_side *own;
 	const char *spare, *segment; /* where the peer stages payloads */
@@ -67,14 +68,15 @@ struct link {
 
 	/*
 	 * The transport sets these from any thread, then rings the link's bell. Frames can be
-	 * written at once, but read only after open, which also publishes rx.segment, peer and
-	 * readable.
+	 * written at once, but read only after open, which also publishes rx.segment, peer,
+	 * neighbour and readable.
 	 */
 	atomic_bool open;
 	atomic_int lost; /* a positive errno value */
 	_Atomic uint64_t credit_at_sleep;
 
-	bool readable; /* ops->read may work */
+	bool readable;                   /* ops->read may work */
+	const struct segment *neighbour; /* the peer's own, if it is on this host */
 	struct address peer;
 	const struct link_ops *ops;
 	void *transport;
@@ -105,6 +107,18 @@ void link_refresh(struct link *link);
 static inline bool sequence_reached(uint32_t sequence, uint32_t mark)
 {
 	return (int32_t)(sequence - mark) >= 0;
+}
+
+/* Holds however long ago the mark was set, unlike a comparison of two sequence numbers. */
+static inline bool link_is_unread(const struct link *link, uint32_t until, uint32_t consumed)
+{
+	return until - consumed - 1 < link->tx.sequence - consumed;
+}
+
+static inline bool link_still_unread(struct link *link, uint32_t until)
+{
+	link_refresh(link);
+	return link_is_unread(link, until, link->tx.credit.consumed);
 }
 
 static inline bool link_has_slots(const struct link *link, uint32_t frames)
@@ -268,7 +282,8 @@ static inline void link_give_credit(struct link *link)
 {
 	union credit credit = { .consumed = link->rx.consumed,
 				.stage = link->rx.stage,
-				.pressure = link->rx.pressure };
+				.pressure = link->rx.pressure,
+				.refusals = link->rx.refusals };
 
 	atomic_store_explicit(&link->rx.own->credit, credit.bits, memory_order_release);
 	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &

@@ -38,12 +38,6 @@ static void move_cursor(struct link *link, char *base, size_t at, size_t size, u
 	cursor->until = until;
 }
 
-/* Holds however long ago the mark was set, unlike a comparison of two sequence numbers. */
-static bool is_unread(const struct link *link, uint32_t until, uint32_t consumed)
-{
-	return until - consumed - 1 < link->tx.sequence - consumed;
-}
-
 /* The oldest block goes to the front of the free list, to be written next. */
 static void reclaim(struct link *link, uint32_t consumed)
 {
@@ -53,7 +47,8 @@ static void reclaim(struct link *link, uint32_t consumed)
 
 	if (cursor->until)
 		*cursor->until = link->tx.sequence;
-	while (cursor->held && !is_unread(link, STAILQ_FIRST(&cursor->blocks)->until, consumed)) {
+	while (cursor->held &&
+	       !link_is_unread(link, STAILQ_FIRST(&cursor->blocks)->until, consumed)) {
 		block = STAILQ_FIRST(&cursor->blocks);
 		STAILQ_REMOVE_HEAD(&cursor->blocks, node);
 		if (last)
@@ -105,7 +100,7 @@ static bool take_spare(struct link *link)
 	struct staging_cursor *cursor = &link->tx.staging;
 	char *spare = link->connection->from[link->side].spare;
 
-	if (is_unread(link, cursor->spare_until, link->tx.credit.consumed))
+	if (link_is_unread(link, cursor->spare_until, link->tx.credit.consumed))
 		return false;
 	if (!cursor->spare_populated && clt_memfd_populate(spare, SPARE_SIZE))
 		return false;

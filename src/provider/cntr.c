@@ -19,7 +19,11 @@ static struct counter *counter_of(struct fid_cntr *fid)
 
 static void drive(struct fid_cntr *fid)
 {
-	roster_progress(&((struct cntr *)fid)->engines);
+	struct cntr *cntr = (struct cntr *)fid;
+
+	roster_progress(&cntr->engines);
+	if (atomic_load_explicit(&cntr->counts_region, memory_order_relaxed))
+		roster_progress(&cntr->domain->targets);
 }
 
 static uint64_t cntr_read(struct fid_cntr *fid)

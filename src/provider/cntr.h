@@ -9,6 +9,7 @@ struct cntr {
 	struct fid_cntr fid;
 	struct counter counter;
 	struct roster engines;
+	atomic_bool counts_region; /* so the domain's targets report to it too */
 	enum fi_wait_obj wait_obj;
 	struct object object;
 	struct domain *domain;

@@ -20,6 +20,8 @@ static int domain_close(struct fid *fid)
 	if (error)
 		return error;
 	eq_detach(domain->eq);
+	regions_destroy(&domain->regions);
+	roster_destroy(&domain->targets);
 	free(domain);
 	return 0;
 }
@@ -36,6 +38,13 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return eq_attach(eq, &domain->eq);
 }
 
+static int domain_control(struct fid *fid, int command, void *arg)
+{
+	if (command == FI_MAP_RAW_MR)
+		return mr_import_key(arg);
+	return command == FI_UNMAP_KEY ? 0 : object_no_control(fid, command, arg);
+}
+
 static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct fid_ep **result,
 			    uint64_t flags, void *context)
 {
@@ -47,10 +56,9 @@ UNSUPPORTED(no_scalable_ep, "fi_scalable_ep")
 UNSUPPORTED(no_poll_open, "fi_poll_open")
 UNSUPPORTED(no_stx_context, "fi_stx_context")
 UNSUPPORTED(no_srx_context, "fi_srx_context")
-UNSUPPORTED(no_query_atomic, "fi_query_atomic")
 UNSUPPORTED(no_query_collective, "fi_query_collective")
 
-static struct fi_ops domain_fid_ops = OBJECT_OPS(domain_close, domain_bind, object_no_control);
+static struct fi_ops domain_fid_ops = OBJECT_OPS(domain_close, domain_bind, domain_control);
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
@@ -62,7 +70,7 @@ static struct fi_ops_domain domain_ops = {
 	.poll_open = (void *)no_poll_open,
 	.stx_ctx = (void *)no_stx_context,
 	.srx_ctx = (void *)no_srx_context,
-	.query_atomic = (void *)no_query_atomic,
+	.query_atomic = domain_query_atomic,
 	.query_collective = (void *)no_query_collective,
 	.endpoint2 = domain_endpoint2,
 };
@@ -94,7 +102,14 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 	domain->addr_format = granted.info.addr_format;
 	domain->av_type = granted.domain.av_type;
 	domain->locked = granted.domain.threading != FI_THREAD_DOMAIN &&
-			 granted.domain.threading != FI_THREAD_COMPLETION;
+			 (granted.domain.threading != FI_THREAD_COMPLETION ||
+			  granted.info.caps & FI_RMA_EVENT);
+	/* No mode is needed, so fi_getinfo clears them all. A program that sets one again gets it.
+	 */
+	domain->mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
+	domain->targets.lock.needed = domain->locked;
+	regions_init(&domain->regions,
+		     domain->locked || granted.domain.threading != FI_THREAD_DOMAIN);
 	provider_read_settings(&domain->settings);
 	object_init(&domain->object, &domain->fabric->object);
 	*result = &domain->fid;

@@ -4,8 +4,10 @@
 
 #include <rdma/fi_domain.h>
 
+#include "engine/region.h"
 #include "provider/fabric.h"
 #include "provider/provider.h"
+#include "provider/roster.h"
 
 struct domain {
 	struct fid_domain fid;
@@ -13,6 +15,9 @@ struct domain {
 	struct fabric *fabric;
 	struct eq *eq;
 	struct settings settings;
+	struct regions regions;
+	struct roster targets; /* with FI_RMA_EVENT: a region's counter drives them */
+	int mr_mode;
 	uint64_t key; /* for endpoints that have no authorization key of their own */
 	uint32_t addr_format;
 	enum fi_av_type av_type;

@@ -112,7 +112,7 @@ static int join_counters(struct endpoint *ep)
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
 		if (ep->cntrs[kind] && roster_add(&ep->cntrs[kind]->engines, ep->engine))
 			return -FI_ENOMEM;
-	return 0;
+	return ep->caps & FI_RMA_EVENT ? roster_add(&ep->domain->targets, ep->engine) : 0;
 }
 
 static bool can_report(const struct endpoint *ep, const struct side *side, uint64_t direction)
@@ -126,6 +126,8 @@ static void bind_engine(struct endpoint *ep)
 		.directory = &ep->av->directory,
 		.tx = ep->tx.cq ? &ep->tx.cq->queue : NULL,
 		.rx = ep->rx.cq ? &ep->rx.cq->queue : NULL,
+		.regions = &ep->domain->regions,
+		.rights = ep->caps & REMOTE_RIGHTS,
 		.report_source = ep->caps & FI_SOURCE,
 	};
 
@@ -152,6 +154,7 @@ static int enable(struct endpoint *ep)
 		open_side(&ep->tx);
 	if (ep->caps & FI_RECV)
 		open_side(&ep->rx);
+	ep->access_caps = ep->caps & ENGINE_ACCESS_FLAGS;
 	return 0;
 }
 
@@ -266,6 +269,7 @@ static int endpoint_close(struct fid *fid)
 		return error;
 	leave_queue(ep, &ep->tx);
 	leave_queue(ep, &ep->rx);
+	roster_remove(&ep->domain->targets, ep->engine);
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
 		if (ep->cntrs[kind])
 			roster_remove(&ep->cntrs[kind]->engines, ep->engine);
@@ -322,14 +326,15 @@ static void configure(struct endpoint *ep, struct domain *domain, const struct a
 		.ops = &endpoint_ops,
 		.cm = &endpoint_cm_ops,
 		.msg = &endpoint_msg_ops,
-		.rma = &unsupported_rma_ops,
+		.rma = &endpoint_rma_ops,
 		.tagged = &endpoint_tagged_ops,
-		.atomic = &unsupported_atomic_ops,
+		.atomic = &endpoint_atomic_ops,
 		.collective = &unsupported_collective_ops,
 	};
 	ep->config = (struct engine_config){
 		.locked = domain->locked,
 		.key = info_key(granted->ep.auth_key, granted->ep.auth_key_size, domain->key),
+		.ordered = granted->tx.msg_order & INFO_COSTLY_ORDERS,
 		.queue_size = granted->tx.size,
 		.tunables = domain->settings.tunables,
 	};

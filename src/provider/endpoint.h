@@ -23,6 +23,7 @@ struct endpoint {
 	struct engine *engine;
 	struct side tx, rx;
 	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, to be ORed into a source */
+	uint64_t access_caps; /* of ENGINE_ACCESS_FLAGS; 0 until it is enabled */
 
 	struct object object;
 	struct domain *domain;
@@ -45,5 +46,11 @@ int endpoint_setopt(struct fid *fid, int level, int name, const void *value, siz
 /* From message.c. */
 extern struct fi_ops_msg endpoint_msg_ops;
 extern struct fi_ops_tagged endpoint_tagged_ops;
+
+/* From rma.c and atomics.c. */
+extern struct fi_ops_rma endpoint_rma_ops;
+extern struct fi_ops_atomic endpoint_atomic_ops;
+int domain_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi_op op,
+			struct fi_atomic_attr *attr, uint64_t flags);
 
 #endif

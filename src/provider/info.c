@@ -12,10 +12,18 @@
 
 #define KINDS (FI_MSG | FI_TAGGED)
 #define DIRECTIONS (FI_SEND | FI_RECV)
-#define TX_CAPS (KINDS | FI_SEND)
-#define RX_CAPS (KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define ONE_SIDED_KINDS (FI_RMA | FI_ATOMIC)
+#define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define TX_CAPS (KINDS | ONE_SIDED_KINDS | FI_SEND | FI_READ | FI_WRITE)
+#define RX_CAPS                                                                                    \
+	(KINDS | ONE_SIDED_KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |        \
+	 FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
+
+#define FREE_ORDERS                                                                                \
+	(FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |  \
+	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
 #define PROTOCOL (1U << 31 | 0xc1ea7)      /* the top bit marks a provider's own */
 #define ANY_TAG_FORMAT 0xaaaaaaaaaaaaaaaa  /* 64 fields of one bit */
@@ -34,14 +42,15 @@ enum {
 static const struct attributes offer = {
 	.tx = {
 		.op_flags = INFO_TX_OP_FLAGS,
-		.msg_order = FI_ORDER_SAS,
+		.msg_order = FREE_ORDERS | INFO_COSTLY_ORDERS,
 		.inject_size = ENGINE_INJECT_LIMIT,
 		.size = MAX_QUEUE_SIZE,
 		.iov_limit = ENGINE_IOV_LIMIT,
+		.rma_iov_limit = 1,
 	},
 	.rx = {
 		.op_flags = INFO_RX_OP_FLAGS,
-		.msg_order = FI_ORDER_SAS,
+		.msg_order = FREE_ORDERS | INFO_COSTLY_ORDERS,
 		.size = MAX_QUEUE_SIZE,
 		.iov_limit = ENGINE_IOV_LIMIT,
 	},
@@ -50,6 +59,9 @@ static const struct attributes offer = {
 		.protocol = PROTOCOL,
 		.protocol_version = 1,
 		.max_msg_size = ENGINE_MESSAGE_LIMIT,
+		.max_order_raw_size = ENGINE_MESSAGE_LIMIT,
+		.max_order_war_size = ENGINE_MESSAGE_LIMIT,
+		.max_order_waw_size = ENGINE_MESSAGE_LIMIT,
 		.tx_ctx_cnt = 1,
 		.rx_ctx_cnt = 1,
 		.auth_key_size = MAX_AUTH_KEY_SIZE,
@@ -216,10 +228,12 @@ static uint64_t grant_caps(const struct attributes *asked)
 
 	if (!asked->info.caps)
 		caps |= FI_DIRECTED_RECV;
-	if (!(caps & KINDS))
-		caps |= KINDS;
-	if (!(asked->info.caps & DIRECTIONS))
+	if (!(caps & (KINDS | ONE_SIDED_KINDS)))
+		caps |= KINDS | ONE_SIDED_KINDS;
+	if (caps & KINDS && !(asked->info.caps & DIRECTIONS))
 		caps |= DIRECTIONS;
+	if (caps & ONE_SIDED_KINDS && !(asked->info.caps & ONE_SIDED_DIRECTIONS))
+		caps |= ONE_SIDED_DIRECTIONS;
 	return caps & FI_RECV ? caps | FI_MULTI_RECV : caps;
 }
 
@@ -259,6 +273,8 @@ static void grant(const struct attributes *asked, struct attributes *granted)
 	};
 	granted->tx.caps = caps & TX_CAPS;
 	granted->tx.op_flags = asked->tx.op_flags;
+	if (!((asked->tx.msg_order | asked->rx.msg_order) & INFO_COSTLY_ORDERS))
+		granted->tx.msg_order = granted->rx.msg_order = FREE_ORDERS;
 	granted->tx.size = or_else(asked->tx.size, DEFAULT_QUEUE_SIZE);
 	granted->tx.tclass = asked->tx.tclass;
 	granted->rx.caps = caps & RX_CAPS;

@@ -11,6 +11,11 @@
 #define INFO_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | INFO_COMPLETION_LEVELS)
 #define INFO_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
+/* With any of these, what follows a long RMA operation waits for it. So they come on request. */
+#define INFO_COSTLY_ORDERS                                                                         \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \
+	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
+
 /* An fi_info with all its parts by value. It owns nothing that it points to. */
 struct attributes {
 	struct fi_info info;

@@ -2,71 +2,15 @@
 #include <rdma/fi_tagged.h>
 
 #include "base/log.h"
-#include "provider/endpoint.h"
-#include "provider/info.h"
+#include "provider/request.h"
 
-#define SEND_FLAGS (INFO_TX_OP_FLAGS | FI_REMOTE_CQ_DATA)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
-#define UNSUPPORTED_FLAGS (FI_FENCE | FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
 
 /* A hint, and flags that only repeat what the call says. */
 #define IDLE_FLAGS (FI_MORE | FI_MSG | FI_TAGGED | FI_SEND | FI_RECV)
 
 /* Programs pass one set of flags in both directions, although these mean nothing to a receive. */
 #define IDLE_RECEIVE_FLAGS (IDLE_FLAGS | FI_REMOTE_CQ_DATA | INFO_COMPLETION_LEVELS)
-
-#define COLD static CLT_NOINLINE __attribute__((cold))
-
-/* Says why a length was not below its bound. */
-COLD ssize_t refuse_length(const struct endpoint *ep, uint64_t direction, size_t len, size_t bound)
-{
-	if (!(ep->caps & direction)) {
-		clt_warn("the endpoint lacks %s", direction == FI_SEND ? "FI_SEND" : "FI_RECV");
-		return -FI_EOPNOTSUPP;
-	}
-	if (!bound) {
-		clt_warn("the endpoint is not enabled");
-		return -FI_EOPBADSTATE;
-	}
-	clt_warn("%zu bytes are too many for this call: the most is %zu", len, bound - 1);
-	return -FI_EMSGSIZE;
-}
-
-COLD ssize_t refuse_flags(const char *call, uint64_t flags, uint64_t allowed)
-{
-	int error = object_check_flags(call, flags, allowed);
-
-	return flags & UNSUPPORTED_FLAGS ? -FI_ENOSYS : error;
-}
-
-COLD ssize_t refuse_vector(size_t count)
-{
-	clt_warn("a call takes an array of at most %d iovecs, and FI_MULTI_RECV exactly one; "
-		 "got %zu",
-		 ENGINE_IOV_LIMIT, count);
-	return -FI_EINVAL;
-}
-
-/* Sets the request's length. A sum that overflows comes out as too long. */
-CLT_INLINE bool measure(struct request *request)
-{
-	if (clt_unlikely(request->count > ENGINE_IOV_LIMIT || (request->count && !request->iov)))
-		return false;
-	for (size_t i = 0; i < request->count; i++)
-		if (__builtin_add_overflow(request->len, request->iov[i].iov_len, &request->len))
-			request->len = SIZE_MAX;
-	return true;
-}
-
-CLT_INLINE struct endpoint *endpoint_of(struct fid_ep *fid)
-{
-	return (struct endpoint *)fid;
-}
-
-CLT_INLINE uint64_t default_flags(const struct side *side)
-{
-	return side->op_flags | side->forced_flags;
-}
 
 CLT_INLINE ssize_t post_send(struct endpoint *ep, const struct request *request)
 {
@@ -153,11 +97,6 @@ static ssize_t receive_vector(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	if (!measure(&request) || clt_unlikely(flags & FI_MULTI_RECV && request.count != 1))
 		return refuse_vector(request.count);
 	return post_receive(endpoint_of(fid), &request);
-}
-
-CLT_INLINE uint64_t send_flags(struct fid_ep *fid, uint64_t kind)
-{
-	return default_flags(&endpoint_of(fid)->tx) | kind;
 }
 
 /* A default of FI_MULTI_RECV applies to untagged receives only. */

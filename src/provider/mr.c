@@ -4,46 +4,172 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/domain.h"
+#include "provider/cntr.h"
+#include "provider/info.h"
 #include "provider/unsupported.h"
 
-#define ACCESS_RIGHTS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define ACCESS_RIGHTS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_RIGHTS)
 
 struct mr {
 	struct fid_mr fid;
 	struct object object;
+	struct domain *domain;
+	struct cntr *cntr;
+	struct region region; /* among the domain's only if it has remote rights */
 };
+
+static bool is_remote(const struct mr *mr)
+{
+	return mr->region.extent.rights;
+}
 
 static int mr_close(struct fid *fid)
 {
 	struct mr *mr = (struct mr *)fid;
-	int error = object_retire(&mr->object, "memory region");
 
-	if (!error)
-		free(mr);
-	return error;
+	if (is_remote(mr))
+		regions_remove(&mr->domain->regions, &mr->region);
+	object_release(mr->cntr ? &mr->cntr->object : NULL);
+	object_release(mr->object.parent);
+	free(mr);
+	return 0;
 }
 
-/* A region is enabled from the start. */
+static int bind_cntr(struct mr *mr, struct cntr *cntr, uint64_t flags)
+{
+	if (flags != FI_REMOTE_WRITE) {
+		clt_warn("a region binds to a counter with FI_REMOTE_WRITE alone");
+		return -FI_EBADFLAGS;
+	}
+	if (cntr->domain != mr->domain || mr->cntr) {
+		clt_warn("a region takes one counter, of its own domain");
+		return mr->cntr ? -FI_EINVAL : -FI_EDOMAIN;
+	}
+	object_hold(&cntr->object);
+	mr->cntr = cntr;
+	atomic_store(&cntr->counts_region, true);
+	if (is_remote(mr))
+		regions_count(&mr->domain->regions, &mr->region, &cntr->counter);
+	return 0;
+}
+
+/* Every endpoint of the domain reaches a region, so binding it to one changes nothing. */
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	if (cntr_from(other))
+		return bind_cntr((struct mr *)fid, cntr_from(other), flags);
+	if (other && (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP ||
+		      other->fclass == FI_CLASS_RX_CTX))
+		return 0;
+	return object_no_bind(fid, other, flags);
+}
+
+static bool covers(const struct buffer *memory, const struct iovec *range)
+{
+	for (size_t i = 0; i < memory->count; i++) {
+		size_t at = (uintptr_t)range->iov_base - (uintptr_t)memory->iov[i].iov_base;
+
+		if (at <= memory->iov[i].iov_len && range->iov_len <= memory->iov[i].iov_len - at)
+			return true;
+	}
+	return false;
+}
+
+/* A key always leads to the pages that are at its addresses now, so there is nothing to update. */
+static int refresh(const struct mr *mr, const struct fi_mr_modify *change)
+{
+	for (size_t i = 0; change->attr.mr_iov && i < change->attr.iov_count; i++) {
+		if (!covers(&mr->region.extent.memory, &change->attr.mr_iov[i])) {
+			clt_warn("fi_mr_refresh was given a range outside the region");
+			return -FI_EINVAL;
+		}
+	}
+	return 0;
+}
+
+static int export_key(const struct mr *mr, const struct fi_mr_raw_attr *raw)
+{
+	size_t room = raw->raw_key ? *raw->key_size : 0;
+
+	*raw->key_size = sizeof(mr->region.key);
+	if (room < sizeof(mr->region.key))
+		return -FI_ETOOSMALL;
+	memcpy(raw->raw_key, &mr->region.key, sizeof(mr->region.key));
+	*raw->base_addr = mr->region.extent.base;
+	return 0;
+}
+
+int mr_import_key(const struct fi_mr_map_raw *raw)
+{
+	if (!raw->raw_key || raw->key_size != sizeof(*raw->key)) {
+		clt_warn("a raw key has %zu bytes", sizeof(*raw->key));
+		return -FI_EINVAL;
+	}
+	memcpy(raw->key, raw->raw_key, sizeof(*raw->key));
+	return 0;
+}
+
 static int mr_control(struct fid *fid, int command, void *arg)
 {
-	return command == FI_ENABLE ? 0 : object_no_control(fid, command, arg);
+	switch (command) {
+	case FI_ENABLE: /* it is from the start */
+		return 0;
+	case FI_REFRESH:
+		return refresh((struct mr *)fid, arg);
+	case FI_GET_RAW_MR:
+		return export_key((struct mr *)fid, arg);
+	default:
+		return object_no_control(fid, command, arg);
+	}
 }
 
-static struct fi_ops mr_fid_ops = OBJECT_OPS(mr_close, object_no_bind, mr_control);
+static struct fi_ops mr_fid_ops = OBJECT_OPS(mr_close, mr_bind, mr_control);
+
+/* Older programs' structs end before some fields. */
+static bool has_version(const struct domain *domain, uint32_t version)
+{
+	return FI_VERSION_GE(domain->fabric->fid.api_version, version);
+}
 
 static int check_attr(const struct domain *domain, const struct fi_mr_attr *attr, uint64_t flags)
 {
 	if (!attr || attr->iov_count > MR_IOV_LIMIT || (attr->iov_count && !attr->mr_iov) ||
-	    attr->access & ~ACCESS_RIGHTS) {
-		clt_warn("a region needs valid access rights and at most %d ranges", MR_IOV_LIMIT);
+	    attr->access & ~ACCESS_RIGHTS || attr->offset) {
+		clt_warn("a region needs valid access rights, an offset of 0 and at most %d ranges",
+			 MR_IOV_LIMIT);
 		return -FI_EINVAL;
 	}
-	/* Older programs' structs end before iface. */
-	if (FI_VERSION_GE(domain->fabric->fid.api_version, FI_VERSION(1, 10)) &&
-	    attr->iface != FI_HMEM_SYSTEM)
+	if (has_version(domain, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)
 		return unsupported("device memory (FI_HMEM)");
-	return object_check_flags("fi_mr_reg", flags, 0);
+	return object_check_flags("fi_mr_reg", flags, FI_RMA_EVENT);
+}
+
+static int describe(const struct domain *domain, const struct fi_mr_attr *attr,
+		    struct region *region)
+{
+	struct extent *extent = &region->extent;
+	size_t len = 0;
+
+	for (size_t i = 0; i < attr->iov_count; i++) {
+		const struct iovec *range = &attr->mr_iov[i];
+
+		if (range->iov_len > UINTPTR_MAX - (uintptr_t)range->iov_base ||
+		    __builtin_add_overflow(len, range->iov_len, &len)) {
+			clt_warn("a region cannot reach past the end of the address space");
+			return -FI_EINVAL;
+		}
+	}
+	buffer_set(&extent->memory, attr->mr_iov, attr->iov_count, len);
+	extent->rights = attr->access & REMOTE_RIGHTS;
+	if (domain->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR))
+		extent->base = (uintptr_t)extent->memory.iov[0].iov_base;
+	if (has_version(domain, FI_VERSION(1, 5)))
+		region->authorization = info_key(attr->auth_key, attr->auth_key_size, 0);
+	region->key = attr->requested_key;
+	/* Random, so that a peer's stale key does not lead to a later region. */
+	if (domain->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY))
+		return clt_random(&region->key, sizeof(region->key));
+	return 0;
 }
 
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
@@ -56,13 +182,21 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	if (error)
 		return error;
 	mr = clt_alloc(sizeof(*mr));
-	if (!mr)
-		return -FI_ENOMEM;
+	error = mr ? describe(domain, attr, &mr->region) : -FI_ENOMEM;
+	if (!error && is_remote(mr))
+		error = regions_add(&domain->regions, &mr->region);
+	if (error) {
+		if (error == -FI_ENOKEY)
+			clt_warn("another region of the domain has the requested key");
+		free(mr);
+		return error;
+	}
 	mr->fid = (struct fid_mr){
 		.fid = { FI_CLASS_MR, attr->context, &mr_fid_ops },
 		.mem_desc = mr,
-		.key = attr->requested_key,
+		.key = mr->region.key,
 	};
+	mr->domain = domain;
 	object_init(&mr->object, &domain->object);
 	*result = &mr->fid;
 	return 0;

@@ -44,10 +44,15 @@ int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *l
 		return give_size(ep->min_multi_recv, value, len);
 	case OPT_MAX_MSG_SIZE:
 	case OPT_MAX_TAGGED_SIZE:
+	case OPT_MAX_RMA_SIZE:
 		return give_size(ENGINE_MESSAGE_LIMIT, value, len);
 	case OPT_INJECT_MSG_SIZE:
 	case OPT_INJECT_TAGGED_SIZE:
+	case OPT_INJECT_RMA_SIZE:
 		return give_size(ENGINE_INJECT_LIMIT, value, len);
+	case OPT_MAX_ATOMIC_SIZE:
+	case OPT_INJECT_ATOMIC_SIZE:
+		return give_size(ATOMIC_LIMIT, value, len);
 	default:
 		return refuse_option(-FI_ENOPROTOOPT, level, name);
 	}

@@ -17,8 +17,6 @@ int unsupported(const char *what);
 		return unsupported(what);                                                          \
 	}
 
-extern struct fi_ops_rma unsupported_rma_ops;
-extern struct fi_ops_atomic unsupported_atomic_ops;
 extern struct fi_ops_collective unsupported_collective_ops;
 
 #endif

@@ -1,8 +1,6 @@
 /* How large messages cross between processes. The receiver is the parent of the sender. */
 #include <errno.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "provider/suite.h"
 #include "support/syscalls.h"
@@ -11,16 +9,6 @@ enum {
 	COUNT = 4,
 	LEN = (1 << 20) + 4321
 };
-
-/* Skips the test where the kernel would not let this process read its children. */
-static void require_direct_reads(void)
-{
-	char from = 1, to;
-
-	if (process_vm_readv(getpid(), &(struct iovec){ &to, 1 }, 1, &(struct iovec){ &from, 1 }, 1,
-			     0) != 1)
-		skip();
-}
 
 static void send_all(struct process *parent)
 {

@@ -1,6 +1,9 @@
 /* usage: test_provider [PATTERN]. Runs the tests whose names match, such as "*peek*". */
 #include "provider/suite.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 const size_t path_lengths[PATHS] = { TINY, SMALL, MEDIUM, LARGE };
 
 /* Forked children open endpoints of their own, and so start a thread. */
@@ -34,12 +37,22 @@ void for_each_copy_mode(void (*check)(void))
 	}
 }
 
+void require_direct_reads(void)
+{
+	char from = 1, to;
+
+	if (process_vm_readv(getpid(), &(struct iovec){ &to, 1 }, 1, &(struct iovec){ &from, 1 }, 1,
+			     0) != 1)
+		skip();
+}
+
 int main(int argc, char **argv)
 {
 	static int (*const groups[])(void) = {
 		hint_tests,     address_tests,       object_tests,    call_tests,  completion_tests,
 		matching_tests, multi_receive_tests, size_tests,      copy_tests,  flow_tests,
 		peer_tests,     thread_tests,        footprint_tests, model_tests, counter_tests,
+		region_tests,   rma_tests,           atomic_tests,
 	};
 	struct fi_info *hints, *info = NULL;
 	int failed = 0;

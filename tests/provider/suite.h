@@ -36,6 +36,9 @@ int clean_up(void **state);
 /* Runs a check with FI_CLEAT_COPY at each of its values. */
 void for_each_copy_mode(void (*check)(void));
 
+/* Skips the test where the kernel would not let this process read its children. */
+void require_direct_reads(void);
+
 int hint_tests(void);
 int address_tests(void);
 int object_tests(void);
@@ -51,5 +54,8 @@ int thread_tests(void);
 int footprint_tests(void);
 int model_tests(void);
 int counter_tests(void);
+int region_tests(void);
+int rma_tests(void);
+int atomic_tests(void);
 
 #endif

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/util.h"
+
 enum {
 	PATIENCE_SECONDS = 20,
 	TURNS_BEFORE_YIELDING = 200,
@@ -31,6 +33,7 @@ static struct fi_info *find_info(const struct options *options)
 	struct fi_info *hints = default_hints(), *info;
 
 	hints->caps |= options->caps;
+	hints->tx_attr->msg_order = options->msg_order;
 	hints->domain_attr->threading = options->threading ? options->threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->av_type = options->av_type;
 	hints->tx_attr->op_flags = options->op_flags;
@@ -96,6 +99,9 @@ void open_pair(const struct options *options, struct endpoint **a, struct endpoi
 void endpoint_close(struct endpoint *endpoint)
 {
 	LIST_REMOVE(endpoint, link);
+	for (size_t i = 0; i < CLT_COUNT(endpoint->regions); i++)
+		if (endpoint->regions[i])
+			assert_ok(fi_close(&endpoint->regions[i]->fid));
 	if (endpoint->ep)
 		assert_ok(fi_close(&endpoint->ep->fid));
 	if (endpoint->cntr)

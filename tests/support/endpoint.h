@@ -37,6 +37,7 @@ struct options {
 	uint64_t caps;                 /* beside the default ones */
 	uint64_t counted;              /* the events that its counter is bound for */
 	unsigned counter_events;
+	uint64_t msg_order;
 };
 
 struct name {
@@ -52,6 +53,7 @@ struct endpoint {
 	struct fid_cq *tx, *rx;
 	struct fid_cntr *cntr; /* only if some event is counted */
 	struct fid_ep *ep;
+	struct fid_mr *regions[32]; /* closed with it */
 	struct name name;
 	fi_addr_t peer; /* the address inserted last */
 	bool paused;    /* progress() leaves it alone */

@@ -123,6 +123,7 @@ static int read_greeting(struct local_peer *peer)
 	peer->bell = greeting.bell;
 	local_name(peer->name, &greeting.name);
 	link->rx.segment = (const char *)peer->segment;
+	link->neighbour = peer->segment;
 	link->readable = peer->pid > 0;
 	link->peer = greeting.name;
 	return 0;

@@ -1,0 +1,77 @@
+/*
+ * One-sided accesses, at the end that starts them. wire.h has the protocol.
+ *
+ * Short accesses take effect in the order of their frames. One that needs no frame waits until
+ * those before it have. Long ones are transfers, which later operations overtake unless the engine
+ * is ordered.
+ */
+#ifndef ENGINE_ACCESS_H
+#define ENGINE_ACCESS_H
+
+#include "engine/state.h"
+
+#define ACCESS_KINDS (FI_RMA | FI_ATOMIC)
+
+enum {
+	SHORT_ACCESS = ENGINE_INJECT_LIMIT
+};
+
+/* The flags of an access's frames. */
+CLT_INLINE unsigned access_frame_flags(const struct access *access)
+{
+	uint64_t flags = access->request.flags;
+	bool writes = flags & FI_ATOMIC ? access->atomic.op != FI_ATOMIC_READ : flags & FI_WRITE;
+
+	return (flags & FI_READ ? FRAME_READS : 0) | (writes ? FRAME_WRITES : 0) |
+	       (flags & FI_ATOMIC ? FRAME_IS_ATOMIC : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+}
+
+CLT_INLINE uint64_t frame_rights(unsigned flags)
+{
+	return (flags & FRAME_READS ? FI_REMOTE_READ : 0) |
+	       (flags & FRAME_WRITES ? FI_REMOTE_WRITE : 0);
+}
+
+/* Finishes a frame about an access. It has been reserved, and its payload is in place. */
+CLT_INLINE void access_publish(struct link *link, const struct access *access, unsigned kind,
+			       uint64_t ticket, size_t payload_len)
+{
+	struct frame *frame = link_slot(link);
+
+	frame->word[WORD_TICKET] = ticket;
+	frame->word[WORD_KEY] = access->key;
+	frame->word[WORD_OFFSET] = access->offset;
+	frame->word[WORD_ACCESS_DATA] = access->request.data;
+	if (kind != FRAME_WRITE)
+		frame->word[WORD_SHAPE] = ((union shape){ { access->request.len, access->atomic.op,
+							    access->atomic.type } })
+						  .bits;
+	link_publish(link, kind, access_frame_flags(access),
+		     kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS, payload_len);
+}
+
+/* Whether the peer has applied every update that was sent in a frame. */
+static inline bool access_updates_landed(struct channel *channel)
+{
+	if (channel->accesses.updating)
+		channel->accesses.updating =
+			link_still_unread(&channel->link, channel->accesses.updated);
+	return !channel->accesses.updating;
+}
+
+/* Starts an access at the head of OP_QUEUED, if it can. */
+bool access_start_queued(struct channel *channel, struct op *op);
+
+/* For op_complete, just before the report. */
+void access_end(struct op *op);
+
+/* Frame handlers. */
+int access_on_result(struct channel *channel, const struct arrival *arrival);
+int access_on_refusal(struct channel *channel, const struct arrival *arrival);
+
+/* What a long read sends in place of PULL and of DONE. They give false if they must wait. */
+bool access_pull(struct channel *channel, struct op *op);
+bool access_conclude(struct channel *channel, struct op *op);
+
+#endif

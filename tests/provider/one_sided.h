@@ -1,0 +1,22 @@
+/* What the tests of regions, RMA and atomics share. */
+#ifndef TESTS_PROVIDER_ONE_SIDED_H
+#define TESTS_PROVIDER_ONE_SIDED_H
+
+#include "provider/suite.h"
+#include "support/access.h"
+
+enum {
+	KEY = 77,
+	OTHER_KEY
+};
+
+static const struct options one_sided = { .caps = ONE_SIDED };
+
+/* Runs a check with target_new giving each kind of memory, and with each way to copy. */
+void for_each_path(void (*check)(void));
+void for_each_memory(void (*check)(void));
+
+/* Blank, aligned and guarded, until clean_up. */
+char *target_new(size_t len);
+
+#endif
