@@ -1,15 +1,17 @@
 #include "engine/choice.h"
 
 enum {
-	SAMPLES_BEFORE_TRIAL = 32,
-	MOST_CONFIDENCE = 4
+	SAMPLES_BEFORE_TRIAL = 8,
+	MOST_CONFIDENCE = 7
 };
 
+/* Two samples of at least one transfer each, as the first finds the caches set for the other way.
+ */
 static void start_trial(struct choice *choice, size_t sample_size)
 {
 	choice->bytes_since_trial = 0;
 	choice->count_since_trial = 0;
-	choice->trial_bytes_left = sample_size;
+	choice->trial_bytes_left = 2 * sample_size;
 	choice->confidence += choice->confidence < MOST_CONFIDENCE;
 }
 
@@ -20,7 +22,8 @@ bool choice_pick(struct choice *choice, size_t sample_size, size_t len)
 	if (choice->count_since_trial >= wait && choice->bytes_since_trial >= wait * sample_size)
 		start_trial(choice, sample_size);
 	if (choice->trial_bytes_left) {
-		choice->trial_bytes_left -= clt_min(len, choice->trial_bytes_left);
+		choice->trial_bytes_left -=
+			clt_min(clt_min(len, sample_size), choice->trial_bytes_left);
 		return !choice->best;
 	}
 	choice->bytes_since_trial += len;
@@ -40,7 +43,7 @@ static bool loser_looks_better(const struct choice *choice)
 {
 	uint64_t loser = choice->cost[!choice->best].ns_per_mib;
 
-	return loser && loser + loser / 8 < choice->cost[choice->best].ns_per_mib;
+	return loser && loser + loser / 16 < choice->cost[choice->best].ns_per_mib;
 }
 
 /* The loser's cost is from other times, so it wins only by a new trial. */

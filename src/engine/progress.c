@@ -66,6 +66,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 	struct link *link = &channel->link;
 	enum drained drained = DRAINED_ALL;
 	struct arrival arrival;
+	bool in_dialogue = link_is_in_dialogue(link);
 	unsigned count;
 
 	for (count = 0; link_peek(link, &arrival); count++) {
@@ -74,7 +75,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		/* Staged frames come more slowly, so reading ahead would only rob their writer. */
 		if (count && arrival.head.len <= frame_room(MESSAGE_WORDS))
 			link_read_ahead(link);
-		else if (!count && link_is_in_dialogue(link))
+		else if (!count && in_dialogue)
 			link_prepare_answer(link, arrival.head.len);
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
@@ -90,6 +91,12 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		/* The writer may be waiting for this block. */
 		if (clt_unlikely(arrival.head.len > BLOCK_SIZE / 2))
 			link_give_credit(link);
+		/* The next slot is likely empty and claimed by the peer, so a look would be a miss.
+		 */
+		if (in_dialogue && engine->completed && link->hot) {
+			link_give_credit(link);
+			return DRAINED_SOME;
+		}
 	}
 	if (count)
 		link_give_credit(link);
