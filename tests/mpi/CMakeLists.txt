@@ -11,7 +11,7 @@ target_compile_options(mpi_harness PRIVATE -O3)
 
 add_custom_target(mpi_tests)
 add_dependencies(mpi_tests halo)
-foreach(program collectives matching sends threads)
+foreach(program collectives matching sends threads windows)
 	add_executable(mpi_${program} ${program}.c)
 	target_link_libraries(mpi_${program} PRIVATE mpi_harness)
 	add_dependencies(mpi_tests mpi_${program})
@@ -29,14 +29,26 @@ function(cleat_client_test name label processes)
 		ENVIRONMENT FI_PROVIDER_PATH=$<TARGET_FILE_DIR:cleat-fi>)
 endfunction()
 
+# Ranks may outnumber cores, so they yield. Only Cleat leads to another rank.
+if(CLEAT_MPICH)
+	set(launch -genv FI_PROVIDER cleat -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1
+		-genv MPIR_CVAR_ENABLE_HEAVY_YIELD 1)
+else()
+	set(launch --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
+	set(two_sided --mca btl self --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include cleat)
+	set(one_sided --mca btl self,ofi --mca pml ob1 --mca btl_ofi_mode 2
+		--mca btl_ofi_provider_include cleat --mca osc rdma --mca osc_rdma_btls ofi)
+endif()
+
 # cleat_mpi_test(NAME RANKS TARGET [ARGUMENT...])
-# Ranks may outnumber cores, so they yield. With no btl but self, only Cleat leads to another rank.
 function(cleat_mpi_test name ranks target)
 	cleat_client_test(mpi_${name}_${ranks} mpi ${ranks}
-		${CLEAT_MPIEXEC} -n ${ranks} --allow-run-as-root --oversubscribe --bind-to none
-		--mca mpi_yield_when_idle 1 --mca btl self
-		--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include cleat
-		$<TARGET_FILE:${target}> ${ARGN})
+		${CLEAT_MPIEXEC} -n ${ranks} ${launch} ${two_sided} $<TARGET_FILE:${target}> ${ARGN})
+endfunction()
+
+function(cleat_window_test kind ranks)
+	cleat_client_test(mpi_${kind}_${ranks} mpi ${ranks} --one-sided
+		${CLEAT_MPIEXEC} -n ${ranks} ${launch} ${one_sided} $<TARGET_FILE:mpi_windows> ${kind})
 endfunction()
 
 cleat_mpi_test(sends 2 mpi_sends)
@@ -47,5 +59,7 @@ cleat_mpi_test(collectives 5 mpi_collectives)
 cleat_mpi_test(collectives 8 mpi_collectives)
 cleat_mpi_test(threads 2 mpi_threads)
 cleat_mpi_test(halo 4 halo 24 200)
+cleat_window_test(created_windows 3)
+cleat_window_test(dynamic_windows 2)
 
 cleat_client_test(fi_pingpong fabric 2 ${CMAKE_CURRENT_SOURCE_DIR}/pingpong -p cleat -e rdm -c)
