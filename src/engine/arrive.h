@@ -35,10 +35,7 @@ CLT_INLINE bool arrive_in_order(struct engine *engine, struct channel *channel,
 			 envelope.len > op->buffer.len))
 		return false;
 	copy_out(op->buffer.iov[0].iov_base, payload, envelope.len);
-	result = (struct completion){
-		.entry = { oldest->context, FI_RECV | (flags & (FI_MSG | FI_TAGGED)) },
-		.source = FI_ADDR_NOTAVAIL,
-	};
+	result = result_of_posted(op);
 	describe_message(&result, channel, &envelope, SIZE_MAX);
 	match_remove(posted, oldest);
 	op_free(engine, op);

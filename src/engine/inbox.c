@@ -38,6 +38,14 @@ void inbox_destroy(struct inbox *inbox)
 	store_destroy(&inbox->store);
 }
 
+static void unpost(struct engine *engine, struct op *op)
+{
+	struct completion result = result_of_posted(op);
+
+	completion_copy(&op->result, &result);
+	match_remove(posted_queue(engine, op->flags), &op->entry);
+}
+
 static void unpost_multi(struct engine *engine, struct op *whole)
 {
 	match_remove(posted_queue(engine, whole->flags), &whole->entry);
@@ -82,7 +90,7 @@ struct op *inbox_take_receive(struct channel *channel, const struct envelope *en
 		if (op->flags & FI_MULTI_RECV)
 			op = inbox_carve(engine, op, envelope->len);
 		else
-			match_remove(posted, entry);
+			unpost(engine, op);
 	} while (!op);
 	describe_message(&op->result, channel, envelope, op->buffer.len);
 	engine->stats.received++;
@@ -180,7 +188,7 @@ void inbox_fail_receive(struct engine *engine, struct op *op, int error)
 		op->result.error = error;
 		unpost_multi(engine, op);
 	} else {
-		match_remove(posted_queue(engine, op->flags), &op->entry);
+		unpost(engine, op);
 		op_fail(engine, op, error);
 	}
 }

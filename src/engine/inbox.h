@@ -23,6 +23,16 @@ static inline struct match_queue *posted_queue(struct engine *engine, uint64_t f
 	return &engine->inbox.posted[!!(flags & FI_TAGGED)];
 }
 
+/* A plain posted receive has no result until it ends. This is the start of one. */
+CLT_INLINE struct completion result_of_posted(const struct op *op)
+{
+	const struct request request = { .tag = op->entry.key.tag,
+					 .flags = op->flags,
+					 .context = op->entry.context };
+
+	return result_of(&request, FI_RECV);
+}
+
 /* Fills in a receive's result, for a buffer with that much room. */
 CLT_INLINE void describe_message(struct completion *result, struct channel *channel,
 				 const struct envelope *envelope, size_t room)

@@ -22,10 +22,11 @@ static void take_message(struct match_queue *queue, struct match_entry *entry, s
 	inbox_deliver(message, op);
 }
 
-CLT_INLINE void post(struct engine *engine, struct op *op, const struct match_key *key)
+CLT_INLINE void post(struct engine *engine, struct op *op, const struct match_key *key,
+		     void *context)
 {
 	op->entry.key = (struct match_key){ key->tag, key->ignore, key->source };
-	op->entry.context = op->result.entry.op_context;
+	op->entry.context = context;
 	match_append(posted_queue(engine, op->flags), &op->entry);
 }
 
@@ -38,7 +39,7 @@ static void post_multi(struct engine *engine, struct op *whole, const struct mat
 
 	whole->multi.min_room = clt_max(engine->inbox.min_multi_recv, 1);
 	whole->multi.users = 1;
-	post(engine, whole, key);
+	post(engine, whole, key, whole->result.entry.op_context);
 	while (posted->count > posted_before && (entry = match_find_message(unexpected, key))) {
 		struct op *part = inbox_carve(engine, whole, message_of(entry)->envelope.len);
 
@@ -125,7 +126,7 @@ static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request 
 	else if ((entry = match_find_message(unexpected, &key)))
 		take_message(unexpected, entry, op);
 	else
-		post(engine, op, &key);
+		post(engine, op, &key, request->context);
 	return 0;
 }
 
@@ -144,9 +145,9 @@ CLT_INLINE bool post_at_once(struct engine *engine, const struct request *reques
 			return false;
 		key.source = route->source;
 	}
-	op = op_create(engine, request, FI_RECV);
+	op = op_create_bare(engine, request);
 	if (clt_likely(op))
-		post(engine, op, &key);
+		post(engine, op, &key, request->context);
 	return op;
 }
 

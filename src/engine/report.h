@@ -38,17 +38,26 @@ CLT_INLINE const struct request *request_copy(struct request *copy, struct iovec
 
 #define REQUEST_COPY(original) request_copy(&(struct request){ 0 }, &(struct iovec){ 0 }, original)
 
+/* Leaves the result unset. */
+CLT_INLINE struct op *op_create_bare(struct engine *engine, const struct request *request)
+{
+	struct op *op = clt_pool_get(&engine->ops);
+
+	if (clt_likely(op)) {
+		op->flags = request->flags;
+		buffer_set(&op->buffer, request->iov, request->count, request->len);
+	}
+	return op;
+}
+
 CLT_INLINE struct op *op_create(struct engine *engine, const struct request *request,
 				uint64_t direction)
 {
 	struct completion result = result_of(request, direction);
-	struct op *op = clt_pool_get(&engine->ops);
+	struct op *op = op_create_bare(engine, request);
 
-	if (clt_unlikely(!op))
-		return NULL;
-	completion_copy(&op->result, &result);
-	op->flags = request->flags;
-	buffer_set(&op->buffer, request->iov, request->count, request->len);
+	if (clt_likely(op))
+		completion_copy(&op->result, &result);
 	return op;
 }
 
