@@ -29,9 +29,12 @@ void subject_open(void)
 	struct cleat_cache_attr attr = { .backend = { .reg = register_region,
 						      .dereg = deregister_region } };
 	int error = cleat_cache_open(&attr, &cache);
+	struct cleat_cache_stats stats;
 
 	if (error)
 		bench_fail("cleat_cache_open: %s", strerror(-error));
+	if (cleat_cache_stats(cache, &stats) || stats.mode != CLEAT_MODE_FULL)
+		bench_fail("this needs both userfaultfd and the hooks; CLEAT_LOG=info says more");
 }
 
 static void use(void *addr, size_t len, unsigned access)
