@@ -18,7 +18,8 @@ static const char usage[] =
 	"Runs Cleat, its peers and the hardware floor in turn, and prints medians and ratios.\n"
 	"Lists are separated by commas.\n"
 	"\n"
-	"  -i, --interface LIST   fabric, mpi, match, memory (default: all)\n"
+	"  -i, --interface LIST   fabric, mpi, match, memory (default: all of these); under\n"
+	"                         scripts/hosts also hosts, open, quiet\n"
 	"  -v, --variant LIST     latency, stream; for match: unexpected, posted (default: all)\n"
 	"  -s, --sizes LIST       bytes, such as 8,1000,64k,4m; for match, how many are waiting\n"
 	"  -c, --contenders LIST  cleat, shm, shm-2c, sm2, ucx, ucx-2c, ompi, ompi-2c, floor\n"
@@ -179,7 +180,8 @@ static void fill_defaults(struct options *options)
 
 	/* A size means something else to the other suites, so they run only when named. */
 	if (!options->suites)
-		options->suites = options->sizes ? parse_suites("fabric,mpi") : ~0U;
+		options->suites =
+			parse_suites(options->sizes ? "fabric,mpi" : "fabric,mpi,match,memory");
 	if (!options->checked && options->full)
 		options->checked = variants;
 	if (!options->unaligned)

@@ -42,7 +42,8 @@ static const char *const open_mpi[] = { BENCH_MPIEXEC,
 static const struct contender mpi_contenders[] = {
 	{ "cleat", ROLE_CLEAT, "mpi", NULL, open_mpi,
 	  .environment = { "OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi",
-			   "OMPI_MCA_mtl_ofi_provider_include=cleat", "OMPI_MCA_btl=self" } },
+			   "OMPI_MCA_mtl_ofi_provider_include=cleat", "OMPI_MCA_btl=self",
+			   "FI_CLEAT_INTERFACE=lo" } },
 	{ "ompi", ROLE_RIVAL, "mpi", NULL, open_mpi, .environment = { OMPI_SHARED } },
 	{ "ompi-2c", ROLE_RIVAL, "mpi", NULL, open_mpi,
 	  .environment = { OMPI_SHARED, "OMPI_MCA_btl_vader_single_copy_mechanism=none",
@@ -68,6 +69,43 @@ static const struct contender memory_contenders[] = {
 	{ "shm", ROLE_RIVAL, "fabric", .argument = "shm" },
 	{ "sm2", ROLE_RIVAL, "fabric", .argument = "sm2" },
 	{ 0 }
+};
+
+#define APART "BENCH_HOSTS=apart"
+
+/* net is what libfabric 1.17 calls tcp's own reliable endpoint. */
+static const struct contender hosts_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat", .environment = { APART, "FI_CLEAT_INNER=tcp" } },
+	{ "tcp", ROLE_RIVAL, "fabric", "tcp", .environment = { APART } },
+	{ "net", ROLE_RIVAL, "fabric", "net", .environment = { APART } },
+	{ 0 }
+};
+
+static const struct contender open_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat", .environment = { "BENCH_HOSTS=open" } },
+	{ "local", ROLE_RIVAL, "fabric", .argument = "cleat" },
+	{ 0 }
+};
+
+static const struct contender quiet_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat", .environment = { "BENCH_HOSTS=quiet" } },
+	{ "local", ROLE_RIVAL, "fabric", .argument = "cleat" },
+	{ 0 }
+};
+
+static const struct target hosts_targets[] = {
+	{ PATTERN_STREAM, 0, 256, BOUND_FASTER, 2, ROLE_RIVAL, "tcp" },
+	{ PATTERN_STREAM, 0, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_RIVAL, "tcp" },
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_RIVAL, "tcp" },
+	{ 0 }
+};
+
+static const struct target open_targets[] = {
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_FASTER, 1 / 1.05, ROLE_RIVAL, "local" }, { 0 }
+};
+
+static const struct target quiet_targets[] = {
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_FASTER, 1 / 1.25, ROLE_RIVAL, "local" }, { 0 }
 };
 
 static const struct target fabric_targets[] = {
@@ -109,6 +147,11 @@ const struct suite suites[] = {
 	  "100,1000,20000,100000" },
 	{ "memory", "Memory", memory_contenders, memory_targets, 1 << PATTERN_RESIDENT, "8,4m",
 	  "8,4k,64k,4m" },
+	{ "hosts", "Between hosts", hosts_contenders, hosts_targets, MESSAGES, SIZES, FULL_SIZES },
+	{ "open", "One host, network open", open_contenders, open_targets, 1 << PATTERN_LATENCY,
+	  "8", "8,256,4k" },
+	{ "quiet", "One host, quiet remote peer", quiet_contenders, quiet_targets,
+	  1 << PATTERN_LATENCY, "8", "8,256,4k" },
 	{ 0 }
 };
 

@@ -63,7 +63,8 @@ static _Noreturn void become_worker(const struct contender *contender, const cha
 
 	for (const char *const *setting = contender->environment; *setting; setting++)
 		putenv((char *)*setting);
-	if (contender->role == ROLE_CLEAT)
+	if (contender->role == ROLE_CLEAT ||
+	    (contender->argument && !strcmp(contender->argument, "cleat")))
 		setenv("FI_PROVIDER_PATH", beside_me("../lib/", "libfabric"), true);
 	unsetenv("FI_PROVIDER");
 	/* Launchers read the terminal, and libraries' messages must stay out of the table. */

@@ -1,10 +1,18 @@
-/* The worker for libfabric providers. Its own argument is the provider's name. */
+/*
+ * The worker for libfabric providers. Its own argument is the provider's name. Under scripts/hosts,
+ * BENCH_HOSTS may say what the network is for: "apart" puts the second rank on another host, "open"
+ * only asks for it, and "quiet" gives each rank a peer there that has fallen silent.
+ */
+#include <fcntl.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
+#include <sched.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "worker/match.h"
 
@@ -94,6 +102,36 @@ CLT_INLINE void transport_wait(struct transport *transport)
 	transport_wait_until(transport, 0);
 }
 
+static bool hosts_are(const char *use)
+{
+	const char *chosen = getenv("BENCH_HOSTS");
+
+	return chosen && !strcmp(chosen, use);
+}
+
+static void move_to_second_host(void)
+{
+	int host = open("/run/netns/10.77.0.2", O_RDONLY | O_CLOEXEC);
+
+	if (host < 0 || setns(host, CLONE_NEWNET))
+		bench_fail("this interface needs two hosts: run it under scripts/hosts");
+	close(host);
+}
+
+/* ofi_rxm over a provider is listed before the provider's own endpoint, and is slower. */
+static struct fi_info *first_unlayered(struct fi_info *list)
+{
+	struct fi_info *info = list;
+
+	while (info && strchr(info->fabric_attr->prov_name, ';'))
+		info = info->next;
+	if (!info)
+		exit(WORKER_UNAVAILABLE);
+	info = fi_dupinfo(info);
+	fi_freeinfo(list);
+	return info;
+}
+
 /* Asks for as little as the loops need, so that every provider can take its quickest path. */
 static struct fi_info *find_provider(const char *name)
 {
@@ -102,7 +140,7 @@ static struct fi_info *find_provider(const char *name)
 
 	if (!hints)
 		bench_fail("out of memory");
-	hints->caps = FI_TAGGED;
+	hints->caps = FI_TAGGED | (getenv("BENCH_HOSTS") ? FI_REMOTE_COMM : FI_LOCAL_COMM);
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->rx_attr->msg_order = FI_ORDER_SAS;
@@ -115,7 +153,7 @@ static struct fi_info *find_provider(const char *name)
 	if (result == -FI_ENODATA)
 		exit(WORKER_UNAVAILABLE);
 	must(result, "fi_getinfo");
-	return info;
+	return first_unlayered(info);
 }
 
 static void open_endpoint(struct transport *transport, struct fi_info *info)
@@ -154,18 +192,48 @@ static void close_endpoint(struct transport *transport)
 	MUST(fi_close(&transport->fabric->fid));
 }
 
+static _Noreturn void be_quiet_peer(struct rank *rank)
+{
+	struct transport transport = { 0 };
+	char byte;
+
+	alarm(0);
+	move_to_second_host();
+	open_endpoint(&transport, find_provider(rank->argv[4]));
+	meet_peer(&transport, rank);
+	send_word(&transport, recv_word(&transport));
+	while (read(rank->sibling, &byte, 1) > 0)
+		continue;
+	_exit(0);
+}
+
 int main(int argc, char **argv)
 {
 	static measure_fn *const patterns[PATTERN_COUNT] = {
 		MESSAGE_PATTERNS, MATCH_PATTERNS, [PATTERN_RESIDENT] = measure_resident
 	};
 	struct rank rank = rank_fork(argc, argv, 1);
-	struct fi_info *info = find_provider(argv[4]);
 	struct transport transport = { 0 };
+	struct rank quiet = rank;
+	struct fi_info *info;
 
+	if (hosts_are("apart") && rank.index)
+		move_to_second_host();
+	if (hosts_are("quiet") && (quiet = rank_fork(argc, argv, 1)).index) {
+		close(rank.sibling);
+		be_quiet_peer(&quiet);
+	}
+	/* Forking has pinned it afresh. */
+	bench_pin((int)strtol(argv[2 + rank.index], NULL, 10));
+	info = find_provider(argv[4]);
 	rank.transport = &transport;
 	rank.resident_base = resident_bytes();
 	open_endpoint(&transport, info);
+	if (hosts_are("quiet")) {
+		meet_peer(&transport, &quiet);
+		send_word(&transport, 0);
+		recv_word(&transport);
+	}
 	meet_peer(&transport, &rank);
 	rank_serve(&rank, patterns);
 	close_endpoint(&transport);

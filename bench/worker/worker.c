@@ -27,7 +27,11 @@ struct rank rank_start(unsigned index, int argc, char **argv, int extra)
 		bench_fail("this program is started by cleat-bench");
 	alarm(PATIENCE_S);
 	bench_pin((int)strtol(argv[2 + index], NULL, 10));
-	return (struct rank){ .index = index, .argv = argv, .sibling = -1 };
+	/* Made now, so that it reaches the driver from whichever host the rank moves to. */
+	return (struct rank){ .index = index,
+			      .argv = argv,
+			      .sibling = -1,
+			      .driver = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) };
 }
 
 struct rank rank_fork(int argc, char **argv, int extra)
@@ -64,11 +68,10 @@ int rank_join(const struct rank *rank)
 	return rank->index == 0 && (wait(&status) < 0 || status);
 }
 
-static int connect_to_driver(const char *name)
+static int connect_to_driver(int driver, const char *name)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	size_t len = strnlen(name, sizeof(address.sun_path) - 1);
-	int driver = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 
 	memcpy(address.sun_path + 1, name, len);
 	if (driver < 0 || connect(driver, (struct sockaddr *)&address,
@@ -79,7 +82,7 @@ static int connect_to_driver(const char *name)
 
 void rank_serve(const struct rank *rank, measure_fn *const patterns[PATTERN_COUNT])
 {
-	int driver = connect_to_driver(rank->argv[1]);
+	int driver = connect_to_driver(rank->driver, rank->argv[1]);
 	struct point point;
 	double answer;
 

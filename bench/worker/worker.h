@@ -13,6 +13,7 @@ struct rank {
 	struct transport *transport;
 	char **argv;
 	int sibling;          /* a socket to the other rank, after rank_fork */
+	int driver;           /* a socket that has yet to connect */
 	double resident_base; /* what was resident before the transport was opened */
 };
 

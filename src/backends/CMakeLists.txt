@@ -14,5 +14,6 @@ function(cleat_backend name package)
 	install(TARGETS cleat-${name} EXPORT cleat)
 endfunction()
 
+cleat_backend(fabric libfabric>=1.17)
 cleat_backend(uring liburing>=2.2)
 cleat_backend(verbs libibverbs)

@@ -9,6 +9,7 @@
 #include "engine/progress.h"
 #include "engine/report.h"
 #include "engine/send.h"
+#include "engine/span.h"
 #include "engine/stage.h"
 #include "engine/transfer.h"
 #include "link/baton.h"
@@ -112,6 +113,7 @@ CLT_INLINE bool put_short(struct channel *channel, const struct access *access, 
 	else if (len)
 		stage_inputs(link_payload(link, words, len), &access->atomic, request->len);
 	ticket = is_awaited(channel->engine, request) ? ++channel->engine->last_ticket : 0;
+	link->tx.asks = ticket && !(request->flags & FI_READ) ? LINK_ASK_CREDIT : 0;
 	access_publish(link, access, kind, ticket, len);
 	if (kind != FRAME_READ) {
 		channel->accesses.updated = link->tx.sequence;
@@ -188,7 +190,7 @@ bool access_conclude(struct channel *channel, struct op *op)
 {
 	struct transfer *transfer = &op->transfer;
 
-	if (transfer->ticket && transfer->front < op->buffer.len) {
+	if (!channel->link.remote && transfer->ticket && transfer->front < op->buffer.len) {
 		if (!baton_withdraw(&channel->link, BATON_LONG_READS, transfer->ticket))
 			return false;
 		direct_note_absence(channel, op);
@@ -343,8 +345,8 @@ int access_on_result(struct channel *channel, const struct arrival *arrival)
 
 static struct op *find_refused(struct channel *channel, uint64_t ticket)
 {
-	static const enum op_state states[] = { OP_UNDELIVERED, OP_ASKED, OP_PULLED, OP_PUSHING,
-						OP_OFFERED };
+	static const enum op_state states[] = { OP_UNDELIVERED, OP_ASKED,   OP_PULLED,
+						OP_LANDING,     OP_PUSHING, OP_OFFERED };
 	struct op *op;
 
 	for (size_t i = 0; i < CLT_COUNT(states); i++)
@@ -378,7 +380,9 @@ int access_on_refusal(struct channel *channel, const struct arrival *arrival)
 
 	if (arrival->head.words != REPLY_WORDS || !error || error > FI_ERRNO_OFFSET)
 		return -EPROTO;
-	if (op) {
+	if (op && op->transfer.state == OP_LANDING) {
+		span_refuse(channel, op, (int)error);
+	} else if (op) {
 		fail_refused(channel, op, (int)error);
 	} else if (!ticket) {
 		const struct completion result = { .entry.flags = kind | FI_WRITE,

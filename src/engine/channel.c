@@ -21,6 +21,7 @@ static void channel_start(struct link *link, const struct address *peer)
 		TAILQ_INIT(&channel->ops[i]);
 	LIST_INSERT_HEAD(&engine->channels, channel, node);
 	engine->stats.links++;
+	engine->stats.remote_links += link->remote;
 }
 
 static void stop_routing_to(struct channel *channel)

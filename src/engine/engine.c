@@ -7,6 +7,7 @@
 
 const struct engine_tunables engine_default_tunables = {
 	.eager_size = 64 * CLT_KIB,
+	.remote_eager_size = ENGINE_EAGER_LIMIT,
 	.unexpected_size = 256 * CLT_MIB,
 	.copy = ENGINE_COPY_AUTO,
 };
@@ -16,6 +17,7 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 	struct port_config port_config = { .name = config->name,
 					   .port_id = config->port_id,
 					   .key = config->key,
+					   .remote = config->remote,
 					   .link_size = sizeof(struct channel) };
 	struct engine *engine = clt_alloc(sizeof(*engine));
 	int error = engine ? port_open(&engine->port, &port_config) : -FI_ENOMEM;
@@ -110,7 +112,14 @@ void engine_set_min_multi_recv(struct engine *engine, size_t len)
 
 void engine_read_stats(struct engine *engine, struct engine_stats *stats)
 {
+	struct remote_stats remote;
+
 	clt_lock(&engine->lock);
 	*stats = engine->stats;
+	remote_read_stats(&engine->port, &remote);
 	clt_unlock(&engine->lock);
+	stats->remote_packets = remote.packets;
+	stats->remote_frames = remote.frames;
+	stats->registration_hits = remote.cache_hits;
+	stats->registration_misses = remote.cache_misses;
 }

@@ -10,7 +10,7 @@
 #include "engine/atomic.h"
 #include "engine/completions.h"
 #include "engine/counter.h"
-#include "link/address.h"
+#include "link/remote/remote.h"
 
 #define ENGINE_IOV_LIMIT 4
 #define ENGINE_INJECT_LIMIT ((size_t)4096)
@@ -25,8 +25,9 @@ enum engine_copy {
 };
 
 struct engine_tunables {
-	size_t eager_size;      /* longer messages wait for their receive; >= ENGINE_INJECT_LIMIT */
-	size_t unexpected_size; /* memory for messages that no receive has matched */
+	size_t eager_size; /* longer messages wait for their receive; >= ENGINE_INJECT_LIMIT */
+	size_t remote_eager_size; /* the same between hosts */
+	size_t unexpected_size;   /* memory for messages that no receive has matched */
 	enum engine_copy copy;
 };
 
@@ -50,6 +51,7 @@ struct engine_config {
 	uint64_t key;      /* a hash of the authorization key; peers must have the same */
 	size_t queue_size; /* sends that may wait for one peer before -FI_EAGAIN */
 	struct engine_tunables tunables;
+	struct remote_config remote;
 };
 
 struct engine_binding {
@@ -101,7 +103,12 @@ struct access {
 	X(accesses)     /* RMA and atomic operations started */                                    \
 	X(served)       /* those of peers that this end knows to have succeeded */                 \
 	X(refused)                                                                                 \
-	X(links)      /* connections made or accepted */                                           \
+	X(links)             /* connections made or accepted */                                    \
+	X(remote_links)      /* those with other hosts */                                          \
+	X(remote_packets)    /* received from other hosts */                                       \
+	X(remote_frames)     /* in those packets */                                                \
+	X(registration_hits) /* in the cache of the inner provider's registrations */              \
+	X(registration_misses)                                                                     \
 	X(lost_links) /* connections that ended other than by the peer's close */
 
 struct engine_stats {

@@ -7,6 +7,7 @@
 #include "engine/direct.h"
 #include "engine/report.h"
 #include "engine/serve.h"
+#include "engine/span.h"
 #include "engine/transfer.h"
 
 enum {
@@ -56,7 +57,11 @@ static void send_replies(struct channel *channel)
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}
-	while ((op = channel_first(channel, OP_ACCEPTED)) && send_pull(channel, op)) {
+	while ((op = channel_first(channel, OP_ACCEPTED))) {
+		if (channel->link.remote && span_expect(channel, op))
+			continue;
+		if (!send_pull(channel, op))
+			return;
 		if (!channel_first(channel, OP_PULLED)) {
 			channel->helper.serving_since = clt_now_ns();
 			if (!channel->helper.absent)
@@ -101,6 +106,7 @@ void transfer_accept(struct channel *channel, struct op *op, const struct offer 
 		return;
 	}
 	transfer->ticket = offer->ticket;
+	transfer->landing = LANDING_UNTRIED;
 	transfer->front = 0;
 	transfer->end = clt_min(remote->len, op->buffer.len);
 	buffer_set(&transfer->remote, remote->iov, remote->count, transfer->end);

@@ -16,12 +16,15 @@ enum op_state {
 	OP_QUEUED,      /* room on the link */
 	OP_UNCONFIRMED, /* the peer to accept the link */
 	OP_UNDELIVERED, /* the peer to consume its frames */
+	OP_LENT,        /* the transport to return its buffer */
+	OP_UNARRIVED,   /* its frames to reach the other host */
 	OP_OFFERED,     /* PULL or DONE */
 	OP_PUSHING,     /* room for its DATA */
 	OP_ASKED,       /* RESULT, for a short read or an atomic that fetches */
 	/* Receives that have matched an offer, and long reads. */
 	OP_ACCEPTED, /* room for its PULL */
 	OP_PULLED,   /* DATA */
+	OP_LANDING,  /* the transport to fill its buffer */
 	OP_READING,  /* its turn to be read directly */
 	OP_FINISHED, /* room for its DONE */
 	OP_STATES,
@@ -57,6 +60,7 @@ struct transfer {
 	uint32_t until; /* the sequence number after its last frame */
 	uint64_t ticket;
 	size_t front, end;
+	uint64_t landing; /* see span.h */
 	struct choice *read_directly;
 	struct place place;
 	struct buffer remote; /* its count is 0 if it cannot be read directly */

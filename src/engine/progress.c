@@ -5,6 +5,7 @@
 #include "engine/arrive.h"
 #include "engine/send.h"
 #include "engine/serve.h"
+#include "engine/span.h"
 #include "engine/transfer.h"
 
 enum {
@@ -28,6 +29,10 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 		return transfer_on_pull(channel, arrival);
 	case FRAME_DATA:
 		return transfer_on_data(channel, arrival);
+	case FRAME_LAND:
+		return span_on_land(channel, arrival);
+	case FRAME_DECLINE:
+		return span_on_decline(channel, arrival);
 	case FRAME_DONE:
 		return transfer_on_done(channel, arrival);
 	case FRAME_RESULT:
@@ -118,6 +123,7 @@ static void attend(struct link *link)
 		port_ring(link);
 	if (drained == DRAINED_ALL && end) {
 		send_note_deliveries(channel);
+		span_advance(channel);
 		channel_end(channel, end);
 	}
 }
@@ -136,6 +142,8 @@ static bool advance(struct channel *channel)
 	channel->credit_seen = channel->link.tx.credit;
 	if (channel->states & STATE_BIT(OP_UNDELIVERED))
 		send_note_deliveries(channel);
+	if (channel->link.remote)
+		span_advance(channel);
 	send_queued(channel);
 	/* Push first, so that the peer has work while we read. */
 	more = transfer_push(channel);
@@ -160,7 +168,7 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 	return more || !TAILQ_EMPTY(&engine->unreported);
 }
 
-bool progress(struct engine *engine)
+CLT_INLINE bool run_round(struct engine *engine)
 {
 	struct port *port = &engine->port;
 	unsigned hot_count;
@@ -179,6 +187,22 @@ bool progress(struct engine *engine)
 	}
 	return clt_unlikely(!LIST_EMPTY(&engine->busy) || !TAILQ_EMPTY(&engine->unreported)) &&
 	       advance_busy(engine);
+}
+
+static CLT_NOINLINE bool run_round_across_hosts(struct engine *engine)
+{
+	bool more;
+
+	port_begin_round(&engine->port);
+	more = run_round(engine);
+	port_end_round(&engine->port);
+	return more;
+}
+
+bool progress(struct engine *engine)
+{
+	return clt_unlikely(engine->port.remote_links) ? run_round_across_hosts(engine)
+						       : run_round(engine);
 }
 
 void engine_progress(struct engine *engine)

@@ -53,9 +53,14 @@ int regions_add(struct regions *regions, struct region *region)
 
 void regions_remove(struct regions *regions, struct region *region)
 {
+	struct engine *engine;
+
 	begin_change(regions);
 	clt_table_remove(&regions->by_key, region->key);
 	take_down_everywhere(regions, region);
+	LIST_FOREACH (engine, &regions->engines, regions_node)
+		if (engine->port.remote)
+			remote_recall(&engine->port, region->serial);
 	regions_leave(regions);
 }
 

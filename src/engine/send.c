@@ -5,6 +5,7 @@
 #include "engine/channel.h"
 #include "engine/progress.h"
 #include "engine/report.h"
+#include "engine/span.h"
 #include "engine/stage.h"
 #include "engine/transfer.h"
 
@@ -37,22 +38,35 @@ CLT_INLINE bool put_whole(struct channel *channel, const struct request *request
 	return true;
 }
 
+CLT_INLINE void put_fragment(struct channel *channel, const struct request *request, unsigned words,
+			     size_t at, size_t len)
+{
+	if (span_may_lend(channel, request))
+		link_lend(&channel->link, words, (const char *)request->iov->iov_base + at, len);
+	else
+		stage(channel, words, request->iov, request->count, at, len);
+	channel->link.tx.more = at + len < request->len;
+}
+
 /* All of it or none, so that the receiver never has to wait for the sender's next call. */
 static bool put_message(struct channel *channel, const struct request *request)
 {
-	size_t step = fragment_size(request->len);
+	bool lent = span_may_lend(channel, request);
+	size_t step = lent ? clt_min(request->len, BLOCK_SIZE) : fragment_size(request->len);
 	struct link *link = &channel->link;
 
-	if (request->len <= step)
+	link->tx.asks = span_asks(request->flags);
+	if (request->len <= step && !lent)
 		return put_whole(channel, request);
-	if (!link_reserve(link, (request->len + step - 1) / step, request->len))
+	if ((lent && !span_has_room(link)) ||
+	    !link_reserve(link, (request->len + step - 1) / step, lent ? 0 : request->len))
 		return false;
-	stage(channel, FIRST_WORDS, request->iov, request->count, 0, step);
+	put_fragment(channel, request, FIRST_WORDS, 0, step);
 	publish_start(channel, request, FRAME_FIRST, FIRST_WORDS, step);
 	for (size_t at = step; at < request->len; at += step) {
 		size_t len = clt_min(step, request->len - at);
 
-		stage(channel, MORE_WORDS, request->iov, request->count, at, len);
+		put_fragment(channel, request, MORE_WORDS, at, len);
 		link_publish(link, FRAME_MORE, 0, MORE_WORDS, len);
 	}
 	return true;
@@ -71,19 +85,26 @@ static bool put_offer(struct channel *channel, const struct request *request, st
 
 static bool must_offer(const struct channel *channel, const struct request *request)
 {
+	const struct engine_tunables *tunables = &channel->engine->tunables;
+
 	if (request->flags & FI_MATCH_COMPLETE ||
-	    request->len > channel->engine->tunables.eager_size)
+	    request->len >
+		    (channel->link.remote ? tunables->remote_eager_size : tunables->eager_size))
 		return true;
 	return channel->link.tx.credit.pressure && request->len > INLINE_SIZE &&
 	       !(request->flags & FI_INJECT);
 }
 
 /* For a send whose frames have just been written. A refused link would lose them, so it waits. */
-static void await_or_complete(struct channel *channel, struct op *op)
+static void await_or_complete(struct channel *channel, const struct request *request, struct op *op)
 {
 	op->transfer.until = channel->link.tx.sequence;
 	if (op->flags & FI_DELIVERY_COMPLETE)
 		channel_add(channel, op, OP_UNDELIVERED);
+	else if (op->flags & FI_TRANSMIT_COMPLETE && channel->link.remote)
+		channel_add(channel, op, OP_UNARRIVED);
+	else if (span_may_lend(channel, request))
+		channel_add(channel, op, OP_LENT);
 	else if (channel->states & CHANNEL_OPENING)
 		channel_add(channel, op, OP_UNCONFIRMED);
 	else
@@ -102,7 +123,7 @@ static bool start_queued(struct channel *channel, struct op *op)
 
 	if (!offer && put_message(channel, &request)) {
 		channel_remove(op);
-		await_or_complete(channel, op);
+		await_or_complete(channel, &request, op);
 		return true;
 	}
 	/* Rather than wait for staging space, let the receiver fetch it. */
@@ -197,7 +218,7 @@ static ssize_t send_on(struct channel *channel, const struct request *request, s
 	if (channel->queued || channel->states & CHANNEL_HELD || must_offer(channel, request) ||
 	    !put_message(channel, request))
 		return enqueue(channel, op);
-	await_or_complete(channel, op);
+	await_or_complete(channel, request, op);
 	return 0;
 }
 
@@ -257,6 +278,14 @@ static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct requ
 	return send_settle(engine, request, FI_SEND, error);
 }
 
+/* On one host, a frame that has been written has reached its peer. */
+CLT_INLINE bool waits_for_peer(const struct channel *channel, uint64_t flags)
+{
+	return clt_unlikely(flags &
+			    (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) &&
+	       (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) || channel->link.remote);
+}
+
 /* A short send on an open link with nothing ahead of it is over when its frame is written. */
 CLT_INLINE bool send_at_once(struct engine *engine, const struct request *request)
 {
@@ -267,7 +296,7 @@ CLT_INLINE bool send_at_once(struct engine *engine, const struct request *reques
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
 			 channel->states & CHANNEL_BLOCKS || link_peer_closed(&channel->link) ||
 			 channel->link.tx.credit.pressure ||
-			 request->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ||
+			 waits_for_peer(channel, request->flags) ||
 			 (request->flags & FI_COMPLETION && !engine->ops.spare) ||
 			 !put_whole(channel, request)))
 		return false;

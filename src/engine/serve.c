@@ -5,6 +5,7 @@
 #include "engine/board.h"
 #include "engine/channel.h"
 #include "engine/report.h"
+#include "engine/span.h"
 #include "engine/stage.h"
 #include "engine/transfer.h"
 #include "link/baton.h"
@@ -224,6 +225,20 @@ static struct op *admit(struct visit *visit, int *verdict)
 	return op;
 }
 
+/* Between hosts, a read's data word may be the key of a landing. */
+static int deliver_long_read(struct visit *visit)
+{
+	int error = locate(visit);
+
+	if (error)
+		return refuse(visit, error);
+	if (!link_reserve_reply(&visit->channel->link))
+		return FRAME_LEFT;
+	span_deliver(visit->channel, &visit->memory, visit->ticket, visit->data,
+		     visit->region->serial);
+	return FRAME_TAKEN;
+}
+
 static int serve_long_read(struct visit *visit)
 {
 	int verdict = -EPROTO;
@@ -346,7 +361,8 @@ CLT_INLINE int serve_under_lock(struct visit *visit, unsigned kind)
 	case FRAME_ATOMIC:
 		return serve_atomic(visit);
 	case FRAME_READ_PULL:
-		return serve_long_read(visit);
+		return visit->data && visit->channel->link.remote ? deliver_long_read(visit)
+								  : serve_long_read(visit);
 	default:
 		visit->region = find_region(visit->channel->engine, visit->key);
 		return finish(visit);

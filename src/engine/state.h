@@ -39,6 +39,7 @@ struct channel {
 	size_t stored_bytes; /* its unexpected messages, which keep a closed channel allocated */
 	size_t queued;
 	union credit credit_seen;
+	uint32_t landed; /* of link.landed, those that have been acted on */
 
 	/* The message between its FIRST and its last MORE. It goes to one of op and message. */
 	struct {

@@ -27,6 +27,8 @@ enum frame_kind {
 	FRAME_DONE,
 	FRAME_RESULT,
 	FRAME_REFUSAL,
+	FRAME_LAND, /* span.h has these two */
+	FRAME_DECLINE,
 	/* These start an access. */
 	FRAME_WRITE,
 	FRAME_WRITE_OFFER,
@@ -61,12 +63,14 @@ enum {
 enum {
 	WORD_TICKET,
 	WORD_PULL_LEN,
-	WORD_ERROR = WORD_PULL_LEN
+	WORD_ERROR = WORD_PULL_LEN,
+	WORD_LANDING /* of LAND */
 };
 enum {
 	MORE_WORDS,
 	DATA_WORDS,
-	REPLY_WORDS
+	REPLY_WORDS,
+	LAND_WORDS
 };
 
 /* Those of an access. WRITE has no shape, and a ticket of 0 if no operation waits for it. */

@@ -26,6 +26,12 @@ _Static_assert(sizeof(struct address) == 64, "MPI libraries allow 64 bytes");
 /* A hash of the kernel's boot ID. Never 0. */
 uint64_t address_this_host(void);
 
+/* Whether it is known by a socket address, which inner then holds but for the port. */
+static inline bool address_has_port(const struct address *address)
+{
+	return address->inner_len && address->id <= ADDRESS_MAX_PORT;
+}
+
 /* Names the sender of a message. Never 0, which receives use for "anyone". */
 static inline uint64_t address_source(const struct address *address)
 {

@@ -9,6 +9,7 @@ enum {
 	FRAME_WORDS = 7,
 	FRAME_GROW = 0, /* the link's own kind: later frames are in the next, larger ring */
 	RING_STAGES = 6,
+	LAST_REQUEST_STAGE = 3, /* only replies grow a ring past it */
 	FIRST_RING_SLOTS = 16,
 	BLOCK_SIZE = 16 * 1024, /* also the longest payload */
 	BLOCK_COUNT = 128,

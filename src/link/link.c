@@ -6,8 +6,7 @@
 #include "link/port.h"
 
 enum {
-	STEADY_STAGE = 2,       /* for a link that is used often but never fills */
-	LAST_REQUEST_STAGE = 3, /* only replies grow a ring past it */
+	STEADY_STAGE = 2, /* for a link that is used often but never fills */
 	LAPS_BEFORE_GROWING = 4,
 	RING_BUDGET = 1536 * CLT_KIB, /* for all of a port's rings; replies may exceed it */
 };
@@ -95,6 +94,8 @@ bool link_find_slots(struct link *link, uint32_t frames)
 	link_refresh(link);
 	while (should_grow(link, frames) && grow(link))
 		continue;
+	if (link->remote && !link_has_slots(link, frames))
+		remote_ask_for_credit(link);
 	return link_has_slots(link, frames);
 }
 

@@ -30,6 +30,15 @@ enum {
 	MOST_PREPARED = 2047, /* longer payloads may be written past the caches */
 };
 
+/* On a remote link, a frame's last word may hold this bit and its payload's address. */
+#define LINK_BY_ADDRESS ((uint64_t)1 << 63)
+
+/* What a remote peer is to answer at once. Otherwise answers wait for traffic the other way. */
+enum {
+	LINK_ASK_CREDIT = 1,
+	LINK_ASK_ARRIVAL = 2
+};
+
 /* What a transport does for its links. None of it is on the path of a busy link. */
 struct link_ops {
 	/* The peer wants to hear of new frames or credit. */
@@ -51,6 +60,9 @@ struct link_writer {
 	union credit credit; /* the latest read */
 	const struct link_side *peer;
 	struct staging_cursor staging;
+	/* For a remote link, and set before a frame is published. */
+	uint8_t asks;
+	bool more; /* another frame follows at once */
 };
 
 struct link_reader {
@@ -75,6 +87,11 @@ struct link {
 	atomic_int lost; /* a positive errno value */
 	_Atomic uint64_t credit_at_sleep;
 
+	/* Of a remote link's frames, those that have left, and those that the peer's host has. */
+	_Atomic uint32_t returned, arrived;
+	_Atomic uint32_t landed; /* bulk transfers */
+
+	bool remote;
 	bool readable;                   /* ops->read may work */
 	const struct segment *neighbour; /* the peer's own, if it is on this host */
 	struct address peer;
@@ -164,6 +181,15 @@ CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
 	return cursor->base + offset;
 }
 
+/* Instead, on a remote link: the bytes stay as they are until link->returned covers the frame. */
+static inline void link_lend(struct link *link, unsigned words, const void *bytes, size_t len)
+{
+	if (len <= frame_room(words))
+		memcpy(&link_slot(link)->word[words], bytes, len);
+	else
+		link_slot(link)->word[FRAME_WORDS - 1] = (uintptr_t)bytes | LINK_BY_ADDRESS;
+}
+
 /* These two ask for the right to write lines that the reader still has. */
 CLT_INLINE void claim_slot(const struct link *link, uint32_t ahead)
 {
@@ -246,7 +272,9 @@ CLT_INLINE const void *link_arrival_payload(const struct link *link, const struc
 	offset = arrival_word(arrival, FRAME_WORDS - 1);
 	if (offset < SPARE_SIZE)
 		return offset + len <= SPARE_SIZE ? link->rx.spare + offset : NULL;
-	return offset <= sizeof(struct segment) - len ? link->rx.segment + offset : NULL;
+	if (clt_likely(offset <= sizeof(struct segment) - len))
+		return link->rx.segment + offset;
+	return link->remote ? (const void *)(offset & ~LINK_BY_ADDRESS) : NULL;
 }
 
 /* Follows a FRAME_GROW, before it is consumed. False if there is no larger ring. */

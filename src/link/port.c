@@ -2,13 +2,30 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/sys.h"
 #include "link/local/local.h"
 
 enum {
 	RINGS_BEFORE_HOT = 4, /* with no sleep between them */
 	GRACE_NS = 1000,
+	PORT_NUMBER_TRIES = 16,
 };
+
+static int open_transports(struct port *port, const struct port_config *config)
+{
+	int error;
+
+	port->config = *config;
+	error = remote_open(port);
+	if (!error)
+		error = local_open(port);
+	if (port->remote && error)
+		remote_close(port);
+	else if (port->remote)
+		remote_listen(port);
+	return error;
+}
 
 int port_open(struct port *port, const struct port_config *config)
 {
@@ -16,9 +33,11 @@ int port_open(struct port *port, const struct port_config *config)
 
 	if (error)
 		return error;
-	port->config = *config;
 	port->generation = clt_service_generation();
-	error = local_open(port);
+	error = open_transports(port, config);
+	/* A local endpoint may have the number that the network chose. */
+	for (int i = 0; i < PORT_NUMBER_TRIES && error == -EADDRINUSE && !config->name.id; i++)
+		error = open_transports(port, config);
 	if (error)
 		clt_service_release();
 	return error;
@@ -29,10 +48,14 @@ void port_close(struct port *port)
 	struct link *link, *next;
 
 	local_stop_listening(port->local);
+	if (port->remote)
+		remote_stop_listening(port);
 	LIST_FOREACH_SAFE (link, &port->arrivals, node, next) {
 		link->ops->close(link);
 		free(link);
 	}
+	if (port->remote)
+		remote_close(port);
 	local_close(port->local);
 	clt_service_release();
 }
@@ -86,12 +109,23 @@ void port_tick(struct port *port)
 	}
 }
 
+static void add_link(struct link *link)
+{
+	LIST_INSERT_HEAD(&link->port->by_bell[link->bell], link, node);
+	link->port->remote_links += link->remote;
+}
+
 int port_connect(struct port *port, const struct address *peer, struct link **link)
 {
-	int error = local_connect(port->local, peer, link);
+	bool is_here = peer->host == address_this_host();
+	int error = is_here ? local_connect(port->local, peer, link) : -EHOSTUNREACH;
 
+	if ((!is_here || error == -ECONNREFUSED) && remote_reaches(port, peer))
+		error = remote_connect(port, peer, link);
+	else if (!is_here)
+		clt_warn("the peer is on another host, and one of the two is local only");
 	if (!error)
-		LIST_INSERT_HEAD(&port->by_bell[(*link)->bell], *link, node);
+		add_link(*link);
 	return error;
 }
 
@@ -120,6 +154,7 @@ void port_close_link(struct link *link)
 		drop_from_hot(link);
 	LIST_REMOVE(link, node);
 	link->port->ring_bytes -= link->ring_bytes;
+	link->port->remote_links -= link->remote;
 	staging_leave(link, !link_end(link));
 	link->ops->close(link);
 }
@@ -190,7 +225,7 @@ static void read_mail(struct port *port, void (*adopt)(struct link *link))
 	clt_service_unlock();
 
 	LIST_FOREACH_SAFE (link, &oldest_first, node, next) {
-		LIST_INSERT_HEAD(&port->by_bell[link->bell], link, node);
+		add_link(link);
 		adopt(link);
 		port_ring(link);
 	}
@@ -241,6 +276,8 @@ bool port_arm(struct port *port)
 	if (port_rang(port))
 		return false;
 	local_clear_wake(port->local);
+	if (port->remote_links)
+		remote_rest(port);
 	if (atomic_compare_exchange_strong(&port->doorbell->summary, &summary, BELL_ARMED) ||
 	    summary == BELL_ARMED)
 		return true;

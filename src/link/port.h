@@ -11,7 +11,7 @@
 #ifndef LINK_PORT_H
 #define LINK_PORT_H
 
-#include "link/link.h"
+#include "link/remote/remote.h"
 
 enum {
 	PORT_MOST_HOT = 16
@@ -23,6 +23,7 @@ struct port_config {
 	struct address name;
 	bool port_id;
 	uint64_t key;
+	struct remote_config remote;
 	size_t link_size; /* links are allocated this large and zeroed, for the owner to extend */
 };
 
@@ -30,15 +31,21 @@ struct port_config {
 struct port {
 	struct doorbell *doorbell;
 	atomic_uint hot_count; /* the tick reads it */
+	uint32_t remote_links;
+	uint32_t remote_skips;    /* rounds that need not poll the network */
+	bool gathering, gathered; /* frames for other hosts wait for the end of the round */
 	struct link *hot[PORT_MOST_HOT];
 	uint32_t epoch; /* counts sleeps */
 	size_t ring_bytes;
-	struct port_config config; /* constant */
-	struct local *local;       /* constant */
-	unsigned generation;       /* constant */
-	struct link_list arrivals; /* under the service lock */
-	unsigned next_bell;        /* likewise */
-	bool ticked;               /* likewise */
+	struct port_config config;         /* constant */
+	struct local *local;               /* constant */
+	struct remote *remote;             /* constant; NULL if other hosts cannot be reached */
+	LIST_ENTRY(port) remote_node;      /* under the remote's lock */
+	struct remote_stats remote_counts; /* likewise */
+	unsigned generation;               /* constant */
+	struct link_list arrivals;         /* under the service lock */
+	unsigned next_bell;                /* likewise */
+	bool ticked;                       /* likewise */
 	struct staging staging;
 	struct link_list by_bell[BELL_COUNT];
 };
@@ -60,6 +67,21 @@ int port_connect(struct port *port, const struct address *peer, struct link **li
 
 /* The owner frees the link afterwards. */
 void port_close_link(struct link *link);
+
+/* Around a round of progress, for a port with remote links. */
+static inline void port_begin_round(struct port *port)
+{
+	if (!port->remote_skips--)
+		remote_poll(port);
+	port->gathering = true;
+}
+
+static inline void port_end_round(struct port *port)
+{
+	port->gathering = false;
+	if (port->gathered)
+		remote_flush(port);
+}
 
 static inline bool port_rang(const struct port *port)
 {

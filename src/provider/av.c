@@ -136,6 +136,8 @@ static int store(struct av *av, const struct address *address, fi_addr_t *addr)
 		clt_warn("the address names no endpoint: its port or id is 0");
 		return -FI_EADDRNOTAVAIL;
 	}
+	if (!av->domain->settings.remote.wanted && (error = format_check_here(address)))
+		return error;
 	clt_lock(&av->lock);
 	error = make_room(av);
 	if (!error) {

@@ -98,7 +98,11 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 		.mr = &mr_ops,
 	};
 	domain->fabric = (struct fabric *)fabric_fid;
-	domain->key = info_key(granted.domain.auth_key, granted.domain.auth_key_size, 0);
+	provider_read_settings(&domain->settings);
+	domain->settings.remote.wanted &= !!(granted.info.caps & FI_REMOTE_COMM);
+	domain->settings.remote.group = domain;
+	domain->key = info_key(granted.domain.auth_key, granted.domain.auth_key_size,
+			       domain->settings.key);
 	domain->addr_format = granted.info.addr_format;
 	domain->av_type = granted.domain.av_type;
 	domain->locked = granted.domain.threading != FI_THREAD_DOMAIN &&
@@ -110,7 +114,6 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 	domain->targets.lock.needed = domain->locked;
 	regions_init(&domain->regions,
 		     domain->locked || granted.domain.threading != FI_THREAD_DOMAIN);
-	provider_read_settings(&domain->settings);
 	object_init(&domain->object, &domain->fabric->object);
 	*result = &domain->fid;
 	return 0;

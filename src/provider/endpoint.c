@@ -210,12 +210,12 @@ static int take_name(struct endpoint *ep, const void *bytes, size_t len)
 	int error = 0;
 
 	if (bytes)
-		error = format_read(format, bytes, len, &config.name);
+		error = format_read_own(format, bytes, len, &config.name);
 	else
 		format_unnamed(format, &config.name);
 	if (error || (ep->engine && config.name.id == engine_name(ep->engine)->id))
 		return error;
-	config.port_id = config.name.inner_len;
+	config.port_id = address_has_port(&config.name);
 	error = engine_open(&config, &engine);
 	if (error)
 		return error;
@@ -337,7 +337,9 @@ static void configure(struct endpoint *ep, struct domain *domain, const struct a
 		.ordered = granted->tx.msg_order & INFO_COSTLY_ORDERS,
 		.queue_size = granted->tx.size,
 		.tunables = domain->settings.tunables,
+		.remote = domain->settings.remote,
 	};
+	ep->config.remote.wanted &= !!(granted->info.caps & FI_REMOTE_COMM);
 	ep->domain = domain;
 	ep->caps = granted->info.caps;
 	ep->tx.op_flags = granted->tx.op_flags;

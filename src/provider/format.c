@@ -1,7 +1,6 @@
 #include "provider/format.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <inttypes.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
@@ -10,9 +9,10 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/sys.h"
+#include "link/remote/sockets.h"
 
 #define NATIVE_SCHEME "fi_cleat://"
+#define HEX_DIGITS "0123456789abcdefABCDEF"
 
 _Static_assert(sizeof(struct sockaddr_in6) <= sizeof(((struct address *)0)->inner),
 	       "inner holds a socket address");
@@ -81,53 +81,18 @@ static void print_socket(const union formatted *socket, char text[FORMAT_TEXT_SI
 			 inet_ntop(AF_INET, &socket->in.sin_addr, host, sizeof(host)), port);
 }
 
-static bool same_host(const union formatted *socket, const struct sockaddr *other)
+/* An endpoint elsewhere that has a port is known by its IP address, however its name came. */
+static int place(struct address *address)
 {
-	if (!other || other->sa_family != socket->socket.sa_family)
-		return false;
-	if (other->sa_family == AF_INET)
-		return ((const struct sockaddr_in *)other)->sin_addr.s_addr ==
-		       socket->in.sin_addr.s_addr;
-	return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)other)->sin6_addr,
-				  &socket->in6.sin6_addr);
-}
+	int is_local = socket_is_local(address->inner);
 
-static bool is_loopback_or_any(const union formatted *socket)
-{
-	if (socket->socket.sa_family == AF_INET6)
-		return IN6_IS_ADDR_LOOPBACK(&socket->in6.sin6_addr) ||
-		       IN6_IS_ADDR_UNSPECIFIED(&socket->in6.sin6_addr);
-	return !socket->in.sin_addr.s_addr ||
-	       ntohl(socket->in.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-}
-
-static int refuse_other_host(const char *text)
-{
-	clt_warn("%s is on another host, and cleat reaches only this one", text);
-	return -FI_EHOSTUNREACH;
-}
-
-static int check_on_this_machine(const union formatted *socket)
-{
-	char text[FORMAT_TEXT_SIZE];
-	struct ifaddrs *interfaces = NULL;
-	bool found = false;
-	int error;
-
-	if (is_loopback_or_any(socket))
-		return 0;
-	error = CLT_SYS(getifaddrs(&interfaces));
-	if (error) {
-		clt_warn("cannot list this machine's addresses: %s", fi_strerror(-error));
-		return error;
+	if (is_local < 0) {
+		clt_warn("cannot list this machine's addresses: %s", fi_strerror(-is_local));
+		return is_local;
 	}
-	for (const struct ifaddrs *at = interfaces; at && !found; at = at->ifa_next)
-		found = same_host(socket, at->ifa_addr);
-	freeifaddrs(interfaces);
-	if (found)
-		return 0;
-	print_socket(socket, text);
-	return refuse_other_host(text);
+	if (!is_local)
+		address->host = socket_host(address->inner);
+	return 0;
 }
 
 static void keep_socket(const union formatted *socket, struct address *address)
@@ -143,16 +108,14 @@ static void keep_socket(const union formatted *socket, struct address *address)
 
 static int read_socket(const union formatted *socket, int family, struct address *address)
 {
-	int given = socket->socket.sa_family, error;
+	int given = socket->socket.sa_family;
 
 	if ((given != AF_INET && given != AF_INET6) || (family != AF_UNSPEC && family != given)) {
 		clt_warn("a socket address of family %d does not fit the address format", given);
 		return -FI_EINVAL;
 	}
-	error = check_on_this_machine(socket);
-	if (!error)
-		keep_socket(socket, address);
-	return error;
+	keep_socket(socket, address);
+	return place(address);
 }
 
 static size_t write_socket(const struct address *address, union formatted *socket)
@@ -179,48 +142,90 @@ void format_unnamed(uint32_t format, struct address *address)
 	keep_socket(&loopback, address);
 }
 
+void format_face(const struct address *dest, struct address *address)
+{
+	bool has_dest = dest && dest->version;
+	union formatted any = { .text = "" };
+
+	if (has_dest && dest->host == address_this_host())
+		return;
+	if (has_dest && address_has_port(dest) && socket_facing(dest->inner, address))
+		return;
+	if (address->inner_len) {
+		any.socket.sa_family = family_at(address->inner);
+		any.in.sin_port = htons(address->id);
+		keep_socket(&any, address);
+	}
+}
+
 /* The native form has a fixed length, because MPI libraries pack names at one stride. */
 static void print_address(const struct address *address, char text[FORMAT_TEXT_SIZE])
 {
 	union formatted socket;
+	int at;
 
-	if (address->inner_len && address->id <= ADDRESS_MAX_PORT) {
+	if (address_has_port(address)) {
 		write_socket(address, &socket);
 		print_socket(&socket, text);
 		return;
 	}
-	snprintf(text, FORMAT_TEXT_SIZE, NATIVE_SCHEME "%016" PRIx64 ":%016" PRIx64 "/%016" PRIx64,
-		 address->host, address->id, address->token);
+	at = snprintf(text, FORMAT_TEXT_SIZE,
+		      NATIVE_SCHEME "%016" PRIx64 ":%016" PRIx64 "/%016" PRIx64, address->host,
+		      address->id, address->token);
+	for (size_t i = 0; i < clt_min(address->inner_len, sizeof(address->inner)); i++)
+		at += snprintf(text + at, FORMAT_TEXT_SIZE - at, "%s%02x", i ? "" : "/",
+			       address->inner[i]);
+}
+
+int format_check_here(const struct address *address)
+{
+	char text[FORMAT_TEXT_SIZE];
+	struct address shown = *address;
+
+	if (address->host == address_this_host())
+		return 0;
+	shown.token = 0;
+	print_address(&shown, text);
+	clt_warn("%s is on another host: that needs FI_REMOTE_COMM and FI_CLEAT_INNER not off, and "
+		 "cannot be an endpoint's own name",
+		 text);
+	return -FI_EHOSTUNREACH;
 }
 
 static int read_native(const struct address *native, struct address *address)
 {
-	char text[FORMAT_TEXT_SIZE];
-
 	if (native->version != ADDRESS_VERSION || native->inner_len > sizeof(native->inner) ||
 	    native->reserved || !native->host) {
 		clt_warn("not a cleat address of version %d (its version byte is %d)",
 			 ADDRESS_VERSION, native->version);
 		return -FI_EINVAL;
 	}
-	if (native->host != address_this_host()) {
-		print_address(native, text);
-		return refuse_other_host(text);
-	}
 	*address = *native;
-	return 0;
+	return address_has_port(address) ? place(address) : 0;
 }
 
 /* Reads one number and the character that must follow it. Passes a NULL text through. */
 static const char *parse_number(const char *text, int base, char follower, uint64_t *value)
 {
-	size_t digits =
-		text ? strspn(text, base == 16 ? "0123456789abcdefABCDEF" : "0123456789") : 0;
+	size_t digits = text ? strspn(text, base == 16 ? HEX_DIGITS : "0123456789") : 0;
 
 	if (!digits || digits > 16 || text[digits] != follower)
 		return NULL;
 	*value = strtoull(text, NULL, base);
 	return text + digits + 1;
+}
+
+static bool parse_inner(const char *text, struct address *native)
+{
+	size_t digits = text ? strspn(text, HEX_DIGITS) : 0;
+
+	if (!digits || digits % 2 || digits / 2 > sizeof(native->inner) || text[digits])
+		return false;
+	native->inner_len = digits / 2;
+	for (size_t i = 0; i < native->inner_len; i++)
+		native->inner[i] =
+			strtoul((char[]){ text[2 * i], text[2 * i + 1], '\0' }, NULL, 16);
+	return true;
 }
 
 static bool parse_native(const char *text, struct address *native)
@@ -230,7 +235,8 @@ static bool parse_native(const char *text, struct address *native)
 	*native = (struct address){ .version = ADDRESS_VERSION };
 	text = parse_number(text + strlen(NATIVE_SCHEME), 16, ':', &native->host);
 	text = parse_number(text, 16, '/', &native->id);
-	return parse_number(text, 16, '\0', &native->token);
+	return parse_number(text, 16, '\0', &native->token) ||
+	       parse_inner(parse_number(text, 16, '/', &native->token), native);
 }
 
 static bool parse_socket(const char *text, union formatted *socket)
@@ -282,6 +288,13 @@ int format_read(uint32_t format, const void *bytes, size_t len, struct address *
 	memcpy(&copy, bytes, format_size(format, bytes));
 	return format_is_socket(format) ? read_socket(&copy, format_family(format), address)
 					: read_native(&copy.native, address);
+}
+
+int format_read_own(uint32_t format, const void *bytes, size_t len, struct address *address)
+{
+	int error = format_read(format, bytes, len, address);
+
+	return error ? error : format_check_here(address);
 }
 
 size_t format_write(uint32_t format, const struct address *address, union formatted *bytes)

@@ -1,7 +1,7 @@
 /*
  * Addresses as programs hold them, to and from struct address. FI_FORMAT_UNSPEC is the native
- * struct itself. A socket address on this machine becomes its port as the id, with the socket
- * address kept in inner. Whatever is refused is logged.
+ * struct itself. A socket address becomes its port as the id, with the socket address kept in
+ * inner. Whatever is refused is logged.
  */
 #ifndef PROVIDER_FORMAT_H
 #define PROVIDER_FORMAT_H
@@ -37,8 +37,17 @@ void format_unnamed(uint32_t format, struct address *address);
 /* The size of the address at bytes, which is how far on the next one in an array starts. */
 size_t format_size(uint32_t format, const void *bytes);
 
-/* Returns 0, -FI_EINVAL, or -FI_EHOSTUNREACH for another host's address. */
+/*
+ * For an address of ours whose host the program left open: makes it one that dest can reach, or
+ * without a dest, leaves the interface to be chosen.
+ */
+void format_face(const struct address *dest, struct address *address);
+
 int format_read(uint32_t format, const void *bytes, size_t len, struct address *address);
+
+/* These give -FI_EHOSTUNREACH for another host's address. */
+int format_check_here(const struct address *address);
+int format_read_own(uint32_t format, const void *bytes, size_t len, struct address *address);
 
 /* Returns the size. */
 size_t format_write(uint32_t format, const struct address *address, union formatted *bytes);

@@ -219,13 +219,15 @@ bool info_is_supported(const struct fi_info *info)
 }
 
 /*
- * FI_SOURCE costs time, so it comes only on request. So does FI_REMOTE_COMM: Open MPI insists on
- * it even on one host, and an address on another host is refused when it is inserted.
+ * FI_SOURCE costs time, so it comes only on request. FI_REMOTE_COMM comes unless only FI_LOCAL_COMM
+ * is asked for. Open MPI insists on it even on one host, so switching it off does not refuse it.
  */
 static uint64_t grant_caps(const struct attributes *asked)
 {
 	uint64_t caps = asked_caps(asked) | FI_LOCAL_COMM;
 
+	if (!(asked_caps(asked) & DOMAIN_CAPS) && provider_reaches_hosts())
+		caps |= FI_REMOTE_COMM;
 	if (!asked->info.caps)
 		caps |= FI_DIRECTED_RECV;
 	if (!(caps & (KINDS | ONE_SIDED_KINDS)))
@@ -311,20 +313,28 @@ uint64_t info_key(const uint8_t *key, size_t size, uint64_t fallback)
 
 /* Each end comes from node and service if they name it, or else from the hints. */
 static int find_ends(const char *node, const char *service, uint64_t flags,
-		     const struct fi_info *hints, struct address *source, struct address *dest)
+		     const struct fi_info *hints, bool spans, struct address *source,
+		     struct address *dest)
 {
 	bool named = node || service;
 	struct address *named_end = flags & FI_SOURCE ? source : dest;
 	uint32_t format = hints->addr_format;
 	int error = named ? resolve(format, node, service, flags, named_end) : 0;
 
+	if (!error && spans && flags & FI_SOURCE && service && !node)
+		format_face(NULL, source);
 	if (!error && !source->version && hints->src_addr)
 		error = format_read(format, hints->src_addr, hints->src_addrlen, source);
 	if (!error && !dest->version && hints->dest_addr)
 		error = format_read(format, hints->dest_addr, hints->dest_addrlen, dest);
-	if (!error && !source->version)
+	if (!error && !source->version) {
 		format_unnamed(format_narrow(format, dest), source);
-	return error;
+		if (spans)
+			format_face(dest, source);
+	}
+	if (!error && !spans && dest->version)
+		error = format_check_here(dest);
+	return error ? error : format_check_here(source);
 }
 
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -334,10 +344,12 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
 	union formatted source_bytes, dest_bytes;
 	struct attributes asked, granted;
 	struct fi_info *info = &granted.info;
+	bool spans;
 
 	flatten(hints, &asked);
+	spans = grant_caps(&asked) & FI_REMOTE_COMM && provider_reaches_hosts();
 	if (flags & FROM_LAYERED_PROVIDER || !supports(&asked) ||
-	    find_ends(node, service, flags, &asked.info, &source, &dest))
+	    find_ends(node, service, flags, &asked.info, spans, &source, &dest))
 		return -FI_ENODATA;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) && !asked.domain.mr_mode)
 		asked.domain.mr_mode = FI_MR_SCALABLE;

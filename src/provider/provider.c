@@ -1,12 +1,19 @@
 #include "provider/provider.h"
 
+#include <ctype.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
+#include <stdio.h>
 
 #include "base/log.h"
 #include "base/settings.h"
 #include "provider/fabric.h"
 #include "provider/info.h"
+
+enum {
+	DEFAULT_TIMEOUT_S = 60,
+	LONGEST_TIMEOUT_S = 1000000
+};
 
 /* libcleat stays loaded after the core has unloaded this file. */
 static void cleanup(void)
@@ -56,12 +63,74 @@ static void define_settings(void)
 			"(default: off)");
 }
 
+static void define_remote_settings(void)
+{
+	fi_param_define(&provider, "inner", FI_PARAM_STRING,
+			"The provider that reaches other hosts: its name, off, or auto for the "
+			"first of cxi, efa, verbs and tcp (default: auto)");
+	fi_param_define(&provider, "interface", FI_PARAM_STRING,
+			"The network interface, IP address or libfabric domain for other hosts "
+			"(default: the inner provider's first)");
+	fi_param_define(&provider, "key", FI_PARAM_STRING,
+			"The job's secret, for programs that give no auth_key. Peers must have the "
+			"same. Needed between hosts where addresses are host and port");
+	fi_param_define(&provider, "timeout", FI_PARAM_STRING,
+			"Seconds of silence after which a peer on another host is lost, or 0 for "
+			"never (default: %d)",
+			DEFAULT_TIMEOUT_S);
+	fi_param_define(&provider, "remote_eager_size", FI_PARAM_STRING,
+			"As eager_size, between hosts (default: %zuk)",
+			engine_default_tunables.remote_eager_size / CLT_KIB);
+}
+
 static const char *setting_text(const char *name)
 {
 	char *text = NULL;
 
 	fi_param_get_str(&provider, name, &text);
 	return text;
+}
+
+/* Leaves it empty for "auto". A name that is too long is cut, and then matches nothing. */
+static void read_name(const char *text, char name[REMOTE_NAME_SIZE])
+{
+	unsigned choice;
+	size_t len;
+
+	name[0] = '\0';
+	if (clt_setting_is_unset(text) ||
+	    !clt_parse_choice(text, (const char *const[]){ "auto", NULL }, &choice))
+		return;
+	while (isspace((unsigned char)*text))
+		text++;
+	for (len = strlen(text); isspace((unsigned char)text[len - 1]);)
+		len--;
+	snprintf(name, REMOTE_NAME_SIZE, "%.*s", (int)clt_min(len, REMOTE_NAME_SIZE), text);
+}
+
+bool provider_reaches_hosts(void)
+{
+	const char *inner = setting_text("inner");
+	bool on;
+
+	return clt_setting_is_unset(inner) || clt_parse_bool(inner, &on) || on;
+}
+
+static void read_remote_settings(struct settings *settings)
+{
+	const char *key = setting_text("key"), *inner = setting_text("inner");
+	struct remote_config *remote = &settings->remote;
+	bool on;
+
+	*remote = (struct remote_config){ .wanted = provider_reaches_hosts() };
+	read_name(inner && !clt_parse_bool(inner, &on) ? NULL : inner, remote->provider);
+	read_name(setting_text("interface"), remote->interface);
+	remote->timeout_ms = 1000 * clt_setting_size("FI_CLEAT_TIMEOUT", setting_text("timeout"), 0,
+						     LONGEST_TIMEOUT_S, DEFAULT_TIMEOUT_S);
+	settings->key = clt_setting_is_unset(key) ? 0 : clt_hash_bytes(key, strlen(key));
+	settings->tunables.remote_eager_size = clt_setting_size(
+		"FI_CLEAT_REMOTE_EAGER_SIZE", setting_text("remote_eager_size"),
+		ENGINE_INJECT_LIMIT, ENGINE_EAGER_LIMIT, settings->tunables.remote_eager_size);
 }
 
 void provider_read_settings(struct settings *settings)
@@ -84,6 +153,7 @@ void provider_read_settings(struct settings *settings)
 	tunables->copy =
 		clt_setting_choice("FI_CLEAT_COPY", setting_text("copy"), copies, tunables->copy);
 	settings->print_stats = clt_setting_bool("FI_CLEAT_STATS", setting_text("stats"), false);
+	read_remote_settings(settings);
 }
 
 struct fi_provider *fi_prov_ini(void);
@@ -93,6 +163,7 @@ FI_EXT_INI
 	/* The core skips a provider whose version is below the one that the program asks for. */
 	provider.fi_version = fi_version();
 	define_settings();
+	define_remote_settings();
 	clt_log_set_sink(log_to_libfabric);
 	return &provider;
 }

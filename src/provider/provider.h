@@ -9,9 +9,14 @@
 
 struct settings {
 	struct engine_tunables tunables;
+	struct remote_config remote;
+	uint64_t key; /* for programs that give no authorization key */
 	bool print_stats;
 };
 
 void provider_read_settings(struct settings *settings);
+
+/* False if the user has switched other hosts off. */
+bool provider_reaches_hosts(void);
 
 #endif

@@ -59,6 +59,7 @@ int main(int argc, char **argv)
 
 	/* Start libfabric before any fork, so that children need not. */
 	setenv("FI_PROVIDER_PATH", PROVIDER_DIRECTORY, 0);
+	setenv("FI_CLEAT_INNER", "off", 1);
 	hints = default_hints();
 	fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
 	fi_freeinfo(hints);

@@ -258,10 +258,6 @@ int local_connect(struct local *local, const struct address *peer, struct link *
 	char name[SOCKET_NAME_SIZE];
 	int error;
 
-	if (peer->host != address_this_host()) {
-		clt_warn("the peer is on another host");
-		return -EHOSTUNREACH;
-	}
 	local_name(name, peer);
 	clt_service_lock();
 	error = start_handshake(local, name, link);

@@ -1,0 +1,238 @@
+/*
+ * Making a remote link. The secret is the called endpoint's token, if the caller has it, with the
+ * authorization key. It never travels: a HELLO's number is a digest of its greeting, and the
+ * numbers of the two directions follow from that and from the WELCOME's nonce. So each end proves
+ * itself to the other, and someone who took a port and heard a HELLO gains nothing by replaying it.
+ */
+#include "link/remote/state.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "link/remote/sockets.h"
+
+enum {
+	MOST_REFUSALS = 16 /* under way at once; other strangers get no answer */
+};
+
+static uint64_t hello_number(struct secret secret, const struct greeting *greeting)
+{
+	return secret_digest(secret, greeting, sizeof(*greeting) / sizeof(uint64_t));
+}
+
+static uint64_t number_to_caller(struct secret secret, uint64_t hello)
+{
+	return secret_derive(secret, hello, 0);
+}
+
+static uint64_t number_from_caller(struct secret secret, uint64_t to_caller, uint64_t nonce)
+{
+	return secret_derive(secret, to_caller, nonce);
+}
+
+static void prepare(struct peer *peer, enum packet_kind kind, const struct address *name)
+{
+	peer->out.due = kind;
+	peer->greeting = (struct greeting){ .nonce = remote_draw(peer->remote),
+					    .timeout_ms = peer->remote->timeout_ms,
+					    .name = *name };
+	traffic_queue(peer);
+}
+
+/* Another process may have taken the peer's port, so this tells nothing but where we are. */
+void handshake_prepare_beat(struct peer *peer)
+{
+	prepare(peer, PACKET_BEAT, &peer->remote->inner.name);
+}
+
+static bool read_greeting(const struct packet *packet, struct greeting *greeting)
+{
+	struct address *name = &greeting->name;
+
+	if (packet->errand.len != sizeof(packet->head) + sizeof(*greeting))
+		return false;
+	memcpy(greeting, packet->body, sizeof(*greeting));
+	return name->inner_len <= sizeof(name->inner);
+}
+
+static void open_link(struct peer *peer, const struct greeting *greeting)
+{
+	struct link *link = peer->link;
+
+	peer->state = PEER_OPEN;
+	peer->timeout_ms = greeting->timeout_ms;
+	if (!link)
+		return;
+	link->peer = greeting->name;
+	/* Those who know it by its socket address cannot know its boot ID. */
+	if (address_has_port(&link->peer))
+		link->peer.host = socket_host(link->peer.inner);
+	atomic_store(&link->open, true);
+}
+
+static int listen_for(struct peer *peer, uint64_t number)
+{
+	peer->in.number = number;
+	return clt_table_set(&peer->remote->by_number, number, peer);
+}
+
+static int call(struct port *port, const struct address *target, struct link **link)
+{
+	struct peer *peer;
+	int error = peer_create(port->remote, target, &peer);
+
+	if (error)
+		return error;
+	peer->secret = (struct secret){ target->token, port->config.key };
+	prepare(peer, PACKET_HELLO, &port->config.name);
+	peer->greeting.target_id = target->id;
+	peer->greeting.target_context = target->context;
+	peer->greeting.has_token = target->token != 0;
+	peer->out.number = hello_number(peer->secret, &peer->greeting);
+	error = listen_for(peer, number_to_caller(peer->secret, peer->out.number));
+	if (!error)
+		error = peer_add_link(peer, port);
+	if (error) {
+		peer_destroy(peer);
+		return error;
+	}
+	*link = peer->link;
+	traffic_send(peer);
+	keeper_alert(peer->remote);
+	return 0;
+}
+
+int remote_connect(struct port *port, const struct address *peer, struct link **link)
+{
+	struct address target = *peer;
+	int error;
+
+	if (!peer->token && !port->config.key) {
+		clt_warn("a peer on another host is known only by host and port, so both need the "
+			 "job's key: set FI_CLEAT_KEY, or auth_key");
+		return -EACCES;
+	}
+	if (address_has_port(peer))
+		socket_set_port(target.inner, peer->id);
+	clt_lock(&port->remote->lock);
+	error = call(port, &target, link);
+	clt_unlock(&port->remote->lock);
+	return error;
+}
+
+bool handshake_finish(struct peer *peer, const struct packet *packet)
+{
+	struct greeting greeting;
+
+	if (packet->head.kind != PACKET_WELCOME || !read_greeting(packet, &greeting))
+		return false;
+	peer->out.number = number_from_caller(peer->secret, peer->in.number, greeting.nonce);
+	open_link(peer, &greeting);
+	if (peer->link)
+		port_ring(peer->link);
+	traffic_queue(peer);
+	return true;
+}
+
+static void refuse(struct remote *remote, uint64_t number, const struct address *caller, int error)
+{
+	struct peer *peer;
+
+	if (remote->refusals == MOST_REFUSALS || peer_create(remote, caller, &peer))
+		return;
+	remote->refusals++;
+	peer->state = PEER_REFUSED;
+	peer->out.number = number;
+	prepare(peer, PACKET_REFUSAL, &(struct address){ 0 });
+	peer->greeting.refusal = error;
+}
+
+static int welcome(struct port *port, struct secret secret, uint64_t hello,
+		   const struct greeting *greeting)
+{
+	struct peer *peer;
+	int error = peer_create(port->remote, &greeting->name, &peer);
+
+	if (error)
+		return error;
+	prepare(peer, PACKET_WELCOME, &port->config.name);
+	peer->out.number = number_to_caller(secret, hello);
+	peer->in.sequence = 1;
+	error = listen_for(peer,
+			   number_from_caller(secret, peer->out.number, peer->greeting.nonce));
+	if (!error)
+		error = peer_add_link(peer, port);
+	if (error) {
+		peer_destroy(peer);
+		return error;
+	}
+	open_link(peer, greeting);
+	clt_service_lock();
+	port_deliver(peer->link);
+	clt_service_unlock();
+	return 0;
+}
+
+/* The caller has the name of one context, and may call any other behind that name. */
+static bool find_secret(const struct port *target, uint64_t hello, const struct greeting *greeting,
+			struct secret *secret)
+{
+	const struct port *port;
+
+	LIST_FOREACH (port, &target->remote->ports, remote_node) {
+		*secret = (struct secret){ greeting->has_token ? port->config.name.token : 0,
+					   target->config.key };
+		if (port->config.name.id == greeting->target_id && (secret->token || secret->key) &&
+		    hello_number(*secret, greeting) == hello)
+			return true;
+	}
+	return false;
+}
+
+static int answer_hello(struct remote *remote, uint64_t hello, const struct greeting *greeting)
+{
+	struct secret secret;
+	struct port *port;
+
+	LIST_FOREACH (port, &remote->ports, remote_node)
+		if (port->config.name.id == greeting->target_id &&
+		    port->config.name.context == greeting->target_context)
+			break;
+	if (!port)
+		return -ECONNREFUSED;
+	if (find_secret(port, hello, greeting, &secret))
+		return welcome(port, secret, hello, greeting);
+	clt_warn("refused a peer on another host: it has the wrong %s",
+		 greeting->has_token ? "token or authorization key" : "authorization key");
+	return -EACCES;
+}
+
+static void hear_refusal(struct remote *remote, uint64_t number, int error)
+{
+	struct peer *peer;
+
+	if (error == EACCES)
+		clt_warn("a peer on another host refused our token or authorization key");
+	LIST_FOREACH (peer, &remote->peers, node)
+		if (peer->out.number == number && peer->state != PEER_REFUSED)
+			peer_fail(peer,
+				  error == EACCES || error == ECONNREFUSED ? error : ECONNRESET);
+}
+
+void handshake_answer(struct remote *remote, const struct packet *packet)
+{
+	const struct packet_head *head = &packet->head;
+	struct greeting greeting;
+	int error = 0;
+
+	if (!read_greeting(packet, &greeting))
+		return;
+	if (head->kind == PACKET_REFUSAL)
+		hear_refusal(remote, head->number, greeting.refusal);
+	else if (head->kind == PACKET_HELLO)
+		error = answer_hello(remote, head->number, &greeting);
+	else if (head->kind == PACKET_BEAT)
+		error = -ECONNRESET;
+	if (error)
+		refuse(remote, head->number, &greeting.name, -error);
+}

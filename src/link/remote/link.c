@@ -1,0 +1,112 @@
+/*
+ * What the engine does to a remote link.
+ *
+ * Over tcp a send is a system call that costs as much as a hundred small messages. So once a burst
+ * of frames has begun, with no poll and no pause between them, the rest are held to go together:
+ * at the next poll, after HOLD_NS if the burst lasts, or when the keeper next looks.
+ */
+#include "link/remote/state.h"
+
+#include "base/sys.h"
+
+enum {
+	SENT_BEFORE_HOLDING = 2,
+	PAUSE_NS = 1000,
+	HOLD_NS = 10000,
+};
+
+static bool continues_burst(struct peer *peer, uint64_t *now)
+{
+	if (peer->burst.polls != peer->remote->polls)
+		return false;
+	*now = clt_now_ns();
+	return *now - peer->burst.last_ns < PAUSE_NS;
+}
+
+static void send_or_hold(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+	uint64_t now = 0;
+
+	peer->burst.length = continues_burst(peer, &now) ? peer->burst.length + 1 : 1;
+	if (peer->burst.length > SENT_BEFORE_HOLDING && now - peer->burst.sent_ns < HOLD_NS) {
+		peer->burst.last_ns = now;
+		keeper_alert(remote);
+		return;
+	}
+	traffic_send(peer);
+	peer->burst.polls = remote->polls;
+	peer->burst.last_ns = peer->burst.sent_ns = clt_now_ns();
+}
+
+static void attend(struct link *link)
+{
+	struct peer *peer = link->transport;
+	struct port *port = link->port;
+
+	port->remote_skips = 0;
+	if (!pack_has_news(peer))
+		return;
+	traffic_queue(peer);
+	if (port->gathering)
+		port->gathered = true;
+	else if (peer->remote->inner.is_tcp && pack_has_frames(peer))
+		send_or_hold(peer);
+	else
+		traffic_send(peer);
+}
+
+static void notify(struct link *link)
+{
+	struct peer *peer = link->transport;
+
+	if (link->tx.more)
+		return;
+	clt_lock(&peer->remote->lock);
+	peer->out.asks |= link->tx.asks;
+	peer->out.arrival_awaited |= link->tx.asks & LINK_ASK_ARRIVAL;
+	link->tx.asks = 0;
+	unpack_release(peer);
+	attend(link);
+	clt_unlock(&peer->remote->lock);
+}
+
+void remote_ask_for_credit(struct link *link)
+{
+	struct peer *peer = link->transport;
+
+	clt_lock(&peer->remote->lock);
+	if (peer->out.asked_until != link->tx.sequence) {
+		peer->out.asks |= LINK_ASK_CREDIT;
+		traffic_queue(peer);
+		traffic_send(peer);
+	}
+	clt_unlock(&peer->remote->lock);
+}
+
+/* Frames that are still in the ring may have lent payloads. */
+static bool needs_buffers(const struct peer *peer)
+{
+	return peer->borrowed || (peer->state == PEER_OPEN && pack_has_frames(peer));
+}
+
+/* The peer stays until the other side has answered, and reads what is left in the ring. */
+static void close_link(struct link *link)
+{
+	struct peer *peer = link->transport;
+	struct remote *remote = peer->remote;
+
+	clt_lock(&remote->lock);
+	peer->out.closing = true;
+	peer->active_at = remote->now;
+	traffic_queue(peer);
+	traffic_send(peer);
+	while (needs_buffers(peer))
+		keeper_stand_in(remote);
+	errands_free(remote, &peer->in.unread);
+	peer->link = NULL;
+	remote->unsettled = true;
+	clt_unlock(&remote->lock);
+}
+
+const struct link_ops remote_link_ops = { .notify = notify, .close = close_link };

@@ -1,0 +1,218 @@
+/*
+ * The life of a peer. It ends in order when each side has had the other's last packet, or else by
+ * an error. The engine hears of the end only once the inner provider has let go of the program's
+ * buffers, since their operations then fail and the program may reuse them.
+ */
+#include "link/remote/state.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+
+static uint64_t route_key(const struct remote *remote, const struct address *name)
+{
+	uint64_t words[sizeof(name->inner) / sizeof(uint64_t)] = { 0 };
+
+	memcpy(words, name->inner, name->inner_len);
+	return secret_digest(remote->secret, words, CLT_COUNT(words));
+}
+
+static int insert_route(struct remote *remote, const struct address *name,
+			struct inner_route **inserted)
+{
+	struct inner_route *route = clt_alloc(sizeof(*route));
+
+	if (!route || clt_table_reserve(&remote->routes, remote->routes.count + 1)) {
+		free(route);
+		return -ENOMEM;
+	}
+	route->key = route_key(remote, name);
+	if (name->inner_len != remote->inner.name.inner_len ||
+	    fi_av_insert(remote->inner.av, name->inner, 1, &route->addr, 0, NULL) != 1) {
+		clt_warn("%s cannot reach a peer: it uses another provider or address family",
+			 remote->inner.info->fabric_attr->prov_name);
+		free(route);
+		return -EHOSTUNREACH;
+	}
+	*inserted = route;
+	return clt_table_set(&remote->routes, route->key, route);
+}
+
+/*
+ * Removing an address makes ofi_rxm drop its connection. After a failure that ends the operations
+ * on it. After a close it could lose a HELLO from another endpoint behind that address.
+ */
+static void leave_route(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+	struct inner_route *route = peer->route;
+
+	peer->route = NULL;
+	if (!route || --route->users || (peer->error == ESHUTDOWN && !remote->inner.is_tcp))
+		return;
+	if (remote->inner.ep)
+		fi_av_remove(remote->inner.av, &route->addr, 1, 0);
+	clt_table_remove(&remote->routes, route->key);
+	free(route);
+}
+
+int peer_create(struct remote *remote, const struct address *name, struct peer **created)
+{
+	struct inner_route *route = clt_table_get(&remote->routes, route_key(remote, name));
+	struct peer *peer = clt_alloc(sizeof(*peer));
+	int error = peer ? 0 : -ENOMEM;
+
+	if (!error && !route)
+		error = insert_route(remote, name, &route);
+	if (error) {
+		free(peer);
+		return error;
+	}
+	route->users++;
+	peer->remote = remote;
+	peer->route = route;
+	peer->name = *name;
+	peer->probe.fd = -1;
+	peer->active_at = peer->in.heard_at = remote->now;
+	TAILQ_INIT(&peer->out.posted);
+	TAILQ_INIT(&peer->out.deliveries);
+	TAILQ_INIT(&peer->in.early);
+	TAILQ_INIT(&peer->in.unread);
+	TAILQ_INIT(&peer->in.landings);
+	LIST_INSERT_HEAD(&remote->peers, peer, node);
+	*created = peer;
+	return 0;
+}
+
+int peer_add_link(struct peer *peer, struct port *port)
+{
+	struct link *link;
+	void *memory;
+	int error = clt_map(sizeof(struct connection), PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0, &memory);
+
+	if (error)
+		return error;
+	/* A link that is little used is to touch only the first page. */
+	madvise(memory, sizeof(struct connection), MADV_NOHUGEPAGE);
+	peer->connection = memory;
+	clt_service_lock();
+	link = port_new_link(port);
+	clt_service_unlock();
+	if (!link)
+		return -ENOMEM;
+	atomic_store(&peer->connection->side[NEAR].wants, WANT_FRAME_BELL);
+	atomic_store(&peer->connection->side[FAR].wants, WANT_FRAME_BELL | WANT_CREDIT_BELL);
+	link_init(link, peer->connection, NEAR);
+	link->remote = true;
+	link->ops = &remote_link_ops;
+	link->transport = peer;
+	peer->link = link;
+	peer->port = port;
+	return 0;
+}
+
+/* The fence pairs with the port's, between its asking for bells and its last look. */
+void peer_ring(const struct peer *peer, unsigned wants)
+{
+	if (peer->link && atomic_fetch_or(&peer->connection->side[NEAR].wants, 0) & wants)
+		port_ring(peer->link);
+}
+
+void peer_fail(struct peer *peer, int error)
+{
+	if (!peer->error)
+		peer->error = error;
+	peer->remote->unsettled = true;
+}
+
+/* Data that is already arriving cannot be cancelled, and completes. */
+static void stop_bulk(struct peer *peer)
+{
+	struct errand *landing;
+
+	errands_free(peer->remote, &peer->out.deliveries);
+	TAILQ_FOREACH (landing, &peer->in.landings, node)
+		if (!landing->done)
+			fi_cancel(&peer->remote->inner.ep->fid, &landing->context);
+}
+
+void peer_hear_last(struct peer *peer)
+{
+	peer->in.closed = peer->out.closing = true;
+	stop_bulk(peer);
+	peer->remote->unsettled = true;
+}
+
+static void cut_off(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+
+	if (clt_table_get(&remote->by_number, peer->in.number) == peer)
+		clt_table_remove(&remote->by_number, peer->in.number);
+	remote->refusals -= peer->state == PEER_REFUSED;
+	peer->state = PEER_ENDED;
+	traffic_unqueue(peer);
+	if (peer->out.ready)
+		errand_free(remote, &peer->out.ready->errand);
+	peer->out.ready = NULL;
+	errands_free(remote, &peer->in.early);
+	watch_stop_probing(peer);
+	leave_route(peer);
+}
+
+void peer_destroy(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+
+	cut_off(peer);
+	errands_free(remote, &peer->out.posted);
+	errands_free(remote, &peer->out.deliveries);
+	errands_free(remote, &peer->in.unread);
+	errands_free(remote, &peer->in.landings);
+	if (peer->connection)
+		munmap(peer->connection, sizeof(struct connection));
+	LIST_REMOVE(peer, node);
+	free(peer);
+}
+
+static bool has_said_all(const struct peer *peer)
+{
+	return peer->out.closed && !peer->out.ready && !peer->out.packets_posted;
+}
+
+static void tell_end(struct peer *peer)
+{
+	peer->end_told = true;
+	if (peer->in.closed)
+		atomic_store(&peer->connection->side[FAR].closed, true);
+	else
+		atomic_store(&peer->link->lost, peer->error);
+	port_ring(peer->link);
+}
+
+static void settle(struct peer *peer)
+{
+	if (!peer->error && has_said_all(peer) && (peer->in.closed || peer->state == PEER_REFUSED))
+		peer->error = peer->in.closed ? ESHUTDOWN : ECONNREFUSED;
+	if (peer->error && peer->state != PEER_ENDED) {
+		stop_bulk(peer);
+		cut_off(peer);
+	}
+	if ((peer->error || peer->in.closed) && peer->link && !peer->borrowed && !peer->end_told)
+		tell_end(peer);
+	if (peer->state == PEER_ENDED && !peer->link && !peer->borrowed &&
+	    TAILQ_EMPTY(&peer->out.posted))
+		peer_destroy(peer);
+}
+
+void peers_settle(struct remote *remote)
+{
+	struct peer *peer, *next;
+
+	remote->unsettled = false;
+	LIST_FOREACH_SAFE (peer, &remote->peers, node, next)
+		settle(peer);
+}

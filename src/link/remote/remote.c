@@ -1,0 +1,314 @@
+/* A remote's life, and the calls of the ports that share it. */
+#include "link/remote/state.h"
+
+#include <cleat/cache.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "link/remote/sockets.h"
+
+enum {
+	/* Over tcp a packet's unused pages cost nothing. Elsewhere they are pinned. */
+	TCP_PACKET_SIZE = 258 * CLT_KIB,
+	PINNED_PACKET_SIZE = 66 * CLT_KIB,
+	IDLE_POLLS_BEFORE_QUIET = 16384,
+	SKIPS_WHEN_QUIET = 1024,
+	EXIT_PATIENCE_MS = 2000,
+};
+
+/* Under the service lock. */
+static LIST_HEAD(, remote) remotes;
+
+static bool is_own(const struct remote *remote)
+{
+	return remote->generation == clt_service_generation();
+}
+
+/* The contexts behind one name share its inner address. A port number needs its own. */
+static bool suits(const struct remote *remote, const struct port_config *config)
+{
+	const struct address *name = &remote->inner.name;
+	struct address wanted = config->name;
+
+	if (address_has_port(&wanted))
+		socket_set_port(wanted.inner, wanted.id);
+	if (wanted.inner_len == name->inner_len &&
+	    !memcmp(wanted.inner, name->inner, name->inner_len))
+		return true;
+	return !address_has_port(&wanted) && remote->group && remote->group == config->remote.group;
+}
+
+static struct remote *join(const struct port_config *config)
+{
+	struct remote *remote;
+
+	clt_service_lock();
+	LIST_FOREACH (remote, &remotes, node)
+		if (is_own(remote) && suits(remote, config))
+			break;
+	if (remote)
+		remote->users++;
+	clt_service_unlock();
+	return remote;
+}
+
+static void destroy(struct remote *remote)
+{
+	struct peer *peer, *next;
+	struct inner_route *route;
+
+	keeper_stop(remote);
+	inner_stop(&remote->inner);
+	LIST_FOREACH_SAFE (peer, &remote->peers, node, next)
+		peer_destroy(peer);
+	for (size_t at = 0; (route = clt_table_next(&remote->routes, &at));)
+		free(route);
+	clt_table_clear(&remote->routes);
+	clt_table_clear(&remote->by_number);
+	packets_destroy(remote);
+	inner_close(&remote->inner);
+	free(remote);
+}
+
+static int start(struct remote *remote, const struct port_config *config)
+{
+	const struct address *source = address_has_port(&config->name) ? &config->name : NULL;
+	int error = clt_random(&remote->secret, sizeof(remote->secret));
+
+	remote->lock.needed = true;
+	remote->timeout_ms = config->remote.timeout_ms;
+	remote->group = source ? NULL : config->remote.group;
+	remote->generation = clt_service_generation();
+	remote->receive_goal = WATCH_RECEIVES;
+	remote->users = 1;
+	TAILQ_INIT(&remote->queue);
+	TAILQ_INIT(&remote->spare);
+	TAILQ_INIT(&remote->receives);
+	clt_pool_init(&remote->bulk_errands, sizeof(struct errand));
+	if (!error)
+		error = inner_open(&remote->inner, &config->remote, source);
+	remote->packet_size = remote->inner.is_tcp ? TCP_PACKET_SIZE : PINNED_PACKET_SIZE;
+	return error ? error : keeper_start(remote);
+}
+
+static int create(const struct port_config *config, struct remote **created)
+{
+	struct remote *remote = clt_alloc(sizeof(*remote));
+	int error = remote ? start(remote, config) : -ENOMEM;
+
+	if (error) {
+		if (remote)
+			destroy(remote);
+		return error;
+	}
+	clt_service_lock();
+	LIST_INSERT_HEAD(&remotes, remote, node);
+	clt_service_unlock();
+	*created = remote;
+	return 0;
+}
+
+/* A machine with no network still runs local jobs, but what the user named must be there. */
+static int without_network(const struct remote_config *config)
+{
+	if (!*config->provider && !*config->interface) {
+		clt_info("no provider reaches other hosts, so only this one is served");
+		return 0;
+	}
+	clt_warn("no provider fits FI_CLEAT_INNER \"%s\" and FI_CLEAT_INTERFACE \"%s\"",
+		 config->provider, config->interface);
+	return -ENODEV;
+}
+
+int remote_open(struct port *port)
+{
+	struct port_config *config = &port->config;
+	struct address *name = &config->name;
+	bool has_port = address_has_port(name);
+	int error = 0;
+
+	if (!config->remote.wanted || (has_port && socket_is_loopback(name->inner)))
+		return 0;
+	port->remote = join(config);
+	if (!port->remote)
+		error = create(config, &port->remote);
+	if (error)
+		return error == -FI_ENODATA ? without_network(&config->remote) : error;
+	name->inner_len = port->remote->inner.name.inner_len;
+	memcpy(name->inner, port->remote->inner.name.inner, sizeof(name->inner));
+	if (has_port)
+		name->id = socket_port(name->inner);
+	return 0;
+}
+
+void remote_listen(struct port *port)
+{
+	clt_lock(&port->remote->lock);
+	LIST_INSERT_HEAD(&port->remote->ports, port, remote_node);
+	clt_unlock(&port->remote->lock);
+}
+
+void remote_stop_listening(struct port *port)
+{
+	clt_lock(&port->remote->lock);
+	LIST_REMOVE(port, remote_node);
+	clt_unlock(&port->remote->lock);
+}
+
+/* Returns whether none is left that has yet to end. */
+static bool drop_peers_of(struct remote *remote, const struct port *port)
+{
+	struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node) {
+		if (peer->port == port && peer->state != PEER_ENDED)
+			return false;
+		if (peer->port == port)
+			peer->port = NULL;
+	}
+	return true;
+}
+
+void remote_close(struct port *port)
+{
+	struct remote *remote = port->remote;
+	bool last;
+
+	clt_lock(&remote->lock);
+	while (!drop_peers_of(remote, port))
+		keeper_stand_in(remote);
+	clt_unlock(&remote->lock);
+	clt_service_lock();
+	last = !--remote->users;
+	if (last)
+		LIST_REMOVE(remote, node);
+	clt_service_unlock();
+	if (last)
+		destroy(remote);
+	port->remote = NULL;
+}
+
+bool remote_reaches(const struct port *port, const struct address *peer)
+{
+	const struct inner *inner = port->remote ? &port->remote->inner : NULL;
+
+	if (!inner || !peer->inner_len)
+		return false;
+	/* Otherwise it may be in another network namespace of this machine. */
+	return peer->host != address_this_host() ||
+	       (!address_has_port(peer) &&
+		!(inner->has_socket_name && socket_same_host(peer->inner, inner->name.inner)));
+}
+
+void remote_poll(struct port *port)
+{
+	struct remote *remote = port->remote;
+
+	port->remote_skips = 0;
+	if (!clt_lock_try(&remote->lock))
+		return;
+	traffic_send_all(remote);
+	traffic_pump(remote);
+	port->gathered = !TAILQ_EMPTY(&remote->queue);
+	if (remote->idle_polls < IDLE_POLLS_BEFORE_QUIET || remote->outstanding) {
+		remote->idle_polls++;
+		remote->polls++;
+		remote->resting = false;
+	} else {
+		port->remote_skips = SKIPS_WHEN_QUIET;
+		keeper_hand_over(remote);
+	}
+	clt_unlock(&remote->lock);
+}
+
+void remote_flush(struct port *port)
+{
+	port->gathered = false;
+	clt_lock(&port->remote->lock);
+	traffic_send_all(port->remote);
+	clt_unlock(&port->remote->lock);
+}
+
+void remote_rest(struct port *port)
+{
+	clt_lock(&port->remote->lock);
+	keeper_hand_over(port->remote);
+	clt_unlock(&port->remote->lock);
+}
+
+void remote_read_stats(struct port *port, struct remote_stats *stats)
+{
+	struct cleat_cache_stats cache = { 0 };
+
+	*stats = (struct remote_stats){ 0 };
+	if (!port->remote)
+		return;
+	clt_lock(&port->remote->lock);
+	*stats = port->remote_counts;
+	if (port->remote->inner.cache)
+		cleat_cache_stats(port->remote->inner.cache, &cache);
+	clt_unlock(&port->remote->lock);
+	stats->cache_hits = cache.hits;
+	stats->cache_misses = cache.misses;
+}
+
+/* Asks for word of the frames that have not been answered for, and says whether there are any. */
+static bool has_frames_under_way(struct remote *remote)
+{
+	bool found = false;
+	struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node) {
+		if (peer->error || !peer->connection || peer->in.closed ||
+		    (!pack_has_frames(peer) && peer->out.arrived == peer->out.ring.sequence))
+			continue;
+		peer->out.asks |= peer->is_leaving ? 0 : LINK_ASK_ARRIVAL;
+		peer->is_leaving = found = true;
+		traffic_queue(peer);
+	}
+	return found;
+}
+
+/* exit may have been called from a signal handler, on a thread that holds the lock. */
+static void leave(struct remote *remote, uint64_t deadline)
+{
+	while (!clt_lock_try(&remote->lock)) {
+		if (clt_now_ns() > deadline)
+			return;
+		usleep(1);
+	}
+	while (has_frames_under_way(remote) && clt_now_ns() < deadline)
+		keeper_stand_in(remote);
+	clt_unlock(&remote->lock);
+	keeper_stop(remote);
+}
+
+static struct remote *take_any(void)
+{
+	struct remote *remote;
+
+	clt_service_lock();
+	LIST_FOREACH (remote, &remotes, node)
+		if (is_own(remote) && !remote->is_leaving)
+			break;
+	if (remote) {
+		remote->is_leaving = true;
+		remote->users++;
+	}
+	clt_service_unlock();
+	return remote;
+}
+
+/*
+ * A program may exit with endpoints open. Its sends must still arrive, and no keeper may be inside
+ * libfabric when that shuts down, which it does after this.
+ */
+__attribute__((destructor)) static void leave_all(void)
+{
+	uint64_t deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
+
+	for (struct remote *remote; !LIST_EMPTY(&remotes) && (remote = take_any());)
+		leave(remote, deadline);
+}

@@ -1,0 +1,44 @@
+/*
+ * Socket addresses, which need not be aligned, and the two things that libfabric's tcp provider
+ * cannot do: tell that a peer has gone, and give up a connection.
+ */
+#ifndef LINK_REMOTE_SOCKETS_H
+#define LINK_REMOTE_SOCKETS_H
+
+#include "link/address.h"
+
+bool socket_is_any(const void *socket);
+bool socket_is_loopback(const void *socket);
+
+/* Whether another host could reach it. */
+bool socket_is_routable(const void *socket);
+bool socket_same_host(const void *one, const void *other);
+unsigned socket_port(const void *socket);
+void socket_set_port(void *socket, unsigned port);
+
+/* The host of an endpoint elsewhere whose name is this socket address. */
+uint64_t socket_host(const void *socket);
+
+/* Returns 1 if it is an address of this machine, 0 if not, or an error. */
+int socket_is_local(const void *socket);
+
+/*
+ * These set inner to one of this machine's addresses, with no port: that of the interface with
+ * this name or address, or that on the peer's subnet. The first keeps a family that inner has.
+ */
+bool socket_of_interface(const char *name, struct address *address);
+bool socket_facing(const void *peer, struct address *address);
+
+/* Starts a connection only to see whether anyone listens. Returns its descriptor. */
+int socket_probe(const struct address *from, const struct address *to);
+
+/* 0 if someone does, -EINPROGRESS, or why it failed. */
+int socket_probe_result(int fd);
+
+/*
+ * Breaks the tcp connections between the two on which nothing has come for that long. The inner
+ * provider then ends their operations, and so lets go of the buffers.
+ */
+void socket_sever(const struct address *own, const struct address *peer, unsigned silent_ms);
+
+#endif

@@ -1,0 +1,292 @@
+/*
+ * What the files of the remote transport share. The remote's lock covers all of it. That lock
+ * comes after the engine's and before the service lock.
+ *
+ * Whoever holds it may work for any link, so the transport treats a link as a peer process would:
+ * it touches the connection and the atomic fields, and rings the bell.
+ */
+#ifndef LINK_REMOTE_STATE_H
+#define LINK_REMOTE_STATE_H
+
+#include <pthread.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
+
+#include "base/lock.h"
+#include "base/pool.h"
+#include "link/port.h"
+#include "link/remote/inner.h"
+#include "link/remote/packet.h"
+#include "link/remote/secret.h"
+
+enum {
+	ERRAND_IOV_LIMIT = 4,
+	NEAR = 0, /* the engine's side of a connection */
+	FAR = 1,
+};
+
+enum errand_kind {
+	ERRAND_RECEIVE,
+	ERRAND_SEND,
+	ERRAND_LANDING,
+	ERRAND_DELIVERY,
+};
+
+/* One operation of the inner provider. */
+struct errand {
+	struct fi_context2 context;
+	enum errand_kind kind;
+	bool done, failed, withdrawn, recalled;
+	bool borrows; /* it uses a program's buffer */
+	struct peer *peer;
+	TAILQ_ENTRY(errand) node;
+	size_t count, len;
+	uint64_t key, owner; /* of a bulk transfer */
+	void *sink;          /* takes the bytes of a landing that was recalled */
+	struct iovec iov[ERRAND_IOV_LIMIT];
+	void *desc[ERRAND_IOV_LIMIT];
+	struct cleat_region *region[ERRAND_IOV_LIMIT];
+};
+
+TAILQ_HEAD(errand_list, errand);
+
+struct packet {
+	struct errand errand;
+	struct fid_mr *mr;
+	bool is_copy;    /* of a short one, and no larger */
+	bool is_awaited; /* it may hold the last frame of a message that was lent */
+	uint32_t until;  /* the sequence number after its last frame */
+	_Alignas(CLT_CACHE_LINE) struct packet_head head;
+	char body[];
+};
+
+/* An entry of the inner address vector. */
+struct inner_route {
+	uint64_t key;
+	fi_addr_t addr;
+	size_t users;
+};
+
+/* The transport's place in one of a connection's rings. */
+struct ring_cursor {
+	uint32_t sequence, stage, stage_start;
+};
+
+enum peer_state {
+	PEER_CALLING, /* no WELCOME has come yet */
+	PEER_OPEN,
+	PEER_REFUSED, /* it is only to be told so */
+	PEER_ENDED,   /* it stays until the inner provider and the engine have let go */
+};
+
+/* The other end of a link. Times are the remote's clock. */
+struct peer {
+	struct remote *remote;
+	struct port *port; /* NULL once that has closed */
+	struct link *link; /* likewise */
+	struct connection *connection;
+	struct inner_route *route;
+	struct address name;
+	enum peer_state state;
+	int error; /* a positive errno value that ends it */
+	bool is_queued, end_told, is_leaving;
+	size_t borrowed; /* errands that use a program's buffer */
+	struct secret secret;
+	struct greeting greeting;
+	uint32_t timeout_ms; /* its own, which our beats must meet */
+	uint64_t active_at;  /* when frames last went either way */
+	LIST_ENTRY(peer) node;
+	TAILQ_ENTRY(peer) queue_node;
+
+	struct {
+		uint64_t number;
+		uint32_t sequence;
+		struct ring_cursor ring;
+		enum packet_kind due; /* a greeting to send, or PACKET_FRAMES */
+		unsigned asks;
+		uint32_t asked_until, arrived;
+		bool arrival_awaited, after_tail;
+		size_t weight; /* of what has gone since credit was last asked for */
+		union credit told;
+		bool closing, closed, blocked;
+		uint64_t sent_at, blocked_at;
+		struct packet *ready; /* the inner provider could not take it yet */
+		struct errand_list posted, deliveries;
+		unsigned packets_posted, deliveries_posted;
+	} out;
+
+	struct {
+		uint64_t number;
+		uint32_t sequence;
+		struct ring_cursor ring;
+		unsigned asks;
+		uint32_t asked_until;
+		bool closed;
+		uint64_t heard_at, gap_at;
+		struct errand_list early; /* packets that have overtaken another, in order */
+		size_t early_count;
+		struct errand_list
+			unread; /* packets with payloads that the engine has yet to read */
+		struct errand_list landings;
+	} in;
+
+	struct {
+		unsigned length;
+		uint64_t polls, last_ns, sent_ns;
+	} burst;
+
+	struct {
+		int fd;
+		uint64_t next_at;
+	} probe;
+};
+
+struct keeper {
+	pthread_t thread;
+	bool running, stopping;
+	bool watching; /* the inner provider's descriptor */
+	int epoll_fd, kick_fd;
+	int nap_ms;      /* how long it is asleep for, or -1 */
+	unsigned alerts; /* short naps left */
+	uint64_t polls_seen;
+};
+
+struct remote {
+	struct clt_lock lock;
+	struct inner inner;
+	uint64_t polls;           /* by engines, while there is traffic */
+	unsigned idle_polls;      /* since there was some */
+	bool resting;             /* an engine has gone to sleep since the last poll */
+	size_t outstanding;       /* errands other than receives */
+	size_t owned;             /* those that can be recalled */
+	TAILQ_HEAD(, peer) queue; /* peers with something to send */
+	struct clt_table by_number, routes;
+
+	size_t packet_size, spare_count, receive_count, receive_goal;
+	struct errand_list spare, receives;
+	struct clt_pool bulk_errands;
+
+	/* A clock in milliseconds that stands still while the process is stopped. */
+	uint64_t now, clock_ns, ticked_at;
+	uint32_t timeout_ms;
+	bool unsettled; /* some peer may be at its end */
+	size_t refusals;
+	LIST_HEAD(, peer) peers;
+	LIST_HEAD(, port) ports;
+	struct secret secret; /* for nonces and keys */
+	uint64_t draws;
+	struct keeper keeper;
+
+	/* Under the service lock. */
+	const void *group;
+	size_t users;
+	unsigned generation;
+	bool is_leaving; /* the process is exiting */
+	LIST_ENTRY(remote) node;
+};
+
+static inline struct packet *packet_of(struct errand *errand)
+{
+	return CLT_CONTAINER(errand, struct packet, errand);
+}
+
+static inline uint64_t remote_draw(struct remote *remote)
+{
+	return secret_derive(remote->secret, ++remote->draws, 0);
+}
+
+static inline struct frame *cursor_slot(const struct peer *peer, unsigned writer,
+					const struct ring_cursor *cursor)
+{
+	return &connection_ring(peer->connection, writer,
+				cursor->stage)[cursor->sequence & (RING_SLOTS(cursor->stage) - 1)];
+}
+
+/* Steps past a frame of that kind. */
+static inline void cursor_step(struct ring_cursor *cursor, unsigned kind)
+{
+	cursor->sequence++;
+	if (kind == FRAME_GROW) {
+		cursor->stage++;
+		cursor->stage_start = cursor->sequence;
+	}
+}
+
+/* What the engine has consumed, and what the peer has. */
+static inline union credit side_credit(const struct peer *peer, unsigned side)
+{
+	return (union credit){ .bits = atomic_load_explicit(&peer->connection->side[side].credit,
+							    memory_order_acquire) };
+}
+
+/* memory.c */
+struct packet *packet_get(struct remote *remote);
+struct packet *packet_copy(const struct packet *packet);
+/* Adds a program's buffer to the errand. False if it cannot be registered. */
+bool errand_borrow(struct errand *errand, struct iovec buffer, unsigned access);
+void errand_give_back(struct errand *errand);
+void errand_free(struct remote *remote, struct errand *errand);
+void errands_free(struct remote *remote, struct errand_list *list);
+void packets_destroy(struct remote *remote);
+
+/* peer.c */
+int peer_create(struct remote *remote, const struct address *name, struct peer **peer);
+int peer_add_link(struct peer *peer, struct port *port);
+/* Takes effect in peers_settle, once all that has arrived has been read. */
+void peer_fail(struct peer *peer, int error);
+void peers_settle(struct remote *remote);
+/* The peer has sent its last packet. */
+void peer_hear_last(struct peer *peer);
+void peer_destroy(struct peer *peer);
+/* Rings the bell if the port wants one of these. */
+void peer_ring(const struct peer *peer, unsigned wants);
+
+/* handshake.c */
+void handshake_answer(struct remote *remote, const struct packet *packet);
+bool handshake_finish(struct peer *peer, const struct packet *packet);
+void handshake_prepare_beat(struct peer *peer);
+
+/* pack.c */
+bool pack_has_frames(const struct peer *peer);
+bool pack_has_news(const struct peer *peer);
+/* Fills a packet with all that is waiting and fits. */
+void pack(struct peer *peer, struct packet *packet);
+
+/* unpack.c */
+void unpack(struct remote *remote, struct packet *packet);
+void unpack_release(struct peer *peer);
+
+/* bulk.c */
+void bulk_landed(struct errand *landing, size_t len, int error);
+
+/* traffic.c */
+void traffic_queue(struct peer *peer);
+void traffic_unqueue(struct peer *peer);
+void traffic_send(struct peer *peer);
+void traffic_send_all(struct remote *remote);
+/* Returns whether anything completed. */
+bool traffic_pump(struct remote *remote);
+
+/* link.c */
+extern const struct link_ops remote_link_ops;
+
+/* watch.c */
+enum {
+	WATCH_TICK_MS = 100,
+	WATCH_RECEIVES = 8 /* kept posted */
+};
+/* To be called at least once a tick while there are peers. */
+void watch_peers(struct remote *remote);
+void watch_stop_probing(struct peer *peer);
+
+/* keeper.c */
+int keeper_start(struct remote *remote);
+void keeper_stop(struct remote *remote);
+/* Something waits that the program may never come back for. */
+void keeper_alert(struct remote *remote);
+/* The program polls no more. */
+void keeper_hand_over(struct remote *remote);
+/* One turn of a wait that does the keeper's work itself. Lets go of the lock for a moment. */
+void keeper_stand_in(struct remote *remote);
+
+#endif

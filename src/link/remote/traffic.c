@@ -1,0 +1,246 @@
+/* Handing errands to the inner provider, and taking them back. */
+#include "link/remote/state.h"
+
+#include "base/log.h"
+
+/* For each peer, so that one that has stopped cannot fill the inner provider's queue. */
+enum {
+	MOST_PACKETS = 16,
+	MOST_DELIVERIES = 4,
+};
+
+enum {
+	BATCH = 16,
+	BATCHES_PER_PUMP = 8,
+};
+
+void traffic_queue(struct peer *peer)
+{
+	if (!peer->is_queued && peer->state != PEER_ENDED) {
+		TAILQ_INSERT_TAIL(&peer->remote->queue, peer, queue_node);
+		peer->is_queued = true;
+	}
+}
+
+void traffic_unqueue(struct peer *peer)
+{
+	if (peer->is_queued)
+		TAILQ_REMOVE(&peer->remote->queue, peer, queue_node);
+	peer->is_queued = false;
+}
+
+/* Returns whether the inner provider took the errand. It gives -FI_EAGAIN while it connects. */
+static bool was_taken(struct peer *peer, ssize_t result)
+{
+	if (result == -FI_EAGAIN && !peer->out.blocked) {
+		peer->out.blocked_at = peer->remote->now;
+		keeper_alert(peer->remote);
+	}
+	peer->out.blocked = result == -FI_EAGAIN;
+	if (result && !peer->out.blocked) {
+		clt_warn("cannot send to a peer on another host: %s", fi_strerror((int)-result));
+		peer_fail(peer, ECONNRESET);
+	}
+	return !result;
+}
+
+static void note_posted(struct peer *peer, struct errand *errand, unsigned *count)
+{
+	TAILQ_INSERT_TAIL(&peer->out.posted, errand, node);
+	peer->remote->outstanding++;
+	++*count;
+}
+
+/* For a packet that has left, as have all before it. */
+static void note_returned(const struct peer *peer, const struct packet *packet)
+{
+	struct link *link = peer->link;
+
+	if (!link || peer->error)
+		return;
+	atomic_store_explicit(&link->returned, packet->until, memory_order_release);
+	if (packet->is_awaited)
+		port_ring(link);
+}
+
+/* Only with nothing before it, so that packets leave in order. A link's last one is waited for. */
+static bool may_inject(const struct peer *peer, const struct packet *packet)
+{
+	return packet->errand.len <= peer->remote->inner.info->tx_attr->inject_size &&
+	       packet->errand.count == 1 && !peer->out.closed && TAILQ_EMPTY(&peer->out.posted);
+}
+
+static bool post_packet(struct peer *peer, struct packet *packet)
+{
+	struct fid_ep *ep = peer->remote->inner.ep;
+	struct errand *errand = &packet->errand;
+	fi_addr_t addr = peer->route->addr;
+	bool inject = may_inject(peer, packet);
+
+	if (!was_taken(peer, inject ? fi_inject(ep, &packet->head, errand->len, addr)
+				    : fi_sendv(ep, errand->iov, errand->desc, errand->count, addr,
+					       &errand->context)))
+		return false;
+	if (inject) {
+		note_returned(peer, packet);
+		errand_free(peer->remote, errand);
+	} else {
+		note_posted(peer, errand, &peer->out.packets_posted);
+	}
+	return true;
+}
+
+/* These two return false if they must be tried again. Otherwise a completion queues the peer. */
+static bool send_packets(struct peer *peer)
+{
+	while (peer->out.ready ||
+	       (peer->out.packets_posted < MOST_PACKETS && pack_has_news(peer))) {
+		if (!peer->out.ready) {
+			peer->out.ready = packet_get(peer->remote);
+			if (!peer->out.ready)
+				return false;
+			pack(peer, peer->out.ready);
+		}
+		if (!post_packet(peer, peer->out.ready))
+			return false;
+		peer->out.ready = NULL;
+	}
+	return true;
+}
+
+static bool send_deliveries(struct peer *peer)
+{
+	struct errand *errand;
+
+	while ((errand = TAILQ_FIRST(&peer->out.deliveries)) &&
+	       peer->out.deliveries_posted < MOST_DELIVERIES) {
+		if (!was_taken(peer, fi_tsendv(peer->remote->inner.ep, errand->iov, errand->desc,
+					       errand->count, peer->route->addr, errand->key,
+					       &errand->context)))
+			return false;
+		TAILQ_REMOVE(&peer->out.deliveries, errand, node);
+		note_posted(peer, errand, &peer->out.deliveries_posted);
+	}
+	return true;
+}
+
+void traffic_send(struct peer *peer)
+{
+	if (peer->error || (send_packets(peer) && send_deliveries(peer)))
+		traffic_unqueue(peer);
+}
+
+void traffic_send_all(struct remote *remote)
+{
+	struct peer *peer, *next;
+
+	TAILQ_FOREACH_SAFE (peer, &remote->queue, queue_node, next)
+		traffic_send(peer);
+}
+
+/* Lent buffers go back in the order of their frames. */
+static void retire_sent(struct peer *peer)
+{
+	struct errand *errand;
+
+	while ((errand = TAILQ_FIRST(&peer->out.posted)) && errand->done) {
+		if (errand->kind == ERRAND_SEND)
+			note_returned(peer, packet_of(errand));
+		TAILQ_REMOVE(&peer->out.posted, errand, node);
+		errand_free(peer->remote, errand);
+	}
+}
+
+static void finish_send(struct errand *errand, int error)
+{
+	struct peer *peer = errand->peer;
+
+	if (error && !peer->error && !peer->in.closed)
+		clt_warn("a send to another host failed: %s", fi_strerror(error));
+	if (error)
+		peer_fail(peer, ECONNRESET);
+	peer->out.packets_posted -= errand->kind == ERRAND_SEND;
+	peer->out.deliveries_posted -= errand->kind == ERRAND_DELIVERY;
+	peer->remote->outstanding--;
+	errand->done = true;
+	errand_give_back(errand);
+	retire_sent(peer);
+	if (pack_has_news(peer) || !TAILQ_EMPTY(&peer->out.deliveries))
+		traffic_queue(peer);
+	peer->remote->unsettled |= peer->error || peer->out.closed;
+}
+
+static void finish_receive(struct remote *remote, struct errand *errand, size_t len, int error)
+{
+	TAILQ_REMOVE(&remote->receives, errand, node);
+	remote->receive_count--;
+	errand->len = len;
+	if (error)
+		errand_free(remote, errand);
+	else
+		unpack(remote, packet_of(errand));
+}
+
+/* An injected packet that fails has no errand. The gap that it leaves ends its link. */
+static void finish(struct remote *remote, struct errand *errand, size_t len, int error)
+{
+	if (!errand)
+		return;
+	if (errand->kind == ERRAND_RECEIVE)
+		finish_receive(remote, errand, len, error);
+	else if (errand->kind == ERRAND_LANDING)
+		bulk_landed(errand, len, error);
+	else
+		finish_send(errand, error);
+}
+
+static void post_receives(struct remote *remote)
+{
+	struct packet *packet;
+
+	while (remote->receive_count < remote->receive_goal && (packet = packet_get(remote))) {
+		struct errand *errand = &packet->errand;
+
+		errand->kind = ERRAND_RECEIVE;
+		if (fi_recv(remote->inner.ep, &packet->head, remote->packet_size, errand->desc[0],
+			    FI_ADDR_UNSPEC, &errand->context)) {
+			errand_free(remote, errand);
+			return;
+		}
+		TAILQ_INSERT_TAIL(&remote->receives, errand, node);
+		remote->receive_count++;
+	}
+}
+
+/* Returns how many completions it took, or BATCH if more may be waiting. */
+static size_t read_completions(struct remote *remote)
+{
+	struct fi_cq_msg_entry entries[BATCH];
+	ssize_t count = fi_cq_read(remote->inner.cq, entries, BATCH);
+
+	if (count == -FI_EAVAIL) {
+		/* Later versions of libfabric have a longer entry. */
+		struct fi_cq_err_entry failure[2] = { 0 };
+
+		if (fi_cq_readerr(remote->inner.cq, failure, 0) > 0)
+			finish(remote, failure->op_context, 0, failure->err ? failure->err : EIO);
+		return BATCH;
+	}
+	for (ssize_t i = 0; i < count; i++)
+		finish(remote, entries[i].op_context, entries[i].len, 0);
+	return count > 0 ? (size_t)count : 0;
+}
+
+/* Receives are replaced before a read and not after, where they would delay the message. */
+bool traffic_pump(struct remote *remote)
+{
+	size_t count, batches = 0;
+
+	do {
+		post_receives(remote);
+		count = read_completions(remote);
+	} while (count == BATCH && ++batches < BATCHES_PER_PUMP);
+	if (remote->unsettled && !count)
+		peers_settle(remote);
+	return count || batches;
+}

@@ -1,0 +1,147 @@
+/* RMA and atomics between hosts. */
+#include <stdlib.h>
+
+#include "remote/suite.h"
+#include "support/access.h"
+
+enum {
+	KEY = 7,
+	OFFSET = 13,
+	ADDS = 200,
+	IN_PIECES = 65 * CLT_MIB + 9 /* more than one landing takes */
+};
+
+static const struct options one_sided = { .caps = ONE_SIDED };
+
+static size_t region_len;
+
+static void serve_region(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, &one_sided);
+	char *memory = blank_new(OFFSET + region_len);
+
+	region_open(self, memory, OFFSET + region_len, ANY_ACCESS, KEY);
+	cue(parent);
+	await_cue(parent);
+	expect_blank(memory, OFFSET);
+	expect_payload(memory + OFFSET, region_len, region_len);
+	expect_blank(memory + OFFSET + region_len, GUARD);
+}
+
+static void write_and_read_back(struct endpoint *self, size_t len)
+{
+	char *buf = blank_new(len);
+
+	assert_int_equal(read_and_wait(self, buf, len, OFFSET, KEY + 1), FI_EKEYREJECTED);
+	assert_int_equal(read_and_wait(self, buf, len, OFFSET + region_len, KEY), FI_EFAULT);
+	expect_blank(buf, len);
+	payload_fill(buf, len, len);
+	assert_int_equal(write_and_wait(self, buf, len, 0, KEY + 1), FI_EKEYREJECTED);
+	assert_ok(write_and_wait(self, buf, len, OFFSET, KEY));
+	blank_fill(buf, len);
+	assert_ok(read_and_wait(self, buf, len, OFFSET, KEY));
+	expect_payload(buf, len, len);
+	expect_blank(buf + len, GUARD);
+}
+
+static void access_lengths(const size_t *lengths, size_t count)
+{
+	struct process *child;
+	struct endpoint *self;
+	struct stats stats;
+
+	region_len = lengths[count - 1];
+	child = child_on(AWAY, serve_region);
+	setenv("FI_CLEAT_STATS", "on", 1);
+	self = open_towards(child, &one_sided);
+	await_cue(child);
+	for (size_t i = 0; i < count; i++)
+		write_and_read_back(self, lengths[i]);
+	cue(child);
+	child_finish(child);
+	stats = endpoint_close_with_stats(self);
+	assert_true(stat_of(&stats, "direct_bytes") >= region_len);
+}
+
+static void accesses_keep_to_their_key_and_range(void **state)
+{
+	access_lengths((const size_t[]){ INLINE, COPIED, 10000, LENT, BULK }, 5);
+}
+
+static void a_very_long_access_lands_in_pieces(void **state)
+{
+	access_lengths((const size_t[]){ IN_PIECES }, 1);
+}
+
+static void add_many(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, &one_sided);
+	uint64_t old, least = 0;
+
+	for (int i = 0; i < ADDS; i++) {
+		assert_ok(fetch_and_wait(self, FI_SUM, 1, &old, 0, KEY));
+		assert_true(old >= least);
+		least = old + 1;
+	}
+}
+
+static void local_and_remote_atomics_lose_no_update(void **state)
+{
+	struct process *children[] = { child_on(HOME, add_many), child_on(AWAY, add_many),
+				       child_on(THIRD, add_many) };
+	struct endpoint *self = endpoint_open(&one_sided);
+	static uint64_t sum;
+	struct name name;
+
+	region_open(self, &sum, sizeof(sum), ANY_ACCESS, KEY);
+	for (size_t i = 0; i < CLT_COUNT(children); i++) {
+		tell(children[i], &self->name, sizeof(name));
+		hear(children[i], &name, sizeof(name));
+	}
+	for (size_t i = 0; i < CLT_COUNT(children); i++)
+		child_finish(children[i]);
+	assert_int_equal(sum, CLT_COUNT(children) * ADDS);
+}
+
+static void write_with_a_pause(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, &one_sided);
+	char *buf = payload_new(BULK, 1);
+
+	greet(self);
+	post_write(self, buf, BULK, 0, KEY);
+	POST(fi_tinject(self->ep, NULL, 0, self->peer, 1));
+	self->paused = true;
+	idle_until_cue(parent);
+	expect_error(self->tx, buf, FI_EKEYREJECTED);
+	send_and_wait(self, BULK, 2);
+}
+
+/* By the time that the region closes, the network has been told where the bytes are to go. */
+static void a_region_that_closes_under_a_write_is_left_alone(void **state)
+{
+	struct process *child = child_on(AWAY, write_with_a_pause);
+	struct endpoint *self = open_towards(child, &one_sided);
+	char *memory = blank_new(BULK);
+	struct fid_mr *mr = region_open(self, memory, BULK, ANY_ACCESS, KEY);
+
+	greet(self);
+	receive_and_check(self, 0, 1);
+	region_close(self, mr);
+	cue(child);
+	receive_and_check(self, BULK, 2);
+	expect_blank(memory, BULK);
+	child_finish(child);
+}
+
+int access_tests(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(accesses_keep_to_their_key_and_range),
+		TEST(a_very_long_access_lands_in_pieces),
+		TEST(local_and_remote_atomics_lose_no_update),
+		TEST(a_region_that_closes_under_a_write_is_left_alone),
+	};
+
+	return cmocka_run_group_tests_name("accesses", tests, NULL, NULL);
+}

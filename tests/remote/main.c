@@ -1,0 +1,116 @@
+/* usage: scripts/hosts test_remote [PATTERN]. Runs the tests whose names match. */
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "remote/suite.h"
+
+const size_t way_lengths[WAYS] = { INLINE, COPIED, LENT, BULK };
+
+static const char *next_host;
+static void (*next_body)(struct process *parent);
+
+/* Forked children open endpoints of their own, and so start threads. */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+	return "die_after_fork=0 halt_on_error=1 atexit_sleep_ms=0";
+}
+
+int clean_up(void **state)
+{
+	static const char *const settings[] = { "FI_CLEAT_INNER", "FI_CLEAT_INTERFACE",
+						"FI_CLEAT_KEY",   "FI_CLEAT_TIMEOUT",
+						"FI_CLEAT_STATS", "FI_CLEAT_UNEXPECTED_SIZE" };
+
+	kill_children();
+	close_endpoints();
+	free_buffers();
+	for (size_t i = 0; i < CLT_COUNT(settings); i++)
+		unsetenv(settings[i]);
+	return 0;
+}
+
+static int open_host(const char *host)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/run/netns/%s", host);
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static void move_and_run(struct process *parent)
+{
+	int host = open_host(next_host);
+
+	assert_ok(setns(host, CLONE_NEWNET));
+	close(host);
+	next_body(parent);
+}
+
+struct process *child_on(const char *host, void (*body)(struct process *parent))
+{
+	next_host = host;
+	next_body = body;
+	return child_start(move_and_run);
+}
+
+void set_cable(const char *host, bool plugged)
+{
+	char where[64];
+	const char *const words[] = {
+		"nsenter", where, "ip", "link", "set", "eth0", plugged ? "up" : "down", NULL
+	};
+	int status = -1;
+	pid_t pid;
+
+	snprintf(where, sizeof(where), "--net=/run/netns/%s", host);
+	assert_ok(posix_spawnp(&pid, words[0], NULL, NULL, (char *const *)words, environ));
+	waitpid(pid, &status, 0);
+	assert_ok(status);
+}
+
+void idle_until_cue(struct process *other)
+{
+	struct pollfd cued = { .fd = other->socket, .events = POLLIN };
+
+	assert_int_equal(poll(&cued, 1, -1), 1);
+	await_cue(other);
+}
+
+void greet(struct endpoint *self)
+{
+	char *buf = post_receive(self, INLINE, MARKER_TAG);
+
+	expect_done(self->tx,
+		    post_send(self, INLINE, MARKER_TAG, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
+	expect_message(self, buf, INLINE, MARKER_TAG);
+}
+
+int main(int argc, char **argv)
+{
+	struct fi_info *hints, *info = NULL;
+	int home = open_host(HOME);
+
+	if (home < 0) {
+		fputs("run this under scripts/hosts\n", stderr);
+		return 1;
+	}
+	close(home);
+	/* Start libfabric before any fork, so that children need not. */
+	setenv("FI_PROVIDER_PATH", PROVIDER_DIRECTORY, 0);
+	hints = default_hints();
+	fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
+	fi_freeinfo(hints);
+	fi_freeinfo(info);
+
+	clean_up(NULL);
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
+	return message_tests() + access_tests() + name_tests() + failure_tests() != 0;
+}

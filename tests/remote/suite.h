@@ -1,0 +1,45 @@
+/* What the tests between hosts share. They run under scripts/hosts, on the first host. */
+#ifndef TESTS_REMOTE_SUITE_H
+#define TESTS_REMOTE_SUITE_H
+
+#include "base/util.h"
+#include "support/message.h"
+#include "support/process.h"
+
+#define HOME "10.77.0.1"
+#define AWAY "10.77.0.2"
+#define THIRD "10.77.0.3"
+
+#define TEST(function) cmocka_unit_test_teardown(function, clean_up)
+
+/* One length for each way that a message travels between hosts. */
+enum {
+	INLINE = 8,
+	COPIED = 3000,
+	LENT = 100001,
+	BULK = 3 * CLT_MIB + 5,
+	WAYS = 4
+};
+
+extern const size_t way_lengths[WAYS];
+
+int clean_up(void **state);
+
+/* A child on that host. */
+struct process *child_on(const char *host, void (*body)(struct process *parent));
+
+/* Plugs that host's cable in, or pulls it. */
+void set_cable(const char *host, bool plugged);
+
+/* Waits for the cue without calling into libfabric. */
+void idle_until_cue(struct process *other);
+
+/* Sends one message each way, so that the link is open. Both processes call it. */
+void greet(struct endpoint *self);
+
+int message_tests(void);
+int access_tests(void);
+int name_tests(void);
+int failure_tests(void);
+
+#endif
