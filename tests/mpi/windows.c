@@ -27,7 +27,7 @@ static struct window window_open(void *memory, size_t len)
 	/* Without these, MPICH sends every atomic as a message. */
 	MPI_Info_create(&info);
 	MPI_Info_set(info, "disable_shm_accumulate", "true");
-	MPI_Info_set(info, "which_accumulate_ops", "sum,cswap");
+	MPI_Info_set(info, "accumulate_ops", "same_op");
 	if (dynamic) {
 		MPI_Win_create_dynamic(info, WORLD, &window.win);
 		MPI_Win_attach(window.win, window.attached = memory, (MPI_Aint)len);
