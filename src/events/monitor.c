@@ -340,7 +340,7 @@ static int watch_mapping(uintptr_t *addr, bool only_anonymous, bool met_before)
 	int error = mappings_at(*addr, &mapping);
 
 	if (error)
-		return error == -EFAULT ? -EFAULT : -ENOTSUP;
+		return -ENOTSUP;
 	if (only_anonymous && !mapping_is_anonymous(&mapping))
 		return -EXDEV;
 	if (!met_before && monitor.watched.count >= WATCH_LIMIT)

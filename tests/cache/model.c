@@ -149,7 +149,7 @@ static struct cleat_region *get(size_t page, size_t count, unsigned access)
 
 static struct cleat_cache_stats stats(void)
 {
-	struct cleat_cache_stats now;
+	struct cleat_cache_stats now = { 0 };
 
 	CHECK(!cleat_cache_stats(model.cache, &now));
 	CHECK(now.regions <= model.attr.max_regions && now.bytes <= model.attr.max_bytes);

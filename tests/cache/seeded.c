@@ -7,12 +7,12 @@
 #include "cache/model.h"
 #include "events/space.h"
 
-static unsigned seed;
+static char seed_note[48];
 
 static void name_seed(int number)
 {
-	dprintf(STDERR_FILENO, "with CLEAT_TEST_SEED=%u\n",
-		seed); /* NOLINT(bugprone-signal-handler) */
+	if (write(STDERR_FILENO, seed_note, strlen(seed_note)) < 0)
+		_exit(1);
 }
 
 static void run_seeds(unsigned threads, size_t count)
@@ -20,9 +20,10 @@ static void run_seeds(unsigned threads, size_t count)
 	static uint8_t bytes[8000];
 	const char *first = getenv("CLEAT_TEST_SEED");
 
-	for (seed = first ? strtoul(first, NULL, 10) : 0; count--; seed++) {
+	for (unsigned seed = first ? strtoul(first, NULL, 10) : 0; count--; seed++) {
 		unsigned state = seed;
 
+		snprintf(seed_note, sizeof(seed_note), "with CLEAT_TEST_SEED=%u\n", seed);
 		for (size_t i = 0; i < sizeof(bytes); i++)
 			bytes[i] = rand_r(&state) >> 8;
 		bytes[sizeof(bytes) - 1] = seed;
