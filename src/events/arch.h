@@ -15,8 +15,8 @@ enum {
 /* How far from its site a stub may be. */
 extern const size_t arch_reach;
 
-/* The wrapper's site, or NULL if its code is unknown or cannot be changed safely now. */
-uint8_t *arch_find_site(uint8_t *entry, long number);
+/* The wrapper's first unpatched site, or NULL if none is known or can be changed safely now. */
+uint8_t *arch_find_site(uint8_t *entry, size_t size, long number);
 
 /* These two need the code to be writable. Other threads may be running through the site. */
 void arch_write_stub(uint8_t *stub, const uint8_t *site);

@@ -14,10 +14,6 @@
 #define OP_BR 0xd61f0000
 #define OP_RESTORE 0xa8c17bf0 /* ldp x16, x30, [sp], #16 */
 
-enum {
-	SEARCH_LIMIT = 64
-};
-
 const size_t arch_reach = 120 * CLT_MIB;
 
 /*
@@ -66,15 +62,18 @@ static uint32_t branch(uint32_t opcode, const uint8_t *from, const uint8_t *to)
 	return opcode | ((uint32_t)((to - from) / 4) & 0x03ffffff);
 }
 
-uint8_t *arch_find_site(uint8_t *entry, long number)
+uint8_t *arch_find_site(uint8_t *entry, size_t size, long number)
 {
 	uint32_t set_number = number == ARCH_ANY_CALL ? OP_MOV_W8_W0 : OP_MOV_X8 | number << 5;
 	bool is_set = false;
 
-	for (uint8_t *code = entry; code < entry + SEARCH_LIMIT * 4; code += 4) {
-		if (instruction_at(code) == OP_SVC)
+	for (uint8_t *code = entry; code < entry + size; code += 4) {
+		uint32_t instruction = instruction_at(code);
+
+		if (instruction == OP_SVC)
 			return is_set ? code : NULL;
-		is_set |= instruction_at(code) == set_number;
+		if (instruction == set_number || (instruction & 0xffe0001f) == OP_MOV_X8)
+			is_set = instruction == set_number;
 	}
 	return NULL;
 }

@@ -9,7 +9,6 @@
 
 enum {
 	SITE_SIZE = 5,
-	SEARCH_LIMIT = 256,
 	OP_MOV_EAX = 0xb8,
 	OP_CALL = 0xe8,
 	OP_JUMP = 0xe9,
@@ -68,7 +67,7 @@ static size_t room_in_line(const uint8_t *code)
 	return CLT_CACHE_LINE - (uintptr_t)code % CLT_CACHE_LINE;
 }
 
-uint8_t *arch_find_site(uint8_t *entry, long number)
+uint8_t *arch_find_site(uint8_t *entry, size_t size, long number)
 {
 	uint8_t code[] = {
 		0x4c, 0x8b, 0x4c, 0x24, 0x08, 0x0f, 0x05
@@ -79,7 +78,7 @@ uint8_t *arch_find_site(uint8_t *entry, long number)
 		code[0] = OP_MOV_EAX;
 		memcpy(code + 1, &number, sizeof(uint32_t));
 	}
-	site = memmem(entry, SEARCH_LIMIT, code, sizeof(code));
+	site = memmem(entry, size, code, sizeof(code));
 	/* A store across two cache lines is not atomic. */
 	return room_in_line(site) >= SITE_SIZE || __libc_single_threaded ? site : NULL;
 }

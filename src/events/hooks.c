@@ -22,6 +22,8 @@ extern void linked_process_madvise(void) __asm__("process_madvise") __attribute_
 
 enum {
 	NO_PROBE = -1,
+	GUESSED_WRAPPER_SIZE = 256,
+	SITE_LIMIT = 4096 / ARCH_STUB_SIZE - 1, /* for one page of stubs */
 	CALLER_SEARCH_WORDS = 16,
 	PROBE_CODE_SIZE = 256,
 	STUB_SEARCH_STEP = CLT_MIB,
@@ -33,7 +35,9 @@ struct wrapper {
 	long number;
 	long probe_arg; /* a first argument that makes the call do nothing; the rest are 0 */
 	enum cleat_event_type event;
-	uint8_t *entry, *site;
+	bool has_more_sites;
+	size_t size;
+	uint8_t *entry, *site, *stub;
 };
 
 static struct wrapper wrappers[] = {
@@ -52,7 +56,7 @@ static struct wrapper wrappers[] = {
 
 static struct wrapper *const mmap_wrapper = &wrappers[0];
 
-static uint8_t *stubs;
+static uint8_t *stubs, *sites[SITE_LIMIT];
 static struct range libc_code;      /* empty in a static program */
 static atomic_int caller_word = -1; /* where on its stack mmap has its return address */
 static _Atomic uint64_t tested_fingerprint;
@@ -71,6 +75,16 @@ static int find_libc_code(struct dl_phdr_info *object, size_t size, void *unused
 	return libc_code.end != 0;
 }
 
+static size_t size_of_function(const void *entry)
+{
+	const ElfW(Sym) *symbol = NULL;
+	Dl_info object;
+
+	return dladdr1(entry, &object, (void **)&symbol, RTLD_DL_SYMENT) && symbol
+		       ? symbol->st_size
+		       : GUESSED_WRAPPER_SIZE;
+}
+
 /* Runs at load time, since the dynamic linker's lock must not be taken under ours. */
 __attribute__((constructor(101))) static void find_wrappers(void)
 {
@@ -78,8 +92,10 @@ __attribute__((constructor(101))) static void find_wrappers(void)
 	void *(*open_library)(const char *, int) = dlsym(RTLD_DEFAULT, "dlopen");
 	void *libc = open_library ? open_library(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 
-	for (struct wrapper *at = wrappers; at < wrappers + CLT_COUNT(wrappers); at++)
+	for (struct wrapper *at = wrappers; at < wrappers + CLT_COUNT(wrappers); at++) {
 		at->entry = libc ? dlsym(libc, at->name) : at->linked;
+		at->size = size_of_function(at->entry);
+	}
 	if (libc)
 		dl_iterate_phdr(find_libc_code, NULL);
 	dlerror();
@@ -126,30 +142,44 @@ static int write_code(void (*write)(uint8_t *, const uint8_t *), uint8_t *code,
 		syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE, 0, 0));
 }
 
-static uint8_t *stub_of(const struct wrapper *wrapper)
+/* A site keeps its stub, in case someone restores the wrapper and it has to be patched again. */
+static uint8_t *stub_for(uint8_t *site)
 {
-	return stubs + (wrapper - wrappers) * ARCH_STUB_SIZE;
+	for (size_t i = 0; i < SITE_LIMIT; i++) {
+		if (!sites[i])
+			sites[i] = site;
+		if (sites[i] == site)
+			return stubs + i * ARCH_STUB_SIZE;
+	}
+	return NULL;
 }
 
-static bool is_patched(const struct wrapper *wrapper)
+/* Whether every call of the wrapper goes straight to our one patch in it. */
+static bool is_plainly_patched(const struct wrapper *wrapper)
 {
-	return wrapper->site && arch_is_patched(wrapper->site, stub_of(wrapper));
+	return wrapper->site && !wrapper->has_more_sites &&
+	       arch_is_patched(wrapper->site, wrapper->stub) &&
+	       !arch_is_diverted(wrapper->entry, wrapper->site);
 }
 
+/* The compiler may have copied the system call into several branches. */
 static int patch(struct wrapper *wrapper)
 {
-	uint8_t *site =
-		is_patched(wrapper) ? NULL : arch_find_site(wrapper->entry, wrapper->number);
-	int error;
+	uint8_t *site;
 
-	if (!site)
-		return 0;
-	error = write_code(arch_write_stub, stub_of(wrapper), site);
-	if (!error)
-		error = write_code(arch_patch, site, stub_of(wrapper));
-	if (!error)
+	while ((site = arch_find_site(wrapper->entry, wrapper->size, wrapper->number))) {
+		uint8_t *stub = stub_for(site);
+		int error = stub ? write_code(arch_write_stub, stub, site) : -ENOSPC;
+
+		if (!error)
+			error = write_code(arch_patch, site, stub);
+		if (error)
+			return error;
+		wrapper->has_more_sites |= wrapper->site && wrapper->site != site;
 		wrapper->site = site;
-	return error;
+		wrapper->stub = stub;
+	}
+	return 0;
 }
 
 static int patch_all(void)
@@ -166,13 +196,13 @@ static int patch_all(void)
 }
 
 /* Only this function's code lies behind its address, so the hook can spot it on the stack. */
-UNSANITIZED CLT_NOINLINE static bool probe(const struct wrapper *wrapper)
+UNSANITIZED CLT_NOINLINE static bool probe(const struct wrapper *wrapper, long flags)
 {
 	long (*call)(long, ...) = (long (*)(long, ...))wrapper->entry;
 	bool arrived;
 
 	probe_number = wrapper->number == ARCH_ANY_CALL ? wrapper->probe_arg : wrapper->number;
-	call(wrapper->probe_arg, 0L, 0L, 0L, 0L, 0L, 0L);
+	call(wrapper->probe_arg, 0L, 0L, flags, 0L, 0L, 0L);
 	arrived = probe_number == NO_PROBE;
 	probe_number = NO_PROBE;
 	return arrived;
@@ -182,8 +212,11 @@ UNSANITIZED CLT_NOINLINE static bool probe(const struct wrapper *wrapper)
 static bool works(const struct wrapper *wrapper)
 {
 	if (wrapper->number == SYS_brk)
-		return is_patched(wrapper) && !arch_is_diverted(wrapper->entry, wrapper->site);
-	return !wrapper->entry || probe(wrapper);
+		return is_plainly_patched(wrapper);
+	/* mremap has a branch for reading its fifth argument. */
+	if (wrapper->number == SYS_mremap && !probe(wrapper, MREMAP_MAYMOVE | MREMAP_FIXED))
+		return false;
+	return !wrapper->entry || probe(wrapper, 0);
 }
 
 UNSANITIZED static uint64_t fingerprint(void)
@@ -229,7 +262,7 @@ bool hooks_have_changed(void)
 
 UNSANITIZED static void find_caller_word(const uintptr_t *stack)
 {
-	if (!is_patched(mmap_wrapper) || arch_is_diverted(mmap_wrapper->entry, mmap_wrapper->site))
+	if (!is_plainly_patched(mmap_wrapper))
 		return;
 	for (int word = 0; word < CALLER_SEARCH_WORDS && caller_word < 0; word++)
 		if (stack[word] - (uintptr_t)probe < PROBE_CODE_SIZE)

@@ -1,4 +1,5 @@
 /* The ways in which a monitor can harm its process, or be harmed by it. */
+#include <cleat/notifier.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
@@ -193,6 +194,25 @@ static void a_change_that_cannot_be_recorded_invalidates_everything(void)
 		hits_with(target, 1, CLEAT_READ | CLEAT_VOUCH);
 	do_under_lock(replace_target);
 	assert_false(hits_with(target, 1, CLEAT_READ | CLEAT_VOUCH));
+}
+
+static struct cleat_queue *queue;
+
+/* Hits on certain regions look at the same word as this does. */
+static void replace_and_look(void)
+{
+	assert_false(cleat_queue_pending(queue));
+	map_at(INLINE, target, PAGE);
+	assert_true(cleat_queue_pending(queue));
+}
+
+static void an_event_shows_while_the_reader_waits_for_the_lock(void)
+{
+	target = map_fresh(PAGE);
+	open_full_cache();
+	assert_int_equal(cleat_queue_open(0, &queue), 0);
+	assert_int_equal(cleat_queue_watch(queue, target, 1, 0), 0);
+	do_under_lock(replace_and_look);
 }
 
 static void flood_the_reader(void)
@@ -471,6 +491,7 @@ int main(void)
 		ISOLATED(the_event_path_neither_allocates_nor_logs_nor_deregisters),
 		ISOLATED(a_storm_of_signals_that_map_does_no_harm),
 		ISOLATED(a_change_that_cannot_be_recorded_invalidates_everything),
+		ISOLATED(an_event_shows_while_the_reader_waits_for_the_lock),
 		ISOLATED(events_that_cannot_be_queued_invalidate_everything),
 		ISOLATED(a_child_starts_empty_whatever_was_locked),
 		ISOLATED(a_raw_child_does_not_unwatch_the_parent),

@@ -65,23 +65,43 @@ static bool is_protected(unsigned traits, enum route route)
 	       (run.protections & KERNEL && !(traits & KERNEL_IS_BLIND));
 }
 
+static void count_unavailable(const struct replacement *way)
+{
+	printf("not available: %s\n", way->name);
+	run.unavailable++;
+}
+
+/* Where the kernel will not pin the new pages, any region is an old one. */
+static bool gets_a_region(char *addr)
+{
+	struct cleat_region *region;
+
+	if (cleat_cache_get(run.ring.cache, addr, BUFFER, run.access, &region))
+		return false;
+	cleat_cache_put(run.ring.cache, region);
+	return true;
+}
+
 static void try_case(const struct replacement *way, enum route route, char *addr, bool whole)
 {
 	bool retains = !(run.protections & NOT_RETAINING) &&
 		       !(way->traits & FILE_BACKED && run.protections & NOT_RETAINING_FILES);
-	uint64_t misses = ring_stats(&run.ring).misses;
+	uint64_t misses = ring_stats(&run.ring).misses, hits;
 	bool stale;
 
+	if (!ring_can_pin(&run.ring, addr, BUFFER)) {
+		count_unavailable(way);
+		return;
+	}
 	assert_true(reaches(addr) && reaches(addr) && reaches(addr));
 	assert_int_equal(ring_stats(&run.ring).misses - misses, retains ? 1 : 3);
 	if (!(whole ? way->replace(route, addr, BUFFER) : way->replace(route, addr + PAGE, PAGE))) {
-		printf("not available: %s\n", way->name);
-		run.unavailable++;
+		count_unavailable(way);
 		return;
 	}
-	misses = ring_stats(&run.ring).misses;
-	stale = !reaches(addr);
-	if (is_protected(way->traits, route) && (stale || ring_stats(&run.ring).misses == misses))
+	hits = ring_stats(&run.ring).hits;
+	stale = ring_can_pin(&run.ring, addr, BUFFER) ? !reaches(addr) : gets_a_region(addr);
+	if (is_protected(way->traits, route) && (stale || ring_stats(&run.ring).hits != hits))
 		fail_msg("a hit after %s, route %d", way->name, route);
 	if (!run.protections && !stale && !(way->traits & SPARES_PINNED))
 		fail_msg("the judge did not notice %s, route %d", way->name, route);

@@ -199,6 +199,34 @@ static void a_handler_cannot_wait_for_itself(void)
 	assert_int_equal(seen_count, 2);
 }
 
+static atomic_int entered, left;
+
+static void linger(void *context, const struct cleat_event *event)
+{
+	entered++;
+	usleep(30000);
+	left++;
+}
+
+static void *feed_one(void *unused)
+{
+	cleat_events_feed(&(struct cleat_event){ .type = CLEAT_EVENT_SHMDT });
+	return NULL;
+}
+
+static void unsubscribing_waits_for_a_running_handler(void)
+{
+	struct cleat_handler *handler = subscribe(
+		(struct cleat_handler_attr){ .handle = linger, .mask = CLEAT_EVENT_SHMDT });
+	pthread_t thread = start_thread(feed_one, NULL);
+
+	while (!entered)
+		usleep(100);
+	assert_int_equal(cleat_events_unsubscribe(handler), 0);
+	assert_int_equal(left, 1);
+	pthread_join(thread, NULL);
+}
+
 static struct {
 	int starts, stops;
 	char memory[256];
@@ -319,6 +347,7 @@ int main(void)
 		ISOLATED(the_kernel_reports_inline_calls_on_watched_memory),
 		ISOLATED(handlers_run_by_priority_and_keep_errno),
 		ISOLATED(a_handler_cannot_wait_for_itself),
+		ISOLATED(unsubscribing_waits_for_a_running_handler),
 		ISOLATED(a_source_runs_while_needed_and_replays),
 		ISOLATED(fed_events_reach_handlers),
 		ISOLATED(bad_arguments_are_refused),
