@@ -112,11 +112,11 @@ enum cleat_cache_mode {
 
 /* Why a get registered memory without retaining it. */
 enum cleat_uncached {
-	CLEAT_UNCACHED_MODE,    /* a source is missing */
-	CLEAT_UNCACHED_FILE,    /* shared or backed by a file, whose pages any process can remove */
-	CLEAT_UNCACHED_REFUSED, /* the kernel would not watch it, as under another userfaultfd */
-	CLEAT_UNCACHED_WATCHES, /* too many mappings are watched */
-	CLEAT_UNCACHED_LIMIT,   /* no room within max_regions and max_bytes */
+	CLEAT_UNCACHED_MODE,     /* a source is missing */
+	CLEAT_UNCACHED_FILE,     /* shared, backed by a file, or inaccessible as a GPU's is */
+	CLEAT_UNCACHED_REFUSED,  /* the kernel would not watch it, as under another userfaultfd */
+	CLEAT_UNCACHED_WATCHES,  /* too many mappings are watched */
+	CLEAT_UNCACHED_LIMIT,    /* no room within max_regions and max_bytes */
 	CLEAT_UNCACHED_CHANGING, /* other threads were changing watched memory */
 	CLEAT_UNCACHED_REASONS,
 };

@@ -20,6 +20,7 @@ struct query {
 #define QUERY_MAPPING _IOWR('f', 17, struct query)
 
 enum {
+	QUERY_ACCESSIBLE = 0x07,
 	QUERY_SHARED = 0x08,
 	QUERY_COVERING_OR_NEXT = 0x10
 };
@@ -51,6 +52,7 @@ static void parse_line(char *text, struct mapping *mapping)
 {
 	mapping->range.start = strtoul(text, &text, 16);
 	mapping->range.end = strtoul(text + 1, &text, 16);
+	mapping->accessible = text[1] != '-' || text[2] != '-' || text[3] != '-';
 	mapping->shared = text[4] == 's';
 	mapping->offset = strtoull(text + 5, &text, 16);
 	mapping->inode = strtoull(strchrnul(text + 1, ' '), NULL, 10);
@@ -93,7 +95,8 @@ int mappings_next(uintptr_t addr, struct mapping *mapping)
 	*mapping = (struct mapping){ .range = { query.start, query.end },
 				     .offset = query.offset,
 				     .inode = query.inode,
-				     .shared = query.mapping_flags & QUERY_SHARED };
+				     .shared = query.mapping_flags & QUERY_SHARED,
+				     .accessible = query.mapping_flags & QUERY_ACCESSIBLE };
 	return 0;
 }
 

@@ -7,13 +7,16 @@
 struct mapping {
 	struct range range;
 	uint64_t offset, inode;
-	bool shared;
+	bool shared, accessible;
 };
 
-/* Private and without a file: only this process can remove its pages. */
+/*
+ * Private and without a file: only this process can remove its pages. An inaccessible mapping does
+ * not count, since GPU drivers reserve addresses so, and put memory behind them unseen.
+ */
 static inline bool mapping_is_anonymous(const struct mapping *mapping)
 {
-	return !mapping->shared && !mapping->inode;
+	return !mapping->shared && !mapping->inode && mapping->accessible;
 }
 
 /* These need the monitor's lock. */
