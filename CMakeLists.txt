@@ -1,16 +1,23 @@
 cmake_minimum_required(VERSION 3.21)
-project(cleat VERSION 0.1.0 LANGUAGES C)
+project(cleat VERSION 0.1.0 LANGUAGES C
+	DESCRIPTION "Fast messages for MPI and libfabric, and a safe registration cache")
 
 option(CLEAT_PROVIDER "Build the libfabric provider" ${PROJECT_IS_TOP_LEVEL})
 option(CLEAT_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CLEAT_WERROR "Treat compiler warnings as errors" OFF)
 set(CLEAT_SANITIZE "" CACHE STRING "Value for -fsanitize=")
 
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Libraries")
+if(PROJECT_IS_TOP_LEVEL)
+	set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Libraries")
+	if(NOT CMAKE_BUILD_TYPE)
+		set(CMAKE_BUILD_TYPE RelWithDebInfo)
+	endif()
+endif()
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/flags.cmake)
+include(cmake/install.cmake)
 
 # The build tree has the installed layout, so the same relative run paths serve both.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -26,4 +33,7 @@ if(CLEAT_DEVELOP)
 	endif()
 	add_subdirectory(examples)
 	add_subdirectory(tests)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+	include(cmake/debian.cmake)
 endif()

@@ -7,6 +7,9 @@ target_link_libraries(example_loopback PUBLIC PkgConfig::verbs)
 add_executable(verbs_write verbs_write.c)
 target_link_libraries(verbs_write PRIVATE cleat-verbs example_loopback)
 
+add_executable(cuda_copy cuda_copy.c)
+target_link_libraries(cuda_copy PRIVATE cleat-cuda ${CMAKE_DL_LIBS})
+
 if(CMAKE_CROSSCOMPILING)
 	return()
 endif()

@@ -20,13 +20,19 @@ target_link_options(cleat PRIVATE
 set_target_properties(cleat PROPERTIES
 	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
 	LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libcleat.map)
-install(TARGETS cleat EXPORT cleat)
+cleat_install_library(cleat "Memory events, and a registration cache that is never stale")
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 
-add_library(cleat_static STATIC $<TARGET_OBJECTS:cleat_objects>)
+# One object with the same exports, so that internal names cannot clash with a program's.
+add_custom_command(OUTPUT cleat.o
+	COMMAND ${CMAKE_LINKER} -r -o cleat.o $<TARGET_OBJECTS:cleat_objects>
+	COMMAND ${CMAKE_OBJCOPY} --wildcard -G cleat_* -G clt_* cleat.o
+	DEPENDS cleat_objects $<TARGET_OBJECTS:cleat_objects> COMMAND_EXPAND_LISTS VERBATIM)
+add_library(cleat_static STATIC cleat.o)
+add_library(cleat::static ALIAS cleat_static)
 target_include_directories(cleat_static PUBLIC
 	$<TARGET_PROPERTY:cleat,INTERFACE_INCLUDE_DIRECTORIES>)
-set_target_properties(cleat_static PROPERTIES OUTPUT_NAME cleat)
+set_target_properties(cleat_static PROPERTIES OUTPUT_NAME cleat EXPORT_NAME static LINKER_LANGUAGE C)
 install(TARGETS cleat_static EXPORT cleat)
 
 add_subdirectory(backends)

@@ -19,6 +19,7 @@ add_subdirectory(backends)
 add_subdirectory(events)
 add_subdirectory(notifier)
 add_subdirectory(cache)
+add_subdirectory(cuda)
 
 # What follows needs programs and libraries that a cross build lacks.
 if(CMAKE_CROSSCOMPILING)

@@ -1,18 +1,28 @@
-# cleat_backend(NAME PACKAGE): libcleat-NAME.so from NAME.c, where pkg-config finds the package.
-function(cleat_backend name package)
-	pkg_check_modules(${name} IMPORTED_TARGET GLOBAL ${package})
-	if(NOT ${name}_FOUND)
-		return()
-	endif()
-	add_library(cleat-${name} SHARED ${name}.c)
+# cleat_backend_library(NAME SOURCE...): libcleat-NAME.so.
+function(cleat_backend_library name)
+	add_library(cleat-${name} SHARED ${ARGN})
 	target_include_directories(cleat-${name} PRIVATE ..)
-	target_link_libraries(cleat-${name} PUBLIC cleat PRIVATE PkgConfig::${name})
+	target_link_libraries(cleat-${name} PUBLIC cleat)
 	target_link_options(cleat-${name} PRIVATE
 		LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/backend.map)
 	set_target_properties(cleat-${name} PROPERTIES
 		VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH $ORIGIN)
-	install(TARGETS cleat-${name} EXPORT cleat)
+	cleat_install_library(cleat-${name} "Cleat's ${name} backend")
 endfunction()
+
+# cleat_backend(NAME PACKAGE): the same from NAME.c, where pkg-config finds the package.
+function(cleat_backend name package)
+	pkg_check_modules(${name} IMPORTED_TARGET GLOBAL ${package})
+	if(${name}_FOUND)
+		cleat_backend_library(${name} ${name}.c)
+		target_link_libraries(cleat-${name} PRIVATE PkgConfig::${name})
+	endif()
+endfunction()
+
+cleat_backend_library(cuda cuda/allocations.c cuda/driver.c cuda/pin.c cuda/source.c)
+target_link_libraries(cleat-cuda PRIVATE ${CMAKE_DL_LIBS})
+# nodelete: CUPTI may still be calling back while the library is closed.
+target_link_options(cleat-cuda PRIVATE LINKER:-z,nodelete)
 
 cleat_backend(fabric libfabric>=1.17)
 cleat_backend(uring liburing>=2.2)

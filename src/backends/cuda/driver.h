@@ -1,0 +1,122 @@
+/*
+ * What Cleat uses of NVIDIA's driver and of CUPTI, declared here so that the build needs neither.
+ * tests/cuda/declarations.c compares it with NVIDIA's headers where those are installed.
+ */
+#ifndef BACKENDS_CUDA_DRIVER_H
+#define BACKENDS_CUDA_DRIVER_H
+
+#include "base/util.h"
+
+enum cuda_result {
+	CUDA_OK = 0,
+	CUDA_BAD_VALUE = 1,
+	CUDA_NO_MEMORY = 2,
+	CUDA_IS_STUB = 34,
+	CUDA_NO_DEVICE = 100,
+	CUDA_ALREADY_PINNED = 712,
+	CUDA_FORBIDDEN = 800,
+	CUDA_UNSUPPORTED = 801,
+};
+
+enum {
+	PIN_FOR_ALL_CONTEXTS = 1,
+	PIN_READ_ONLY = 8,
+};
+
+enum device_attribute {
+	DEVICE_PCI_BUS = 33,
+	DEVICE_PCI_DEVICE = 34,
+	DEVICE_PCI_DOMAIN = 50,
+};
+
+enum pointer_attribute {
+	POINTER_CONTEXT = 1,
+	POINTER_IS_MANAGED = 8,
+	POINTER_DEVICE = 9,
+	POINTER_IS_PLAIN = 10, /* it has a classic IPC handle, as cuMemAlloc's memory does */
+	POINTER_START = 11,
+	POINTER_SIZE = 12,
+};
+
+struct cuda_driver {
+	int (*init)(unsigned flags);
+	int (*device_count)(int *count);
+	int (*device_get)(int *device, int ordinal);
+	int (*device_attribute)(int *value, enum device_attribute attribute, int device);
+	int (*context_current)(void **context);
+	int (*context_push)(void *context);
+	int (*context_pop)(void **context);
+	int (*pin)(void *addr, size_t len, unsigned flags);
+	int (*unpin)(void *addr);
+	int (*pointer_attributes)(unsigned count, const enum pointer_attribute *attributes,
+				  void **values, uintptr_t addr);
+};
+
+enum {
+	CUPTI_TAKEN = 39 /* the result when there is a subscriber already */
+};
+
+enum cupti_domain {
+	DOMAIN_CALLS = 1,
+	DOMAIN_RESOURCES = 3,
+};
+
+enum cupti_call_id {
+	CALL_ALLOC = 243,
+	CALL_ALLOC_PITCH = 244,
+	CALL_FREE = 245,
+	CALL_CLOSE_IPC = 330,
+	CALL_ALLOC_MANAGED = 371,
+	CALL_FREE_ASYNC = 600,
+	CALL_FREE_ASYNC_PER_THREAD = 601,
+};
+
+/* The data of these callbacks begins with the context. */
+enum cupti_resource_id {
+	RESOURCE_CONTEXT_ENDS = 2,
+	RESOURCE_MODULE_ENDS = 7,
+};
+
+/* The beginning of a call's callback data. */
+struct cupti_call {
+	int has_returned;
+	const char *name;
+	const void *parameters;
+	const int *result;
+	const char *symbol;
+	void *context;
+};
+
+/* The beginnings of the calls' parameters. Those of every call that frees begin with the address.
+ */
+struct alloc_parameters {
+	uintptr_t *addr;
+	size_t len;
+};
+
+struct pitch_parameters {
+	uintptr_t *addr;
+	size_t *pitch;
+	size_t width, height;
+};
+
+typedef void cupti_callback(void *context, enum cupti_domain domain, uint32_t id, const void *data);
+
+struct cuda_tools {
+	int (*subscribe)(void **subscriber, cupti_callback *callback, void *context);
+	int (*unsubscribe)(void *subscriber);
+	int (*enable)(uint32_t on, void *subscriber, enum cupti_domain domain, uint32_t id);
+	int (*device_of)(void *context, uint32_t *ordinal);
+};
+
+/* Each is filled in once its loader has succeeded, and its library then stays for good. */
+extern struct cuda_driver cuda;
+extern struct cuda_tools cupti;
+
+int cuda_load(void);
+int cupti_load(void);
+
+/* Gives 0 or a negative errno value for the driver's result. */
+int cuda_errno(int result);
+
+#endif

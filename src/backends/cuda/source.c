@@ -1,0 +1,269 @@
+/*
+ * The event source. CUPTI calls back around the driver's calls, however the program reached them.
+ * Only memory whose every way of ending has a callback is claimed. That leaves out pools and
+ * graphs, where a launch can free, and ranges that the program maps itself.
+ */
+#include <cleat/cuda.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/cuda/allocations.h"
+#include "backends/cuda/driver.h"
+#include "base/log.h"
+#include "base/sys.h"
+
+/* The driver takes address space in blocks, and packs small allocations into them. */
+#define BLOCK (2 * CLT_MIB)
+#define ALIGNMENT ((size_t)256)
+
+/* Sanitizers reserve terabytes, which would take minutes to ask about. */
+#define LARGEST_RESERVATION ((size_t)1 << 40)
+
+enum {
+	MOST_DEVICES = 256
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for adding and removing */
+static struct cleat_source *source;
+static void *subscriber;
+static struct cleat_memory devices[MOST_DEVICES]; /* by ordinal */
+
+static int read_device(int ordinal, struct cleat_memory *memory)
+{
+	int device, domain = 0, bus = 0, slot = 0, result = cuda.device_get(&device, ordinal);
+
+	if (!result)
+		result = cuda.device_attribute(&domain, DEVICE_PCI_DOMAIN, device);
+	if (!result)
+		result = cuda.device_attribute(&bus, DEVICE_PCI_BUS, device);
+	if (!result)
+		result = cuda.device_attribute(&slot, DEVICE_PCI_DEVICE, device);
+	*memory = (struct cleat_memory){ .pci_domain = domain, .pci_bus = bus, .pci_device = slot };
+	return result;
+}
+
+static int read_devices(void)
+{
+	int count = 0, result = cuda.device_count(&count);
+
+	for (int i = 0; i < count && i < MOST_DEVICES && !result; i++)
+		result = read_device(i, &devices[i]);
+	return cuda_errno(result);
+}
+
+static struct cleat_memory memory_on(uint32_t ordinal, bool managed)
+{
+	struct cleat_memory memory = { 0 };
+
+	if (ordinal < MOST_DEVICES)
+		memory = devices[ordinal];
+	memory.type = managed ? CLEAT_MEMORY_MANAGED : CLEAT_MEMORY_DEVICE;
+	return memory;
+}
+
+static void note_allocation(uint32_t id, const struct cupti_call *call)
+{
+	const struct alloc_parameters *plain = call->parameters;
+	const struct pitch_parameters *rows = call->parameters;
+	struct allocation allocation = { .context = call->context };
+	uint32_t ordinal = MOST_DEVICES;
+
+	cupti.device_of(call->context, &ordinal);
+	allocation.memory = memory_on(ordinal, id == CALL_ALLOC_MANAGED);
+	allocation.addr = id == CALL_ALLOC_PITCH ? *rows->addr : *plain->addr;
+	allocation.len = id == CALL_ALLOC_PITCH ? *rows->pitch * rows->height : plain->len;
+	if (allocation.len)
+		allocations_add(&allocation);
+}
+
+static void on_call(uint32_t id, const struct cupti_call *call)
+{
+	const uintptr_t *freed = call->parameters;
+
+	if (id == CALL_ALLOC || id == CALL_ALLOC_PITCH || id == CALL_ALLOC_MANAGED) {
+		if (call->has_returned && *call->result == CUDA_OK)
+			note_allocation(id, call);
+	} else if (call->has_returned) {
+		allocations_after_free(*freed);
+	} else {
+		allocations_before_free(*freed);
+	}
+}
+
+/* A module's managed variables end with it, and can only have been adopted. */
+static void on_callback(void *unused, enum cupti_domain domain, uint32_t id, const void *data)
+{
+	if (domain == DOMAIN_CALLS)
+		on_call(id, data);
+	else if (domain == DOMAIN_RESOURCES)
+		allocations_drop(*(void *const *)data, id == RESOURCE_MODULE_ENDS);
+}
+
+/* Leaves the length 0 where the driver has nothing. Gives whether the source can answer for it. */
+static bool describe(uintptr_t addr, struct allocation *allocation)
+{
+	static const enum pointer_attribute asked[] = { POINTER_CONTEXT, POINTER_IS_MANAGED,
+							POINTER_DEVICE,  POINTER_IS_PLAIN,
+							POINTER_START,   POINTER_SIZE };
+	unsigned managed = 0, ordinal = 0, plain = 0;
+	void *values[] = { &allocation->context, &managed,        &ordinal, &plain,
+			   &allocation->addr,    &allocation->len };
+
+	*allocation = (struct allocation){ .adopted = true };
+	if (cuda.pointer_attributes(CLT_COUNT(asked), asked, values, addr) ||
+	    addr - allocation->addr >= allocation->len)
+		allocation->len = 0;
+	allocation->memory = memory_on(ordinal, managed);
+	return allocation->len && (plain || managed);
+}
+
+static bool adopt(uintptr_t addr, struct allocation *allocation)
+{
+	int error;
+
+	do {
+		uint64_t frees = allocations_frees();
+
+		error = describe(addr, allocation) ? allocations_adopt(allocation, frees) : -ENOENT;
+	} while (error == -EAGAIN);
+	return !error;
+}
+
+/* Asks at the start of each block, and all through a block that is seen to be in use. */
+static void adopt_range(uintptr_t addr, uintptr_t end)
+{
+	struct allocation allocation;
+	uintptr_t used_until = 0;
+
+	while (addr < end) {
+		adopt(addr, &allocation);
+		if (allocation.len) {
+			addr = clt_align_up(allocation.addr + allocation.len, ALIGNMENT);
+			used_until = clt_align_up(addr, BLOCK);
+		} else {
+			addr = clt_align_up(addr + 1, addr < used_until ? ALIGNMENT : BLOCK);
+		}
+	}
+}
+
+/* The driver keeps no list. Its addresses are inaccessible mappings, or those of its device files.
+ */
+static void adopt_existing(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char *line = NULL, *rest;
+	size_t size = 0;
+
+	if (!maps) {
+		clt_warn("earlier CUDA allocations will not be replayed: %s", strerror(errno));
+		return;
+	}
+	while (getline(&line, &size, maps) > 0) {
+		uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
+
+		if (end - start <= LARGEST_RESERVATION &&
+		    (!strncmp(rest, " ---", 4) || strstr(rest, " /dev/nvidia-uvm")))
+			adopt_range(start, end);
+	}
+	free(line);
+	fclose(maps);
+}
+
+static int locate(void *unused, const void *addr, size_t len, struct cleat_memory *memory)
+{
+	uintptr_t start = (uintptr_t)addr;
+	struct allocation found;
+
+	if (!(allocations_find(start, &found) || adopt(start, &found)) ||
+	    len > found.addr + found.len - start)
+		return -ENOENT;
+	*memory = found.memory;
+	return 0;
+}
+
+static void replay(void *unused, cleat_event_fn *report, void *context)
+{
+	allocations_replay(report, context);
+}
+
+static int enable_callbacks(void)
+{
+	static const uint32_t calls[] = {
+		CALL_FREE,  CALL_FREE_ASYNC,  CALL_FREE_ASYNC_PER_THREAD, CALL_CLOSE_IPC,
+		CALL_ALLOC, CALL_ALLOC_PITCH, CALL_ALLOC_MANAGED
+	};
+	int result = cupti.enable(true, subscriber, DOMAIN_RESOURCES, RESOURCE_CONTEXT_ENDS);
+
+	if (!result)
+		result = cupti.enable(true, subscriber, DOMAIN_RESOURCES, RESOURCE_MODULE_ENDS);
+	for (size_t i = 0; i < CLT_COUNT(calls) && !result; i++)
+		result = cupti.enable(true, subscriber, DOMAIN_CALLS, calls[i]);
+	return result;
+}
+
+static int subscribe(void)
+{
+	int result = cupti.subscribe(&subscriber, on_callback, NULL);
+
+	if (!result) {
+		result = enable_callbacks();
+		if (result)
+			cupti.unsubscribe(subscriber);
+	}
+	if (!result)
+		return 0;
+	clt_warn("CUPTI gave error %d", result);
+	return result == CUPTI_TAKEN ? -EBUSY : -EIO;
+}
+
+static void unsubscribe(void)
+{
+	cupti.unsubscribe(subscriber);
+	allocations_drop(NULL, false);
+}
+
+static int add(void)
+{
+	static const struct cleat_source_attr attr = { .replay = replay, .locate = locate };
+	int error = cuda_load();
+
+	if (!error)
+		error = cupti_load();
+	if (!error)
+		error = read_devices();
+	if (!error)
+		error = subscribe();
+	if (error)
+		return error;
+	adopt_existing();
+	error = cleat_source_add(&attr, &source);
+	if (error)
+		unsubscribe();
+	return error;
+}
+
+int cleat_cuda_source_add(void)
+{
+	int error;
+
+	pthread_mutex_lock(&lock);
+	error = source ? -EEXIST : add();
+	pthread_mutex_unlock(&lock);
+	return error;
+}
+
+int cleat_cuda_source_remove(void)
+{
+	int error;
+
+	pthread_mutex_lock(&lock);
+	error = source ? cleat_source_remove(source) : -ENOENT;
+	if (!error) {
+		source = NULL;
+		unsubscribe();
+	}
+	pthread_mutex_unlock(&lock);
+	return error;
+}

@@ -1,0 +1,25 @@
+# The stand-in answers to the names of both of NVIDIA's libraries.
+set(stand_in_dir ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
+add_library(cuda_stand_in SHARED stand_in.c stand_in_host.c)
+target_include_directories(cuda_stand_in PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cuda_stand_in PRIVATE PkgConfig::uring)
+set_target_properties(cuda_stand_in PROPERTIES
+	OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${stand_in_dir})
+add_custom_command(TARGET cuda_stand_in POST_BUILD
+	COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${stand_in_dir}/libcupti.so.13)
+
+cleat_test(cuda SOURCES cuda.c declarations.c LIBRARIES cleat-cuda cuda_stand_in
+	ENVIRONMENT LD_LIBRARY_PATH=${stand_in_dir})
+
+file(GLOB toolkits /usr/local/cuda*/include)
+find_path(CLEAT_CUDA_HEADERS cupti.h PATHS ${toolkits} NO_DEFAULT_PATH)
+if(CLEAT_CUDA_HEADERS)
+	target_include_directories(test_cuda SYSTEM PRIVATE ${CLEAT_CUDA_HEADERS})
+	target_compile_definitions(test_cuda PRIVATE HAVE_CUDA_HEADERS)
+endif()
+
+if(NOT CLEAT_SANITIZE)
+	add_test(NAME cuda_copy COMMAND cuda_copy)
+	set_tests_properties(cuda_copy PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${stand_in_dir}
+		SKIP_REGULAR_EXPRESSION "cuInit gave CUDA error 100")
+endif()
