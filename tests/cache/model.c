@@ -32,7 +32,7 @@ struct player {
 	pthread_t thread;
 };
 
-static struct model {
+static struct {
 	char *base;
 	uint64_t numbers[ALL_PAGES]; /* 0 where nothing is mapped */
 	_Atomic uint64_t last_number;
@@ -229,18 +229,18 @@ static void *play(void *arg)
 
 uint64_t model_run(const uint8_t *bytes, size_t len, unsigned threads)
 {
-	struct player players[MODEL_MOST_THREADS];
+	struct player players[MODEL_MOST_THREADS] = { 0 };
 	uint8_t setup = len ? bytes[len - 1] : 0;
 	uint64_t hits;
 
-	model = (struct model){
-		.base = model.base ? model.base : vacant(ALL_PAGES * PAGE),
-		.attr = { .backend = { .reg = reg, .dereg = dereg },
-			  .max_regions = setup & 1 ? 5 : 1000,
-			  .max_bytes = setup & 2 ? 12 * PAGE : SIZE_MAX },
-		.backend_limit = setup & 4 ? 6 : SIZE_MAX,
-		.alone = threads == 1,
-	};
+	if (!model.base)
+		model.base = vacant(ALL_PAGES * PAGE);
+	model.attr.backend.reg = reg;
+	model.attr.backend.dereg = dereg;
+	model.attr.max_regions = setup & 1 ? 5 : 1000;
+	model.attr.max_bytes = setup & 2 ? 12 * PAGE : SIZE_MAX;
+	model.backend_limit = setup & 4 ? 6 : SIZE_MAX;
+	model.alone = threads == 1;
 	map(INLINE, 0, ALL_PAGES);
 	CHECK(!cleat_cache_open(&model.attr, &model.cache));
 	for (unsigned i = 0; i < threads; i++) {
@@ -253,7 +253,7 @@ uint64_t model_run(const uint8_t *bytes, size_t len, unsigned threads)
 	play(&players[0]);
 	for (unsigned i = 1; i < threads; i++)
 		pthread_join(players[i].thread, NULL);
-	put(model.passed);
+	put(atomic_exchange(&model.passed, NULL));
 	hits = stats().hits;
 	CHECK(!cleat_cache_close(model.cache) && !model.live);
 	return hits;
