@@ -10,7 +10,8 @@ void clt_lock_wait(struct clt_lock *lock)
 {
 	unsigned spins = 0;
 
-	while (atomic_load_explicit(&lock->held, memory_order_relaxed) || !clt_lock_try(lock)) {
+	while (atomic_load_explicit(clt_lock_word(lock), memory_order_relaxed) ||
+	       !clt_lock_try(lock)) {
 		if (spins++ < SPINS_BEFORE_YIELD)
 			clt_relax();
 		else

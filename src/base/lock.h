@@ -11,12 +11,26 @@
 
 struct clt_lock {
 	atomic_bool held;
-	bool needed; /* set before the first use */
+	bool needed;         /* set before the first use */
+	uintptr_t elsewhere; /* how far away the lock is that stands for this one */
 };
+
+/* Makes the two one lock, before the first is used. */
+static inline void clt_lock_share(struct clt_lock *lock, struct clt_lock *other)
+{
+	lock->needed = other->needed;
+	lock->elsewhere = (uintptr_t)other - (uintptr_t)lock;
+}
+
+static inline atomic_bool *clt_lock_word(struct clt_lock *lock)
+{
+	return (atomic_bool *)((uintptr_t)&lock->held + lock->elsewhere);
+}
 
 static inline bool clt_lock_try(struct clt_lock *lock)
 {
-	return !lock->needed || !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+	return !lock->needed ||
+	       !atomic_exchange_explicit(clt_lock_word(lock), true, memory_order_acquire);
 }
 
 void clt_lock_wait(struct clt_lock *lock);
@@ -30,7 +44,7 @@ static inline void clt_lock(struct clt_lock *lock)
 static inline void clt_unlock(struct clt_lock *lock)
 {
 	if (lock->needed)
-		atomic_store_explicit(&lock->held, false, memory_order_release);
+		atomic_store_explicit(clt_lock_word(lock), false, memory_order_release);
 }
 
 #endif

@@ -236,7 +236,7 @@ CLT_INLINE bool start(struct channel *channel, const struct access *access)
 		return outcome == DIRECT_NEVER && start_indirectly(channel, access);
 	channel->engine->stats.accesses++;
 	result = result_of(request, request->flags & ENGINE_ACCESS_FLAGS);
-	report(channel->engine, &result, request->flags);
+	report_any(channel->engine, &result, request->flags);
 	return true;
 }
 
@@ -285,7 +285,7 @@ static ssize_t access_on(struct channel *channel, const struct access *access)
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
 	send_queued(channel);
-	if (start_if_clear(channel, access))
+	if (!special_fence_holds(channel, access->request.flags) && start_if_clear(channel, access))
 		return 0;
 	/* An injected update must arrive with no further call, so it cannot wait here. */
 	if ((access->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT)
@@ -297,8 +297,11 @@ static CLT_NOINLINE ssize_t access_slowly(struct engine *engine, const struct ac
 {
 	const struct request *request = &access->request;
 	struct channel *channel;
-	ssize_t error = send_find_channel(engine, request->addr, &channel);
+	ssize_t error;
 
+	if (request->flags & FI_TRIGGER)
+		return special_postpone(engine, access, 0);
+	error = send_find_channel(engine, request->addr, &channel);
 	if (!error)
 		error = access_on(channel, access);
 	return send_settle(engine, request, request->flags & ENGINE_ACCESS_FLAGS, error);
@@ -313,6 +316,7 @@ ssize_t engine_access(struct engine *engine, const struct access *access)
 	clt_lock(&engine->lock);
 	channel = route->channel;
 	if (clt_unlikely(!route_is_for(engine, route, access->request.addr) || !channel ||
+			 access->request.flags & SPECIAL_FLAGS ||
 			 channel->accesses.count >= engine->queue_size ||
 			 link_peer_closed(&channel->link) || !start_if_clear(channel, access)))
 		result = access_slowly(engine, access);

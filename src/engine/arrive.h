@@ -12,13 +12,13 @@ CLT_INLINE struct envelope envelope_of(const struct arrival *arrival, size_t len
 
 /*
  * The common case, with no calls: a whole message that fits the oldest receive, which is a plain
- * one. Returns false, having done nothing, for anything else.
+ * one. Returns false, having done nothing, for anything else. home is the engine's own.
  */
-CLT_INLINE bool arrive_in_order(struct engine *engine, struct channel *channel,
+CLT_INLINE bool arrive_in_order(struct engine *engine, struct engine *home, struct channel *channel,
 				const struct arrival *arrival)
 {
 	struct envelope envelope = envelope_of(arrival, arrival->head.len);
-	struct match_queue *posted = &engine->inbox.posted[envelope.flags & FRAME_TAGGED];
+	struct match_queue *posted = &home->inbox.posted[envelope.flags & FRAME_TAGGED];
 	struct match_entry *oldest = TAILQ_FIRST(&posted->entries);
 	const struct match_key key = { envelope.tag, 0, channel->source };
 	struct completion result;
@@ -31,14 +31,15 @@ CLT_INLINE bool arrive_in_order(struct engine *engine, struct channel *channel,
 	op = op_of(oldest);
 	flags = op->flags;
 	payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
-	if (clt_unlikely(!payload || flags & FI_MULTI_RECV || op->buffer.count != 1 ||
-			 envelope.len > op->buffer.len))
+	if (clt_unlikely(!payload ||
+			 flags & (FI_MULTI_RECV | ENGINE_BY_PROXY | ENGINE_NAME_STRANGER) ||
+			 op->buffer.count != 1 || envelope.len > op->buffer.len))
 		return false;
 	copy_out(op->buffer.iov[0].iov_base, payload, envelope.len);
 	result = result_of_posted(op);
 	describe_message(&result, channel, &envelope, SIZE_MAX);
 	match_remove(posted, oldest);
-	op_free(engine, op);
+	op_free(home, op);
 	report(engine, &result, flags);
 	engine->stats.received++;
 	engine->completed = true;

@@ -181,6 +181,15 @@ static void close_link(struct channel *channel, int error)
 	channel->closed = true;
 }
 
+static void report_departure(struct engine *engine, uint64_t source, int error)
+{
+	const struct completion departure = { .entry.tag = source,
+					      .source = FI_ADDR_NOTAVAIL,
+					      .error = error };
+
+	report(engine, &departure, 0);
+}
+
 /* A peer that closed may come back under its name, so receives directed at it stay posted. */
 void channel_end(struct channel *channel, int error)
 {
@@ -195,6 +204,8 @@ void channel_end(struct channel *channel, int error)
 	/* The twin may still hold messages that the peer completed. */
 	if (lost && !has_open_twin(channel))
 		inbox_fail_receives_from(channel->engine, channel->source, error);
+	if (channel->engine->binding.report_departures && !has_open_twin(channel))
+		report_departure(channel->engine, channel->source, error);
 	channel_release(channel);
 }
 

@@ -11,17 +11,21 @@ enum {
 
 int completions_init(struct completions *queue, bool locked)
 {
-	*queue = (struct completions){ .mask = FIRST_CAPACITY - 1, .lock.needed = locked };
+	*queue = (struct completions){ .mask = FIRST_CAPACITY - 1,
+				       .limit = FIRST_CAPACITY,
+				       .lock.needed = locked };
 	queue->ring = clt_alloc(FIRST_CAPACITY * sizeof(*queue->ring));
 	return queue->ring ? 0 : -FI_ENOMEM;
 }
 
 void completions_destroy(struct completions *queue)
 {
+	for (size_t i = 0; i < completions_count(queue); i++)
+		free(completion_stranger(completions_at(queue, i)));
 	free(queue->ring);
 }
 
-int completions_grow(struct completions *queue)
+static int grow(struct completions *queue)
 {
 	size_t mask = queue->mask * 2 + 1;
 	struct completion *ring = clt_alloc((mask + 1) * sizeof(*ring));
@@ -34,4 +38,23 @@ int completions_grow(struct completions *queue)
 	queue->ring = ring;
 	queue->mask = mask;
 	return 0;
+}
+
+/* The entry is not there yet, but a sleeper takes the lock before it sleeps again. */
+int completions_make_room(struct completions *queue)
+{
+	int error = completions_count(queue) > queue->mask ? grow(queue) : 0;
+
+	if (!queue->limit)
+		alarm_ring(queue->alarm);
+	queue->limit = queue->mask + 1;
+	return error;
+}
+
+void completions_listen(struct completions *queue, struct alarm *alarm)
+{
+	clt_lock(&queue->lock);
+	queue->alarm = alarm;
+	queue->limit = alarm ? 0 : queue->mask + 1;
+	clt_unlock(&queue->lock);
 }

@@ -6,13 +6,22 @@
 #include <rdma/fi_errno.h>
 
 #include "base/lock.h"
+#include "engine/alarm.h"
 
 struct completion {
 	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
-	fi_addr_t source;
-	int error;       /* 0, or a positive FI_E* number */
-	size_t overflow; /* bytes that truncation cut off */
+	fi_addr_t source; /* with FI_EADDRNOTAVAIL on a receive, see completion_stranger */
+	int error;        /* 0, or a positive FI_E* number */
+	size_t overflow;  /* bytes that truncation cut off */
 };
+
+/* The address of a sender that the vector lacks, or NULL. Whoever takes the entry frees it. */
+static inline struct address *completion_stranger(const struct completion *completion)
+{
+	return completion->error == FI_EADDRNOTAVAIL && completion->source != FI_ADDR_NOTAVAIL
+		       ? (struct address *)(uintptr_t)completion->source
+		       : NULL;
+}
 
 /* By fields, because a wider load stalls on the stores that have just written them. */
 CLT_INLINE void completion_copy_entry(struct fi_cq_tagged_entry *to,
@@ -43,13 +52,18 @@ CLT_INLINE void completion_copy(struct completion *to, const struct completion *
 struct completions {
 	struct completion *ring;
 	size_t mask;
+	size_t limit; /* the capacity, or 0 so that the next push rings the alarm */
 	atomic_size_t head, tail;
 	struct clt_lock lock;
+	struct alarm *alarm;
 };
 
 int completions_init(struct completions *queue, bool locked);
 void completions_destroy(struct completions *queue);
-CLT_NOINLINE int completions_grow(struct completions *queue);
+CLT_NOINLINE int completions_make_room(struct completions *queue);
+
+/* Has the next push ring the alarm, or with NULL no longer. */
+void completions_listen(struct completions *queue, struct alarm *alarm);
 
 /* Without the lock this is a hint. */
 static inline size_t completions_count(const struct completions *queue)
@@ -64,8 +78,8 @@ CLT_INLINE int completions_push(struct completions *queue, const struct completi
 	int error = 0;
 
 	clt_lock(&queue->lock);
-	if (clt_unlikely(completions_count(queue) > queue->mask))
-		error = completions_grow(queue);
+	if (clt_unlikely(completions_count(queue) >= queue->limit))
+		error = completions_make_room(queue);
 	if (clt_likely(!error)) {
 		size_t tail = atomic_load_explicit(&queue->tail, memory_order_relaxed);
 

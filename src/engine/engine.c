@@ -16,6 +16,7 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 {
 	struct port_config port_config = { .name = config->name,
 					   .port_id = config->port_id,
+					   .has_token = config->has_token,
 					   .key = config->key,
 					   .remote = config->remote,
 					   .link_size = sizeof(struct channel) };
@@ -26,6 +27,7 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 		free(engine);
 		return error;
 	}
+	engine->home = engine;
 	engine->lock.needed = config->locked;
 	engine->tunables = config->tunables;
 	engine->ordered = config->ordered;
@@ -42,36 +44,81 @@ const struct address *engine_name(const struct engine *engine)
 	return &engine->port.config.name;
 }
 
+bool engine_is_inherited(const struct engine *engine)
+{
+	return port_is_inherited(&engine->port);
+}
+
+fi_addr_t directory_no_reverse(struct directory *directory, const struct address *address)
+{
+	return FI_ADDR_NOTAVAIL;
+}
+
+void engine_share_inbox(struct engine *engine, struct engine *home)
+{
+	engine->home = home;
+	clt_lock_share(&engine->lock, &home->lock);
+}
+
+static void discard_channels(struct engine *engine)
+{
+	struct channel *channel, *next;
+
+	LIST_FOREACH_SAFE (channel, &engine->channels, node, next)
+		channel_discard(channel);
+}
+
 void engine_bind(struct engine *engine, const struct engine_binding *binding)
 {
+	bool was_bound = engine->binding.directory;
+
+	clt_lock(&engine->lock);
 	engine->binding = *binding;
 	engine->directory_version = binding->directory->version;
 	for (unsigned kind = 0; kind < COUNTER_KINDS; kind++)
 		if (binding->counters[kind])
 			engine->counted |= FI_READ << kind;
+	for (size_t i = 0; was_bound && i < ROUTE_COUNT; i++)
+		engine->routes[i].version = 0;
+	clt_unlock(&engine->lock);
 	if (binding->rights)
 		regions_join(binding->regions, engine);
 }
 
 void engine_close(struct engine *engine)
 {
-	struct channel *channel, *next;
-
 	/* Its shared memory is the parent's, and another thread may have been changing the rest. */
 	if (port_is_inherited(&engine->port))
 		return;
 	if (engine->binding.rights)
 		regions_part(engine->binding.regions, engine);
+	clt_lock(&engine->lock); /* for the sake of a shared inbox */
+	engine->is_closing = true;
 	engine->binding.tx = engine->binding.rx = NULL;
 	engine->counted = 0;
-	LIST_FOREACH_SAFE (channel, &engine->channels, node, next)
-		channel_discard(channel);
+	discard_channels(engine);
+	inbox_drop_messages(engine);
+	clt_unlock(&engine->lock);
 	inbox_destroy(&engine->inbox);
 	port_close(&engine->port);
 	clt_table_clear(&engine->channel_by_key);
 	clt_table_clear(&engine->op_by_ticket);
 	clt_pool_destroy(&engine->ops);
 	free(engine);
+}
+
+void engine_disconnect(struct engine *engine)
+{
+	struct match_entry *entry;
+
+	if (engine_is_inherited(engine))
+		return;
+	clt_lock(&engine->lock);
+	discard_channels(engine);
+	for (size_t tagged = 0; tagged < 2; tagged++)
+		while ((entry = TAILQ_FIRST(&engine->inbox.posted[tagged].entries)))
+			inbox_fail_receive(engine, op_of(entry), FI_ECANCELED);
+	clt_unlock(&engine->lock);
 }
 
 static bool cancel_receive(struct engine *engine, const void *context)
@@ -103,6 +150,29 @@ int engine_wait_fd(const struct engine *engine)
 	return port_wait_fd(&engine->port);
 }
 
+/* Returns whether there has been a round of progress since the last call. */
+static bool was_attended(struct engine *engine)
+{
+	bool attended;
+
+	clt_lock(&engine->lock);
+	attended = !engine->unattended;
+	engine->unattended = true;
+	clt_unlock(&engine->lock);
+	return attended;
+}
+
+int engine_stand_in(struct engine *engine)
+{
+	int result;
+
+	if (was_attended(engine))
+		return 1;
+	result = engine_arm(engine);
+	was_attended(engine);
+	return result;
+}
+
 void engine_set_min_multi_recv(struct engine *engine, size_t len)
 {
 	clt_lock(&engine->lock);
@@ -122,4 +192,9 @@ void engine_read_stats(struct engine *engine, struct engine_stats *stats)
 	stats->remote_frames = remote.frames;
 	stats->registration_hits = remote.cache_hits;
 	stats->registration_misses = remote.cache_misses;
+}
+
+void engine_flush_cache(struct engine *engine)
+{
+	remote_flush_cache(&engine->port);
 }

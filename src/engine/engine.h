@@ -43,9 +43,16 @@ struct directory {
 	fi_addr_t (*reverse)(struct directory *directory, const struct address *address);
 };
 
+/* For a directory whose peers have no fi_addr_t. */
+fi_addr_t directory_no_reverse(struct directory *directory, const struct address *address);
+
+struct access;
+struct engine;
+
 struct engine_config {
 	struct address name; /* host and token are filled in; so is an id of 0 */
 	bool port_id;      /* fill in the id with a free port number, for socket address formats */
+	bool has_token;    /* keep the name's, which it shares with other contexts */
 	bool locked;       /* calls may come from several threads at once */
 	bool ordered;      /* nothing overtakes a long RMA operation to the same peer */
 	uint64_t key;      /* a hash of the authorization key; peers must have the same */
@@ -61,13 +68,28 @@ struct engine_binding {
 	struct regions *regions;
 	uint64_t rights; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers have them */
 	bool report_source;
+	/* The end of a peer's last link is an error in rx, with no flags, and its source as tag. */
+	bool report_departures;
+	/* Takes the requests with FI_TRIGGER, which then say FI_SEND or FI_RECV. May be NULL. */
+	ssize_t (*postpone)(void *owner, struct engine *engine, const struct access *access);
+	void *owner;
+};
+
+/* Flags of our own, in low bits that libfabric has no use for, so that one test covers them too. */
+#define ENGINE_BY_PROXY ((uint64_t)1 << 22)      /* the request's context is a struct proxy */
+#define ENGINE_NAME_STRANGER ((uint64_t)1 << 29) /* FI_SOURCE_ERR, for a receive */
+
+/* The operation counts on this counter, and is reported otherwise only with FI_COMPLETION. */
+struct proxy {
+	void *context;
+	struct counter *counter; /* may be NULL */
 };
 
 /*
  * One send or receive, checked by the caller. len is the sum over iov. flags holds FI_MSG or
  * FI_TAGGED, and FI_COMPLETION if success is to be reported.
  *
- * Sends add FI_INJECT, FI_REMOTE_CQ_DATA, and FI_DELIVERY_COMPLETE or FI_MATCH_COMPLETE.
+ * Sends add FI_INJECT, FI_REMOTE_CQ_DATA, FI_FENCE, and FI_DELIVERY_COMPLETE or FI_MATCH_COMPLETE.
  * Receives add FI_MULTI_RECV (with one iovec), FI_PEEK, FI_CLAIM and FI_DISCARD; their addr is
  * FI_ADDR_UNSPEC to take any sender. Untagged requests have tag and ignore 0.
  */
@@ -117,13 +139,17 @@ struct engine_stats {
 #undef ENGINE_STAT_FIELD
 };
 
-struct engine;
-
 /* Takes the name at once: -FI_EADDRINUSE if another endpoint has it. */
 int engine_open(const struct engine_config *config, struct engine **engine);
 const struct address *engine_name(const struct engine *engine);
 
-/* Once, before any of the calls that follow engine_close. */
+/* True in a forked child, which may only close it. */
+bool engine_is_inherited(const struct engine *engine);
+
+/* Before it is bound: its messages meet the receives of the other engine, which outlives it. */
+void engine_share_inbox(struct engine *engine, struct engine *home);
+
+/* Before any of the calls that follow engine_close. Again only while it has never had a link. */
 void engine_bind(struct engine *engine, const struct engine_binding *binding);
 
 /* Drops unfinished operations without completions. Completed sends still arrive. */
@@ -136,6 +162,12 @@ ssize_t engine_access(struct engine *engine, const struct access *access);
 /* Cancels a receive that has not matched or a send that has not left, or gives -FI_ENOENT. */
 int engine_cancel(struct engine *engine, void *context);
 
+/* Ends every link, and cancels every operation. Completed sends still arrive. */
+void engine_disconnect(struct engine *engine);
+
+/* Reports a postponed request as failed, with that positive error number. */
+void engine_fail(struct engine *engine, const struct request *request, int error);
+
 /* Does the work that is ready and never waits. */
 void engine_progress(struct engine *engine);
 
@@ -147,8 +179,14 @@ void engine_progress(struct engine *engine);
 int engine_arm(struct engine *engine);
 int engine_wait_fd(const struct engine *engine);
 
+/* The same, unless another thread has made progress since the last call: then it gives 1. */
+int engine_stand_in(struct engine *engine);
+
 /* A multi-receive buffer with less room than this is released. Applies to later posts. */
 void engine_set_min_multi_recv(struct engine *engine, size_t len);
 void engine_read_stats(struct engine *engine, struct engine_stats *stats);
+
+/* Drops the registrations with the inner provider that no transfer is using. */
+void engine_flush_cache(struct engine *engine);
 
 #endif

@@ -19,22 +19,34 @@ void inbox_init(struct inbox *inbox)
 	inbox->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 }
 
-static void drop_messages(struct match_queue *queue)
+static void drop_messages(struct engine *engine, struct match_queue *queue)
 {
 	struct match_entry *entry, *next;
 
-	TAILQ_FOREACH_SAFE (entry, &queue->entries, order, next)
-		inbox_drop(message_of(entry));
-	match_destroy(queue);
+	TAILQ_FOREACH_SAFE (entry, &queue->entries, order, next) {
+		if (message_of(entry)->channel->engine == engine) {
+			match_remove(queue, entry);
+			inbox_drop(message_of(entry));
+		}
+	}
+}
+
+void inbox_drop_messages(struct engine *engine)
+{
+	struct inbox *inbox = &engine->home->inbox;
+
+	for (size_t tagged = 0; tagged < 2; tagged++)
+		drop_messages(engine, &inbox->unexpected[tagged]);
+	drop_messages(engine, &inbox->claimed);
 }
 
 void inbox_destroy(struct inbox *inbox)
 {
 	for (size_t tagged = 0; tagged < 2; tagged++) {
 		match_destroy(&inbox->posted[tagged]);
-		drop_messages(&inbox->unexpected[tagged]);
+		match_destroy(&inbox->unexpected[tagged]);
 	}
-	drop_messages(&inbox->claimed);
+	match_destroy(&inbox->claimed);
 	store_destroy(&inbox->store);
 }
 
@@ -43,18 +55,18 @@ static void unpost(struct engine *engine, struct op *op)
 	struct completion result = result_of_posted(op);
 
 	completion_copy(&op->result, &result);
-	match_remove(posted_queue(engine, op->flags), &op->entry);
+	match_remove(posted_queue(engine->home, op->flags), &op->entry);
 }
 
 static void unpost_multi(struct engine *engine, struct op *whole)
 {
-	match_remove(posted_queue(engine, whole->flags), &whole->entry);
+	match_remove(posted_queue(engine->home, whole->flags), &whole->entry);
 	multi_release(engine, whole);
 }
 
 struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len)
 {
-	struct op *part = clt_pool_get(&engine->ops);
+	struct op *part = clt_pool_get(&engine->home->ops);
 	struct iovec *room = &whole->buffer.iov[0];
 
 	if (part) {
@@ -77,7 +89,7 @@ struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len)
 struct op *inbox_take_receive(struct channel *channel, const struct envelope *envelope)
 {
 	struct engine *engine = channel->engine;
-	struct match_queue *posted = &engine->inbox.posted[envelope->flags & FRAME_TAGGED];
+	struct match_queue *posted = &engine->home->inbox.posted[envelope->flags & FRAME_TAGGED];
 	const struct match_key key = { envelope->tag, 0, channel->source };
 	struct op *op;
 
@@ -92,7 +104,7 @@ struct op *inbox_take_receive(struct channel *channel, const struct envelope *en
 		else
 			unpost(engine, op);
 	} while (!op);
-	describe_message(&op->result, channel, envelope, op->buffer.len);
+	describe_receipt(op, channel, envelope, op->buffer.len);
 	engine->stats.received++;
 	return op;
 }
@@ -154,7 +166,7 @@ void inbox_queue(struct message *message)
 	struct engine *engine = channel->engine;
 
 	message->entry.key = (struct match_key){ message->envelope.tag, 0, channel->source };
-	match_append(&engine->inbox.unexpected[message->envelope.flags & FRAME_TAGGED],
+	match_append(&engine->home->inbox.unexpected[message->envelope.flags & FRAME_TAGGED],
 		     &message->entry);
 	engine->stats.unexpected++;
 }
@@ -198,7 +210,7 @@ void inbox_fail_receives_from(struct engine *engine, uint64_t source, int error)
 	struct match_entry *entry, *next;
 
 	for (size_t tagged = 0; tagged < 2; tagged++)
-		TAILQ_FOREACH_SAFE (entry, &engine->inbox.posted[tagged].entries, order, next)
+		TAILQ_FOREACH_SAFE (entry, &engine->home->inbox.posted[tagged].entries, order, next)
 			if (entry->key.source == source)
 				inbox_fail_receive(engine, op_of(entry), error);
 }

@@ -6,6 +6,9 @@
 #include "engine/report.h"
 
 void inbox_init(struct inbox *inbox);
+
+/* The first drops what came to this engine from its home's queues. The second follows it. */
+void inbox_drop_messages(struct engine *engine);
 void inbox_destroy(struct inbox *inbox);
 
 static inline struct op *op_of(struct match_entry *entry)
@@ -49,6 +52,18 @@ CLT_INLINE void describe_message(struct completion *result, struct channel *chan
 		result->entry.len = room;
 		result->overflow = envelope->len - room;
 		result->error = FI_ETRUNC;
+	}
+}
+
+/* The same for an operation, which may want to name a sender that has no fi_addr_t. */
+static inline void describe_receipt(struct op *op, struct channel *channel,
+				    const struct envelope *envelope, size_t room)
+{
+	describe_message(&op->result, channel, envelope, room);
+	if (clt_unlikely(op->flags & ENGINE_NAME_STRANGER) &&
+	    op->result.source == FI_ADDR_NOTAVAIL) {
+		op->result.source = (uintptr_t)&channel->link.peer;
+		op->flags |= OP_FROM_STRANGER;
 	}
 }
 

@@ -31,6 +31,7 @@ enum op_state {
 };
 
 /* Flags beside libfabric's, in the bits that it keeps for providers. */
+#define OP_FROM_STRANGER ((uint64_t)1 << 63) /* its result's source points at an address */
 #define OP_OWNS_BUFFER ((uint64_t)1 << 60)
 #define OP_IS_PART ((uint64_t)1 << 61) /* of a multi-receive buffer */
 #define OP_SERVED ((uint64_t)1 << 62)  /* a peer's long access, whose buffer is in a region */

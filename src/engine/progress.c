@@ -46,12 +46,41 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 	}
 }
 
+/*
+ * An engine that shares an inbox has no receives of its own, so drain takes none of its messages.
+ * This takes a run of them at the same cost, and spares other engines a load for each.
+ */
+static CLT_FLATTEN bool drain_to_home(struct channel *channel)
+{
+	struct engine *engine = channel->engine;
+	struct link *link = &channel->link;
+	bool in_dialogue = link_is_in_dialogue(link);
+	struct arrival arrival;
+	unsigned count = 0;
+
+	while (count < FRAMES_PER_ROUND && link_peek(link, &arrival) &&
+	       arrive_in_order(engine, engine->home, channel, &arrival)) {
+		link_consume(link);
+		count++;
+		if (in_dialogue || arrival.head.len > BLOCK_SIZE / 2)
+			break;
+		if (arrival.head.len <= frame_room(MESSAGE_WORDS))
+			link_read_ahead(link);
+	}
+	if (count)
+		link_give_credit(link);
+	return count;
+}
+
 /* After an error the channel is gone. */
 static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 {
 	struct arrival arrival;
-	int verdict = link_peek(&channel->link, &arrival) ? dispatch(channel, &arrival) : -EPROTO;
+	int verdict;
 
+	if (channel->engine->home != channel->engine && drain_to_home(channel))
+		return FRAME_LEFT;
+	verdict = link_peek(&channel->link, &arrival) ? dispatch(channel, &arrival) : -EPROTO;
 	if (verdict < 0) {
 		clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes",
 			 arrival.head.kind, arrival.head.words, arrival.head.len);
@@ -84,7 +113,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 			link_prepare_answer(link, arrival.head.len);
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
-		else if (clt_unlikely(!arrive_in_order(engine, channel, &arrival)))
+		else if (clt_unlikely(!arrive_in_order(engine, engine, channel, &arrival)))
 			verdict = handle_next_frame(channel);
 		if (clt_unlikely(verdict < 0))
 			return DRAINED_TO_DEATH;
@@ -137,6 +166,7 @@ void progress_bells(struct engine *engine)
 static bool advance(struct channel *channel)
 {
 	bool held = channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED)), more;
+	bool fenced;
 
 	/* Each step reads the credit afresh if it needs to, so all have seen at least this one. */
 	channel->credit_seen = channel->link.tx.credit;
@@ -145,9 +175,11 @@ static bool advance(struct channel *channel)
 	if (channel->link.remote)
 		span_advance(channel);
 	send_queued(channel);
+	fenced = send_is_fenced(channel);
 	/* Push first, so that the peer has work while we read. */
 	more = transfer_push(channel);
 	more |= transfer_fetch(channel);
+	more |= fenced && !send_is_fenced(channel);
 	/* What was queued behind an access that has just ended can start now. */
 	return more || (held && !(channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED))));
 }
@@ -174,6 +206,7 @@ CLT_INLINE bool run_round(struct engine *engine)
 	unsigned hot_count;
 
 	engine->completed = false;
+	engine->unattended = false;
 	progress_bells(engine);
 	hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
 	/* Backwards, since a link that ends gives its place to the last. */

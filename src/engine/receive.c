@@ -14,8 +14,7 @@ static void take_message(struct match_queue *queue, struct match_entry *entry, s
 	bool discard = op->flags & FI_DISCARD;
 
 	match_remove(queue, entry);
-	describe_message(&op->result, channel, &message->envelope,
-			 discard ? SIZE_MAX : op->buffer.len);
+	describe_receipt(op, channel, &message->envelope, discard ? SIZE_MAX : op->buffer.len);
 	if (discard)
 		buffer_set(&op->buffer, NULL, 0, 0);
 	channel->engine->stats.received++;
@@ -65,8 +64,7 @@ static void peek(struct engine *engine, struct op *op, const struct match_key *k
 		take_message(unexpected, entry, op);
 		return;
 	}
-	describe_message(&op->result, message_of(entry)->channel, &message_of(entry)->envelope,
-			 SIZE_MAX);
+	describe_receipt(op, message_of(entry)->channel, &message_of(entry)->envelope, SIZE_MAX);
 	if (op->flags & FI_CLAIM) {
 		match_remove(unexpected, entry);
 		entry->context = op->result.entry.op_context;
@@ -111,6 +109,8 @@ static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request 
 	struct op *op;
 	int error;
 
+	if (clt_unlikely(request->flags & FI_TRIGGER))
+		return special_postpone(engine, &(struct access){ .request = *request }, FI_RECV);
 	if (clt_unlikely((request->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM))
 		return receive_claimed(engine, request);
 	error = find_source(engine, request->addr, &key.source);
@@ -137,7 +137,7 @@ CLT_INLINE bool post_at_once(struct engine *engine, const struct request *reques
 	struct match_key key = { request->tag, request->ignore, 0 };
 	struct op *op;
 
-	if (clt_unlikely(request->flags & (FI_CLAIM | FI_PEEK | FI_MULTI_RECV) ||
+	if (clt_unlikely(request->flags & (FI_CLAIM | FI_PEEK | FI_MULTI_RECV | FI_TRIGGER) ||
 			 unexpected_queue(engine, request->flags)->count))
 		return false;
 	if (request->addr != FI_ADDR_UNSPEC) {

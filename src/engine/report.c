@@ -22,8 +22,8 @@ static void free_and_report(struct engine *engine, struct op *op)
 	struct completion result;
 
 	completion_copy(&result, &op->result);
-	op_free(engine, op);
-	report(engine, &result, flags);
+	op_free(result.entry.flags & (FI_RECV | FI_MULTI_RECV) ? engine->home : engine, op);
+	report_any(engine, &result, flags);
 }
 
 void multi_release(struct engine *engine, struct op *whole)
@@ -49,7 +49,7 @@ static void complete_part(struct engine *engine, struct op *part)
 	}
 	free_and_report(engine, part);
 	if (releases)
-		op_free(engine, whole);
+		op_free(engine->home, whole);
 	else
 		multi_release(engine, whole);
 }

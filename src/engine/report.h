@@ -2,7 +2,7 @@
 #ifndef ENGINE_REPORT_H
 #define ENGINE_REPORT_H
 
-#include "engine/state.h"
+#include "engine/special.h"
 
 /* direction is FI_SEND, FI_RECV, or an access's ENGINE_ACCESS_FLAGS. */
 CLT_INLINE struct completion result_of(const struct request *request, uint64_t direction)
@@ -98,6 +98,19 @@ CLT_INLINE void report(struct engine *engine, const struct completion *result, u
 	if (clt_unlikely(result->entry.flags & engine->counted) && !(flags & FI_PEEK))
 		counter_note(engine->binding.counters[counter_kind(result->entry.flags)],
 			     result->entry.len, result->error);
+}
+
+/* For an operation that no fast path has taken. */
+CLT_INLINE void report_any(struct engine *engine, const struct completion *result, uint64_t flags)
+{
+	if (clt_unlikely(flags & (ENGINE_BY_PROXY | OP_FROM_STRANGER))) {
+		struct completion copy;
+
+		completion_copy(&copy, result);
+		special_report(engine, &copy, flags);
+	} else {
+		report(engine, result, flags);
+	}
 }
 
 /* Frees the operation, which is on no list, and reports its result. */

@@ -133,11 +133,19 @@ static bool start_queued(struct channel *channel, struct op *op)
 	return true;
 }
 
+bool send_is_fenced(const struct channel *channel)
+{
+	const struct op *op = channel_first(channel, OP_QUEUED);
+
+	return op && special_fence_holds(channel, op->flags);
+}
+
 void send_queued(struct channel *channel)
 {
 	struct op *op;
 
 	while ((op = channel_first(channel, OP_QUEUED)) && !(channel->states & CHANNEL_HELD) &&
+	       !special_fence_holds(channel, op->flags) &&
 	       (op->flags & ACCESS_KINDS ? access_start_queued : start_queued)(channel, op))
 		continue;
 }
@@ -215,7 +223,8 @@ static ssize_t send_on(struct channel *channel, const struct request *request, s
 	if (link->tx.credit.pressure >= PRESSURE_STOP)
 		return -FI_EAGAIN;
 	send_queued(channel);
-	if (channel->queued || channel->states & CHANNEL_HELD || must_offer(channel, request) ||
+	if (channel->queued || special_fence_holds(channel, request->flags) ||
+	    channel->states & CHANNEL_HELD || must_offer(channel, request) ||
 	    !put_message(channel, request))
 		return enqueue(channel, op);
 	await_or_complete(channel, request, op);
@@ -256,7 +265,7 @@ ssize_t send_settle(struct engine *engine, const struct request *request, uint64
 		return error;
 	result.entry.len = 0;
 	result.error = -error;
-	report(engine, &result, request->flags);
+	report_any(engine, &result, request->flags);
 	return 0;
 }
 
@@ -279,11 +288,12 @@ static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct requ
 }
 
 /* On one host, a frame that has been written has reached its peer. */
-CLT_INLINE bool waits_for_peer(const struct channel *channel, uint64_t flags)
+CLT_INLINE bool takes_longer(const struct channel *channel, uint64_t flags)
 {
-	return clt_unlikely(flags &
-			    (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) &&
-	       (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) || channel->link.remote);
+	const uint64_t always = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | SPECIAL_FLAGS;
+
+	return clt_unlikely(flags & (always | FI_TRANSMIT_COMPLETE)) &&
+	       (flags & always || channel->link.remote);
 }
 
 /* A short send on an open link with nothing ahead of it is over when its frame is written. */
@@ -296,7 +306,7 @@ CLT_INLINE bool send_at_once(struct engine *engine, const struct request *reques
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
 			 channel->states & CHANNEL_BLOCKS || link_peer_closed(&channel->link) ||
 			 channel->link.tx.credit.pressure ||
-			 waits_for_peer(channel, request->flags) ||
+			 takes_longer(channel, request->flags) ||
 			 (request->flags & FI_COMPLETION && !engine->ops.spare) ||
 			 !put_whole(channel, request)))
 		return false;
@@ -309,6 +319,8 @@ static CLT_NOINLINE ssize_t send_any(struct engine *engine, const struct request
 {
 	if (request->len <= ENGINE_INJECT_LIMIT && send_at_once(engine, request))
 		return 0;
+	if (clt_unlikely(request->flags & FI_TRIGGER))
+		return special_postpone(engine, &(struct access){ .request = *request }, FI_SEND);
 	return send_slowly(engine, request);
 }
 

@@ -7,6 +7,9 @@
 /* Starts queued sends, in order, as far as there is room. */
 void send_queued(struct channel *channel);
 
+/* Whether the first of them waits for earlier operations to end. */
+bool send_is_fenced(const struct channel *channel);
+
 /* Completes the sends whose frames the peer has consumed. */
 void send_note_deliveries(struct channel *channel);
 

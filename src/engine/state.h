@@ -93,7 +93,9 @@ struct inbox {
 
 struct engine {
 	struct clt_lock lock;
-	bool completed; /* a receive has, in this round of progress */
+	bool completed;  /* a receive has, in this round of progress */
+	bool unattended; /* there has been no round since engine_stand_in */
+	bool is_closing;
 	enum pressure pressure;
 	uint64_t counted; /* the COUNTED_EVENTS that have a counter */
 	struct engine_binding binding;
@@ -109,6 +111,7 @@ struct engine {
 	struct clt_table channel_by_key; /* the one that carries our sends to each peer */
 	struct clt_table op_by_ticket;
 	uint64_t last_ticket;
+	struct engine *home; /* has the queues and the receives; this one, unless they are shared */
 	struct inbox inbox;
 	struct port port;
 	struct route routes[ROUTE_COUNT];

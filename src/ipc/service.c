@@ -134,7 +134,8 @@ static int run_tick(uint64_t *due)
 	if (now >= *due) {
 		*due = now + TICK_NS;
 		LIST_FOREACH_SAFE (watch, &service.watches, node, next) {
-			if (watch->again) {
+			/* Tests leave ticks out, to show that no wake-up relies on one. */
+			if (watch->again && !clt_fault("tick")) {
 				watch->again = false;
 				watch->ready(watch);
 			}

@@ -38,7 +38,7 @@ struct clt_watch {
 /* Under the lock. Takes fd, also when it fails; passes on a negative one as the error. */
 int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_watch *watch));
 
-/* Under the lock. Does nothing to a zeroed watch. A callback may stop only its own watch. */
+/* Under the lock. Does nothing to a zeroed watch. At a tick, a callback stops only its own. */
 void clt_watch_stop(struct clt_watch *watch);
 
 /*

@@ -23,8 +23,8 @@ union fd_buffer {
 static socklen_t make_address(struct sockaddr_un *address, int type, const char *name)
 {
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "cleat-%s%s", name,
-		 type == SOCK_DGRAM ? ".wake" : "");
+	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, CLT_SOCKET_PREFIX "%s%s",
+		 name, type == SOCK_DGRAM ? ".wake" : "");
 	return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
 }
 
@@ -149,6 +149,13 @@ ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MA
 void clt_socket_skip(int fd)
 {
 	recv(fd, NULL, 0, 0);
+}
+
+void clt_socket_close_fds(const int fds[CLT_SOCKET_MAX_FDS])
+{
+	for (size_t i = 0; i < CLT_SOCKET_MAX_FDS; i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
 }
 
 int clt_waker_open(const char *name)

@@ -7,6 +7,8 @@
 
 #include <sys/types.h>
 
+#define CLT_SOCKET_PREFIX "cleat-" /* of every name */
+
 enum {
 	CLT_SOCKET_MAX_FDS = 2
 };
@@ -28,6 +30,7 @@ int clt_socket_send(int fd, const void *message, size_t len, const int fds[], si
  */
 ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MAX_FDS]);
 void clt_socket_skip(int fd);
+void clt_socket_close_fds(const int fds[CLT_SOCKET_MAX_FDS]);
 
 /* A socket that others make readable by name. It carries no data, so it needs no check. */
 int clt_waker_open(const char *name);

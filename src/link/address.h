@@ -6,7 +6,8 @@
 
 enum {
 	ADDRESS_VERSION = 1,
-	ADDRESS_MAX_PORT = 65535
+	ADDRESS_MAX_PORT = 65535,
+	ADDRESS_TX_CONTEXTS = 0x8000 /* contexts from this one on only transmit */
 };
 
 /* host, id and context identify an endpoint; the rest tells how to reach it from elsewhere. */
@@ -30,6 +31,14 @@ uint64_t address_this_host(void);
 static inline bool address_has_port(const struct address *address)
 {
 	return address->inner_len && address->id <= ADDRESS_MAX_PORT;
+}
+
+/* Leaves what an endpoint needs in order to take a new name at the same place. */
+static inline void address_drop_name(struct address *address)
+{
+	if (address->id > ADDRESS_MAX_PORT)
+		address->inner_len = 0;
+	address->id = address->token = 0;
 }
 
 /* Names the sender of a message. Never 0, which receives use for "anyone". */

@@ -21,7 +21,7 @@ LIST_HEAD(link_list, link);
 
 struct port_config {
 	struct address name;
-	bool port_id;
+	bool port_id, has_token;
 	uint64_t key;
 	struct remote_config remote;
 	size_t link_size; /* links are allocated this large and zeroed, for the owner to extend */

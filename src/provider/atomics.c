@@ -125,6 +125,9 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 	len = msg->op == FI_ATOMIC_READ ? result.len : operand.len;
 	if ((form != BASE && result.len != len) || (form == COMPARE && compare.len != len))
 		return refuse_arrays();
+	if (flags & FI_TRIGGER && (operand.count > 1 || compare.count > 1))
+		return object_refuse(-FI_EINVAL,
+				     "a triggered atomic takes each input in one piece");
 	if (len > most_bytes(form))
 		return refuse_size(len, most_bytes(form));
 	if (msg->rma_iov_count != 1 || !msg->rma_iov || bytes_in(msg->rma_iov->count, size) < len)

@@ -8,6 +8,8 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "provider/format.h"
+#include "provider/info.h"
+#include "provider/named_av.h"
 #include "provider/resolve.h"
 #include "provider/unsupported.h"
 
@@ -104,17 +106,30 @@ static void announce_change(struct av *av)
 	atomic_fetch_add_explicit(&av->version, 1, memory_order_release);
 }
 
+static bool read_entry(struct av *av, fi_addr_t index, struct address *address)
+{
+	bool found;
+
+	if (av->named)
+		return named_av_lookup(av->named, index, address);
+	clt_lock(&av->lock);
+	found = in_use(av, index);
+	if (found)
+		*address = av->entries[index].address;
+	clt_unlock(&av->lock);
+	return found;
+}
+
 static int directory_lookup(struct directory *directory, fi_addr_t addr, struct address *address)
 {
 	struct av *av = CLT_CONTAINER(directory, struct av, directory);
-	bool found;
+	uint64_t context = av->context_bits ? addr >> (64 - av->context_bits) : 0;
 
-	clt_lock(&av->lock);
-	found = in_use(av, addr);
-	if (found)
-		*address = av->entries[addr].address;
-	clt_unlock(&av->lock);
-	return found ? 0 : -FI_EINVAL;
+	if (context >= INFO_MAX_CONTEXTS ||
+	    !read_entry(av, addr & UINT64_MAX >> av->context_bits, address))
+		return -FI_EINVAL;
+	address->context = context;
+	return 0;
 }
 
 static fi_addr_t directory_reverse(struct directory *directory, const struct address *address)
@@ -122,10 +137,42 @@ static fi_addr_t directory_reverse(struct directory *directory, const struct add
 	struct av *av = CLT_CONTAINER(directory, struct av, directory);
 	fi_addr_t addr;
 
+	if (av->named)
+		return named_av_reverse(av->named, address);
 	clt_lock(&av->lock);
 	addr = oldest_entry(av, address_source(address));
 	clt_unlock(&av->lock);
 	return addr;
+}
+
+static int add_locked(struct av *av, const struct address *address, fi_addr_t *addr)
+{
+	int error;
+
+	if (av->named)
+		return named_av_add(av->named, address, addr);
+	error = make_room(av);
+	if (!error) {
+		*addr = add_entry(av, address);
+		announce_change(av);
+	}
+	return error;
+}
+
+static bool remove_locked(struct av *av, fi_addr_t index)
+{
+	if (av->named)
+		return named_av_remove(av->named, index);
+	if (!in_use(av, index))
+		return false;
+	drop_entry(av, index);
+	return true;
+}
+
+static int check_writable(const struct av *av)
+{
+	return av->is_read_only ? object_refuse(-FI_EACCES, "the vector was opened with FI_READ")
+				: 0;
 }
 
 static int store(struct av *av, const struct address *address, fi_addr_t *addr)
@@ -139,11 +186,7 @@ static int store(struct av *av, const struct address *address, fi_addr_t *addr)
 	if (!av->domain->settings.remote.wanted && (error = format_check_here(address)))
 		return error;
 	clt_lock(&av->lock);
-	error = make_room(av);
-	if (!error) {
-		*addr = add_entry(av, address);
-		announce_change(av);
-	}
+	error = add_locked(av, address, addr);
 	clt_unlock(&av->lock);
 	return error;
 }
@@ -162,6 +205,8 @@ static int insertion_start(struct insertion *insertion, struct fid_av *fid, size
 	}
 	if (flags & FI_AV_USER_ID)
 		return unsupported("FI_AV_USER_ID");
+	if (check_writable(insertion->av))
+		return -FI_EACCES;
 	return object_check_flags("fi_av_insert", flags, FI_MORE | FI_SYNC_ERR);
 }
 
@@ -264,15 +309,13 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 	int error = object_check_flags("fi_av_remove", flags, 0);
 	size_t missing = 0;
 
+	if (!error)
+		error = check_writable(av);
 	if (error)
 		return error;
 	clt_lock(&av->lock);
-	for (size_t i = 0; i < count; i++) {
-		if (in_use(av, addrs[i]))
-			drop_entry(av, addrs[i]);
-		else
-			missing++;
-	}
+	for (size_t i = 0; i < count; i++)
+		missing += !remove_locked(av, addrs[i]);
 	announce_change(av);
 	clt_unlock(&av->lock);
 	if (!missing)
@@ -308,6 +351,8 @@ static int av_close(struct fid *fid)
 
 	if (error)
 		return error;
+	if (av->named)
+		named_av_close(av->named);
 	clt_table_clear(&av->by_source);
 	free(av->entries);
 	free(av);
@@ -334,19 +379,44 @@ struct av *av_from(struct fid *fid)
 	return fid && fid->ops == &av_fid_ops ? (struct av *)fid : NULL;
 }
 
+int av_attach(struct av *av, const struct domain *domain, struct av **slot)
+{
+	if (av->domain != domain)
+		return object_refuse(-FI_EDOMAIN, "the address vector belongs to another domain");
+	if (*slot)
+		return object_refuse(-FI_EINVAL, "an address vector is already bound");
+	object_hold(&av->object);
+	*slot = av;
+	return 0;
+}
+
 static int check_attr(const struct fi_av_attr *attr)
 {
 	if (!attr || attr->type > FI_AV_TABLE) {
 		clt_warn("fi_av_open needs attributes with a valid type");
 		return -FI_EINVAL;
 	}
-	if (attr->name)
-		return unsupported("a named address vector (FI_SHARED_AV)");
+	if ((unsigned)attr->rx_ctx_bits > 32)
+		return object_refuse(-FI_EINVAL, "rx_ctx_bits goes from 0 to 32");
 	if (attr->flags & FI_EVENT)
 		return unsupported("asynchronous insertion (FI_EVENT)");
 	if (attr->flags & FI_AV_USER_ID)
 		return unsupported("FI_AV_USER_ID");
-	return object_check_flags("fi_av_open", attr->flags, FI_SYMMETRIC);
+	return object_check_flags("fi_av_open", attr->flags,
+				  FI_SYMMETRIC | (attr->name ? FI_READ : 0));
+}
+
+static int open_by_name(struct av *av, struct fi_av_attr *attr)
+{
+	int error = named_av_open(attr->name, !(attr->flags & FI_READ), &av->named);
+
+	if (error)
+		return error;
+	av->is_read_only = attr->flags & FI_READ;
+	av->directory.version = named_av_version(av->named);
+	if (!attr->map_addr)
+		attr->map_addr = named_av_map(av->named);
+	return 0;
 }
 
 int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_av **result,
@@ -365,6 +435,12 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 	av->directory = (struct directory){ &av->version, directory_lookup, directory_reverse };
 	av->lock.needed = true;
 	atomic_init(&av->version, 1);
+	av->context_bits = attr->rx_ctx_bits;
+	error = attr->name ? open_by_name(av, attr) : 0;
+	if (error) {
+		free(av);
+		return error;
+	}
 	object_init(&av->object, &av->domain->object);
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = av->domain->av_type == FI_AV_MAP ? FI_AV_MAP : FI_AV_TABLE;

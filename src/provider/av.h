@@ -15,6 +15,9 @@ struct av {
 	struct domain *domain;
 	struct directory directory;
 	_Atomic uint64_t version;
+	unsigned context_bits;  /* at the top of an fi_addr_t */
+	struct named_av *named; /* has the entries, if the vector has a name */
+	bool is_read_only;
 
 	struct clt_lock lock;
 	struct av_entry *entries;
@@ -28,5 +31,8 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 
 /* NULL if the object is anything else. */
 struct av *av_from(struct fid *fid);
+
+/* Binds the vector into the empty slot of an object of that domain, and holds it. */
+int av_attach(struct av *av, const struct domain *domain, struct av **slot);
 
 #endif

@@ -70,24 +70,140 @@ static CLT_FLATTEN ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t cou
 	return read_entries((struct cq *)fid, buf, count, sources);
 }
 
-/*
- * The program's struct ends before err_data_size up to version 1.4, and gains src_addr in 1.20,
- * which libfabric's wrapper presets. No error has data, so a buffer that the program lends is kept
- * and reported as empty.
- */
-static void fill_error(const struct completion *completion, uint32_t api_version,
+/* A blocking read. Any signal that had not been heard when it began ends it. */
+struct reading {
+	struct cq *cq;
+	void *buf;
+	size_t count, threshold;
+	fi_addr_t *sources;
+	unsigned heard;
+	ssize_t result;
+};
+
+static bool has_reached(struct cq *cq, size_t threshold)
+{
+	struct completions *queue = &cq->queue;
+	bool reached;
+
+	roster_progress(&cq->engines);
+	clt_lock(&queue->lock);
+	reached = completions_count(queue) >= threshold;
+	for (size_t i = 0; !reached && i < completions_count(queue); i++)
+		reached = completions_at(queue, i)->error;
+	clt_unlock(&queue->lock);
+	return reached;
+}
+
+static bool hear_signal(struct cq *cq, unsigned heard)
+{
+	unsigned signals = atomic_load(&cq->signals);
+
+	if (signals != heard)
+		atomic_store(&cq->signals_heard, signals);
+	return signals != heard;
+}
+
+static bool try_reading(void *context)
+{
+	struct reading *reading = context;
+	struct cq *cq = reading->cq;
+
+	if (reading->threshold <= 1 || has_reached(cq, reading->threshold))
+		reading->result =
+			cq_readfrom(&cq->fid, reading->buf, reading->count, reading->sources);
+	return reading->result != -FI_EAGAIN || hear_signal(cq, reading->heard);
+}
+
+/* The condition is itself the threshold, and no pointer. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct cq *cq = (struct cq *)fid;
+	struct reading reading = { .cq = cq,
+				   .buf = buf,
+				   .count = count,
+				   .threshold = cq->has_threshold
+							? clt_min((size_t)condition, count)
+							: 1,
+				   .sources = sources,
+				   .heard = atomic_load(&cq->signals_heard),
+				   .result = -FI_EAGAIN };
+	int error = waitable_check(&cq->waitable);
+
+	if (!error)
+		error = waitable_wait(&cq->waitable, try_reading, &reading, timeout);
+	if (error && error != -FI_ETIMEDOUT && error != -FI_EINTR)
+		return error;
+	/* Short of its threshold, it takes what there is. */
+	return reading.result == -FI_EAGAIN && reading.threshold > 1
+		       ? cq_readfrom(fid, buf, count, sources)
+		       : reading.result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct cq *cq = (struct cq *)fid;
+	int error = waitable_check(&cq->waitable);
+
+	if (!error) {
+		atomic_fetch_add(&cq->signals, 1);
+		alarm_ring(&cq->waitable.alarm);
+	}
+	return error;
+}
+
+static struct cq *cq_of(struct waitable *waitable)
+{
+	return CLT_CONTAINER(waitable, struct cq, waitable);
+}
+
+static bool cq_has_news(struct waitable *waitable)
+{
+	struct cq *cq = cq_of(waitable);
+
+	return has_reached(cq, 1) || hear_signal(cq, atomic_load(&cq->signals_heard));
+}
+
+static int cq_arm(struct waitable *waitable)
+{
+	struct cq *cq = cq_of(waitable);
+	int error = waitable_arm_roster(waitable, &cq->engines, &cq->watcher);
+
+	if (!error)
+		completions_listen(&cq->queue, &waitable->alarm);
+	return error;
+}
+
+static void cq_disarm(struct waitable *waitable)
+{
+	completions_listen(&cq_of(waitable)->queue, NULL);
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return waitable_control(&((struct cq *)fid)->waitable, fid, command, arg);
+}
+
+/* The program's struct gains src_addr in version 1.20, which libfabric's wrapper presets. */
+static void fill_error(struct cq *cq, const struct completion *completion,
 		       struct fi_cq_err_entry *entry)
 {
-	bool has_size = FI_VERSION_GE(api_version, FI_VERSION(1, 5));
+	struct address *stranger = completion_stranger(completion);
+	size_t len = stranger ? format_write(cq->domain->addr_format, stranger, &cq->stranger) : 0;
 
 	memcpy(entry, &completion->entry, sizeof(completion->entry));
 	entry->olen = completion->overflow;
 	entry->err = completion->error;
 	entry->prov_errno = completion->error;
-	if (!has_size || !entry->err_data_size)
-		entry->err_data = NULL;
-	if (has_size)
-		entry->err_data_size = 0;
+	fabric_give_error_data(cq->domain->fabric, &cq->stranger, len, &entry->err_data,
+			       &entry->err_data_size);
+	free(stranger);
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -99,7 +215,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	clt_lock(&queue->lock);
 	found = completions_count(queue) && completions_at(queue, 0)->error;
 	if (found) {
-		fill_error(completions_at(queue, 0), cq->domain->fabric->fid.api_version, entry);
+		fill_error(cq, completions_at(queue, 0), entry);
 		completions_drop(queue, 1);
 	}
 	clt_unlock(&queue->lock);
@@ -119,26 +235,26 @@ static int cq_close(struct fid *fid)
 
 	if (error)
 		return error;
+	waitable_destroy(&cq->waitable);
 	roster_destroy(&cq->engines);
 	completions_destroy(&cq->queue);
 	free(cq);
 	return 0;
 }
 
-UNSUPPORTED(no_sread, "fi_cq_sread")
-UNSUPPORTED(no_sreadfrom, "fi_cq_sreadfrom")
-UNSUPPORTED(no_signal, "fi_cq_signal")
-
-static struct fi_ops cq_fid_ops = OBJECT_OPS(cq_close, object_no_bind, object_no_control);
+static struct fi_ops cq_fid_ops = OBJECT_OPS(cq_close, object_no_bind, cq_control);
+static const struct waitable_ops cq_waiting = { .has_news = cq_has_news,
+						.arm = cq_arm,
+						.disarm = cq_disarm };
 
 static struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
-	.sread = (void *)no_sread,
-	.sreadfrom = (void *)no_sreadfrom,
-	.signal = (void *)no_signal,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
 	.strerror = cq_strerror,
 };
 
@@ -153,8 +269,6 @@ static int check_attr(const struct fi_cq_attr *attr)
 		clt_warn("fi_cq_open needs attributes with a valid format");
 		return -FI_EINVAL;
 	}
-	if (attr->wait_obj != FI_WAIT_NONE)
-		return unsupported("a completion queue with a wait_obj other than FI_WAIT_NONE");
 	if (attr->flags & FI_PEER)
 		return unsupported("FI_PEER");
 	return object_check_flags("fi_cq_open", attr->flags, FI_AFFINITY);
@@ -180,6 +294,14 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->engines.lock.needed = domain->locked;
 	cq->format = attr->format;
 	cq->domain = domain;
+	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
+	error = waitable_init(&cq->waitable, &cq_waiting, attr->wait_obj, attr->wait_set,
+			      domain->settings.spin_us);
+	if (error) {
+		completions_destroy(&cq->queue);
+		free(cq);
+		return error;
+	}
 	object_init(&cq->object, &domain->object);
 	*result = &cq->fid;
 	return 0;

@@ -3,7 +3,8 @@
 #define PROVIDER_CQ_H
 
 #include "provider/domain.h"
-#include "provider/roster.h"
+#include "provider/format.h"
+#include "provider/wait.h"
 
 struct cq {
 	struct fid_cq fid;
@@ -12,6 +13,12 @@ struct cq {
 	enum fi_cq_format format;
 	struct object object;
 	struct domain *domain;
+
+	struct waitable waitable;
+	struct watcher watcher;
+	bool has_threshold;
+	atomic_uint signals, signals_heard; /* calls of fi_cq_signal */
+	union formatted stranger;           /* the last error's data, under the queue's lock */
 };
 
 int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **result,

@@ -6,10 +6,14 @@
 #include "provider/av.h"
 #include "provider/cntr.h"
 #include "provider/cq.h"
+#include "provider/driver.h"
 #include "provider/endpoint.h"
 #include "provider/eq.h"
 #include "provider/info.h"
 #include "provider/mr.h"
+#include "provider/scalable.h"
+#include "provider/sets.h"
+#include "provider/sharing.h"
 #include "provider/unsupported.h"
 
 static int domain_close(struct fid *fid)
@@ -19,9 +23,12 @@ static int domain_close(struct fid *fid)
 
 	if (error)
 		return error;
+	if (domain->driver)
+		driver_stop(domain->driver);
 	eq_detach(domain->eq);
 	regions_destroy(&domain->regions);
 	roster_destroy(&domain->targets);
+	roster_destroy(&domain->engines);
 	free(domain);
 	return 0;
 }
@@ -40,6 +47,8 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int domain_control(struct fid *fid, int command, void *arg)
 {
+	if (command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK)
+		return triggers_control((struct domain *)fid, command, arg);
 	if (command == FI_MAP_RAW_MR)
 		return mr_import_key(arg);
 	return command == FI_UNMAP_KEY ? 0 : object_no_control(fid, command, arg);
@@ -52,10 +61,6 @@ static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct
 		     : endpoint_open(fid, info, result, context);
 }
 
-UNSUPPORTED(no_scalable_ep, "fi_scalable_ep")
-UNSUPPORTED(no_poll_open, "fi_poll_open")
-UNSUPPORTED(no_stx_context, "fi_stx_context")
-UNSUPPORTED(no_srx_context, "fi_srx_context")
 UNSUPPORTED(no_query_collective, "fi_query_collective")
 
 static struct fi_ops domain_fid_ops = OBJECT_OPS(domain_close, domain_bind, domain_control);
@@ -65,11 +70,11 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = av_open,
 	.cq_open = cq_open,
 	.endpoint = endpoint_open,
-	.scalable_ep = (void *)no_scalable_ep,
+	.scalable_ep = scalable_open,
 	.cntr_open = cntr_open,
-	.poll_open = (void *)no_poll_open,
-	.stx_ctx = (void *)no_stx_context,
-	.srx_ctx = (void *)no_srx_context,
+	.poll_open = poll_set_open,
+	.stx_ctx = sharing_open_stx,
+	.srx_ctx = sharing_open_srx,
 	.query_atomic = domain_query_atomic,
 	.query_collective = (void *)no_query_collective,
 	.endpoint2 = domain_endpoint2,
@@ -78,6 +83,11 @@ static struct fi_ops_domain domain_ops = {
 bool domain_is_ours(const struct fid_domain *fid)
 {
 	return fid && fid->ops == &domain_ops;
+}
+
+static bool needs_driver(const struct attributes *granted)
+{
+	return granted->domain.data_progress == FI_PROGRESS_AUTO || granted->info.caps & FI_TRIGGER;
 }
 
 int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **result,
@@ -105,16 +115,24 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 			       domain->settings.key);
 	domain->addr_format = granted.info.addr_format;
 	domain->av_type = granted.domain.av_type;
-	domain->locked = granted.domain.threading != FI_THREAD_DOMAIN &&
-			 (granted.domain.threading != FI_THREAD_COMPLETION ||
-			  granted.info.caps & FI_RMA_EVENT);
+	domain->caps = granted.info.caps;
+	domain->has_threads =
+		granted.domain.threading != FI_THREAD_DOMAIN || needs_driver(&granted);
+	domain->locked =
+		domain->has_threads && (granted.domain.threading != FI_THREAD_COMPLETION ||
+					needs_driver(&granted) || granted.info.caps & FI_RMA_EVENT);
 	/* No mode is needed, so fi_getinfo clears them all. A program that sets one again gets it.
 	 */
 	domain->mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
 	domain->targets.lock.needed = domain->locked;
-	regions_init(&domain->regions,
-		     domain->locked || granted.domain.threading != FI_THREAD_DOMAIN);
+	domain->engines.lock.needed = true;
+	pthread_mutex_init(&domain->triggers.lock, NULL);
+	regions_init(&domain->regions, domain->has_threads);
 	object_init(&domain->object, &domain->fabric->object);
-	*result = &domain->fid;
-	return 0;
+	error = needs_driver(&granted) ? driver_start(domain, &domain->driver) : 0;
+	if (error)
+		domain_close(&domain->fid.fid);
+	else
+		*result = &domain->fid;
+	return error;
 }

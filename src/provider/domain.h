@@ -8,6 +8,7 @@
 #include "provider/fabric.h"
 #include "provider/provider.h"
 #include "provider/roster.h"
+#include "provider/triggers.h"
 
 struct domain {
 	struct fid_domain fid;
@@ -17,11 +18,16 @@ struct domain {
 	struct settings settings;
 	struct regions regions;
 	struct roster targets; /* with FI_RMA_EVENT: a region's counter drives them */
+	struct roster engines; /* all that are enabled */
+	struct driver *driver; /* NULL under manual progress */
+	struct triggers triggers;
+	uint64_t caps;
 	int mr_mode;
 	uint64_t key; /* for endpoints that have no authorization key of their own */
 	uint32_t addr_format;
 	enum fi_av_type av_type;
-	bool locked; /* the threading level lets calls on one endpoint or queue overlap */
+	bool has_threads; /* calls on different objects may overlap */
+	bool locked;      /* the threading level lets calls on one endpoint or queue overlap */
 };
 
 int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **result,

@@ -8,30 +8,16 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "provider/alias.h"
 #include "provider/av.h"
 #include "provider/cntr.h"
+#include "provider/connection.h"
 #include "provider/cq.h"
 #include "provider/eq.h"
 #include "provider/format.h"
-#include "provider/info.h"
+#include "provider/scalable.h"
+#include "provider/sharing.h"
 #include "provider/unsupported.h"
-
-static int refuse(int error, const char *reason)
-{
-	clt_warn("%s", reason);
-	return error;
-}
-
-static int bind_av(struct endpoint *ep, struct av *av)
-{
-	if (av->domain != ep->domain)
-		return refuse(-FI_EDOMAIN, "the address vector belongs to another domain");
-	if (ep->av)
-		return refuse(-FI_EINVAL, "an address vector is already bound");
-	object_hold(&av->object);
-	ep->av = av;
-	return 0;
-}
 
 static void bind_side(struct side *side, struct cq *cq, uint64_t flags)
 {
@@ -48,11 +34,12 @@ static int bind_cq(struct endpoint *ep, struct cq *cq, uint64_t flags)
 	if (error)
 		return error;
 	if (!(flags & (FI_TRANSMIT | FI_RECV)))
-		return refuse(-FI_EBADFLAGS, "bind a completion queue with FI_TRANSMIT or FI_RECV");
+		return object_refuse(-FI_EBADFLAGS,
+				     "bind a completion queue with FI_TRANSMIT or FI_RECV");
 	if (cq->domain != ep->domain)
-		return refuse(-FI_EDOMAIN, "the completion queue belongs to another domain");
+		return object_refuse(-FI_EDOMAIN, "the completion queue belongs to another domain");
 	if ((flags & FI_TRANSMIT && ep->tx.cq) || (flags & FI_RECV && ep->rx.cq))
-		return refuse(-FI_EINVAL, "that direction already has a completion queue");
+		return object_refuse(-FI_EINVAL, "that direction already has a completion queue");
 	if (flags & FI_TRANSMIT)
 		bind_side(&ep->tx, cq, flags);
 	if (flags & FI_RECV)
@@ -67,10 +54,11 @@ static int bind_cntr(struct endpoint *ep, struct cntr *cntr, uint64_t flags)
 	if (error)
 		return error;
 	if (cntr->domain != ep->domain)
-		return refuse(-FI_EDOMAIN, "the counter belongs to another domain");
+		return object_refuse(-FI_EDOMAIN, "the counter belongs to another domain");
 	for (uint64_t left = flags; left; left &= left - 1)
 		if (ep->cntrs[counter_kind(left)])
-			return refuse(-FI_EINVAL, "that kind of event already has a counter");
+			return object_refuse(-FI_EINVAL,
+					     "that kind of event already has a counter");
 	for (uint64_t left = flags; left; left &= left - 1) {
 		object_hold(&cntr->object);
 		ep->cntrs[counter_kind(left)] = cntr;
@@ -78,21 +66,28 @@ static int bind_cntr(struct endpoint *ep, struct cntr *cntr, uint64_t flags)
 	return 0;
 }
 
-static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct endpoint *ep = (struct endpoint *)fid;
+	struct endpoint *ep = endpoint_from(fid);
 
+	if (fid->fclass == FI_CLASS_SRX_CTX)
+		return object_refuse(-FI_EINVAL,
+				     "a shared receive context uses what its members bind");
 	if (ep->enabled)
-		return refuse(-FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
+		return object_refuse(-FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
 	if (av_from(other))
-		return bind_av(ep, av_from(other));
+		return av_attach(av_from(other), ep->domain, &ep->av);
 	if (cq_from(other))
 		return bind_cq(ep, cq_from(other), flags);
 	if (cntr_from(other))
 		return bind_cntr(ep, cntr_from(other), flags);
 	if (eq_from(other))
 		return eq_attach(eq_from(other), &ep->eq);
-	return refuse(-FI_EINVAL, "an endpoint binds to cleat's own vectors, queues and counters");
+	if (other && (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX))
+		return sharing_bind(ep, other);
+	return object_refuse(
+		-FI_EINVAL,
+		"an endpoint binds to cleat's own vectors, queues, counters and shared contexts");
 }
 
 static void open_side(struct side *side)
@@ -120,75 +115,99 @@ static bool can_report(const struct endpoint *ep, const struct side *side, uint6
 	return !(ep->caps & direction) || side->cq || ep->cntrs[counter_kind(direction)];
 }
 
-static void bind_engine(struct endpoint *ep)
+static int bind_engine(struct endpoint *ep)
 {
 	struct engine_binding binding = {
-		.directory = &ep->av->directory,
+		.directory = ep->connection ? &ep->connection->directory : &ep->av->directory,
 		.tx = ep->tx.cq ? &ep->tx.cq->queue : NULL,
 		.rx = ep->rx.cq ? &ep->rx.cq->queue : NULL,
 		.regions = &ep->domain->regions,
 		.rights = ep->caps & REMOTE_RIGHTS,
 		.report_source = ep->caps & FI_SOURCE,
+		.postpone = ep->caps & FI_TRIGGER ? triggers_postpone : NULL,
+		.owner = ep->domain,
 	};
+	int error;
 
+	if (ep->caps & FI_SOURCE_ERR && !ep->connection)
+		ep->rx.forced_flags |= ENGINE_NAME_STRANGER;
+	error = sharing_join(ep);
+	if (error)
+		return error;
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
 		binding.counters[kind] = ep->cntrs[kind] ? &ep->cntrs[kind]->counter : NULL;
 	engine_bind(ep->engine, &binding);
-	engine_set_min_multi_recv(ep->engine, ep->min_multi_recv);
 	ep->enabled = true;
+	return 0;
 }
 
-/* After a shortage of memory the sides stay shut, and another call finishes the job. */
-static int enable(struct endpoint *ep)
+/* A context has its scalable endpoint's vector, and a connection may have its domain's queue. */
+static int inherit_bindings(struct endpoint *ep)
 {
-	if (!ep->av)
-		return refuse(-FI_ENOAV, "bind an address vector before fi_enable");
+	if (ep->scalable && ep->scalable->av && !ep->av)
+		return av_attach(ep->scalable->av, ep->domain, &ep->av);
+	if (ep->connection && ep->domain->eq && !ep->eq)
+		return eq_attach(ep->domain->eq, &ep->eq);
+	return 0;
+}
+
+static int check_bindings(const struct endpoint *ep)
+{
+	if (ep->connection && (!ep->eq || ep->eq->fabric != ep->domain->fabric))
+		return object_refuse(-FI_ENOEQ,
+				     "bind an event queue of the same fabric before fi_enable");
+	if (!ep->connection && !ep->av)
+		return object_refuse(-FI_ENOAV, "bind an address vector before fi_enable");
 	if (!can_report(ep, &ep->tx, FI_SEND) || !can_report(ep, &ep->rx, FI_RECV))
-		return refuse(-FI_ENOCQ,
-			      "bind a queue or a counter for each direction before fi_enable");
-	if (!ep->enabled)
-		bind_engine(ep);
-	if (join_queue(ep, &ep->tx) || join_queue(ep, &ep->rx) || join_counters(ep))
-		return -FI_ENOMEM;
+		return object_refuse(
+			-FI_ENOCQ, "bind a queue or a counter for each direction before fi_enable");
+	return 0;
+}
+
+void endpoint_go_live(struct endpoint *ep)
+{
+	ep->enabled = true;
+	engine_set_min_multi_recv(ep->engine, ep->min_multi_recv);
+	if (ep->srx)
+		ep->caps &= ~FI_RECV; /* receives are posted there */
 	if (ep->caps & FI_SEND)
 		open_side(&ep->tx);
 	if (ep->caps & FI_RECV)
 		open_side(&ep->rx);
 	ep->access_caps = ep->caps & ENGINE_ACCESS_FLAGS;
+	aliases_update(ep);
+}
+
+/* After a shortage of memory the sides stay shut, and another call finishes the job. */
+int endpoint_enable(struct endpoint *ep)
+{
+	int error;
+
+	if (ep->tx.bound || ep->rx.bound)
+		return 0;
+	error = inherit_bindings(ep);
+	if (!error)
+		error = check_bindings(ep);
+	if (!error && !ep->enabled)
+		error = bind_engine(ep);
+	if (error)
+		return error;
+	if (join_queue(ep, &ep->tx) || join_queue(ep, &ep->rx) || join_counters(ep) ||
+	    roster_add(&ep->domain->engines, ep->engine))
+		return -FI_ENOMEM;
+	endpoint_go_live(ep);
 	return 0;
 }
 
-static int access_op_flags(struct endpoint *ep, int command, uint64_t *flags)
+int endpoint_control(struct fid *fid, int command, void *arg)
 {
-	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
-	struct side *side = direction == FI_TRANSMIT ? &ep->tx : &ep->rx;
-	uint64_t allowed = direction == FI_TRANSMIT ? INFO_TX_OP_FLAGS : INFO_RX_OP_FLAGS;
-	int error;
-
-	if (direction != FI_TRANSMIT && direction != FI_RECV)
-		return refuse(-FI_EINVAL, "the flags must hold either FI_TRANSMIT or FI_RECV");
-	if (command == FI_GETOPSFLAG) {
-		*flags = side->op_flags;
-		return 0;
-	}
-	error = object_check_flags("FI_SETOPSFLAG", *flags, allowed | direction);
-	if (!error)
-		side->op_flags = *flags & allowed;
-	return error;
-}
-
-static int endpoint_control(struct fid *fid, int command, void *arg)
-{
-	struct endpoint *ep = (struct endpoint *)fid;
-
 	switch (command) {
 	case FI_ENABLE:
-		return enable(ep);
+		return endpoint_enable(endpoint_from(fid));
 	case FI_GETOPSFLAG:
 	case FI_SETOPSFLAG:
-		return access_op_flags(ep, command, arg);
 	case FI_ALIAS:
-		return unsupported("fi_ep_alias");
+		return alias_control(fid, command, arg);
 	default:
 		return object_no_control(fid, command, arg);
 	}
@@ -196,50 +215,66 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 
 static ssize_t endpoint_cancel(struct fid *fid, void *context)
 {
-	struct endpoint *ep = (struct endpoint *)fid;
+	struct endpoint *ep = endpoint_from(fid);
 
-	return ep->enabled && context ? engine_cancel(ep->engine, context) : -FI_ENOENT;
+	if (!ep->enabled || !context)
+		return -FI_ENOENT;
+	if (ep->caps & FI_TRIGGER && !triggers_cancel(ep->domain, ep->engine, context))
+		return 0;
+	return engine_cancel(ep->engine, context);
 }
 
-/* An engine has one name for life, so a new name takes a new engine. NULL asks for any name. */
-static int take_name(struct endpoint *ep, const void *bytes, size_t len)
+int endpoint_read_name(uint32_t format, const void *bytes, size_t len, struct engine_config *config)
 {
-	uint32_t format = ep->domain->addr_format;
-	struct engine_config config = ep->config;
-	struct engine *engine;
 	int error = 0;
 
 	if (bytes)
-		error = format_read_own(format, bytes, len, &config.name);
+		error = format_read_own(format, bytes, len, &config->name);
 	else
-		format_unnamed(format, &config.name);
+		format_unnamed(format, &config->name);
+	config->port_id = address_has_port(&config->name);
+	return error;
+}
+
+/* An engine has one name for life, so a new name takes a new engine. */
+static int take_name(struct endpoint *ep, const void *bytes, size_t len)
+{
+	struct engine_config config = ep->config;
+	struct engine *engine;
+	int error = endpoint_read_name(ep->domain->addr_format, bytes, len, &config);
+
 	if (error || (ep->engine && config.name.id == engine_name(ep->engine)->id))
 		return error;
-	config.port_id = address_has_port(&config.name);
 	error = engine_open(&config, &engine);
 	if (error)
 		return error;
 	if (ep->engine)
 		engine_close(ep->engine);
 	ep->engine = engine;
+	ep->config = config;
 	return 0;
 }
 
 static int endpoint_setname(struct fid *fid, void *bytes, size_t len)
 {
-	struct endpoint *ep = (struct endpoint *)fid;
+	struct endpoint *ep = endpoint_from(fid);
 
-	if (ep->enabled)
-		return refuse(-FI_EOPBADSTATE, "fi_setname must come before fi_enable");
-	return bytes ? take_name(ep, bytes, len) : refuse(-FI_EINVAL, "the new name is NULL");
+	if (ep->enabled || ep->scalable)
+		return object_refuse(-FI_EOPBADSTATE, "fi_setname must come before fi_enable, and "
+						      "a context has its endpoint's name");
+	return bytes ? take_name(ep, bytes, len)
+		     : object_refuse(-FI_EINVAL, "the new name is NULL");
 }
 
 static int endpoint_getname(struct fid *fid, void *bytes, size_t *len)
 {
-	const struct endpoint *ep = (struct endpoint *)fid;
-	bool fitted = format_export(ep->domain->addr_format, engine_name(ep->engine), bytes, len);
+	const struct endpoint *ep = endpoint_from(fid);
+	struct address name = *engine_name(ep->engine);
 
-	return fitted ? 0 : -FI_ETOOSMALL;
+	if (ep->connection && ep->connection->shown_name.version)
+		name = ep->connection->shown_name;
+	name.context = 0;
+	return format_export(ep->domain->addr_format, &name, bytes, len) ? 0 : -FI_ETOOSMALL;
 }
 
 /* One call, so that the lines of several processes do not mix. */
@@ -260,13 +295,11 @@ static void leave_queue(struct endpoint *ep, const struct side *side)
 		roster_remove(&side->cq->engines, ep->engine);
 }
 
-static int endpoint_close(struct fid *fid)
+static void close_engine(struct endpoint *ep)
 {
-	struct endpoint *ep = (struct endpoint *)fid;
-	int error = object_retire(&ep->object, "endpoint");
-
-	if (error)
-		return error;
+	triggers_forget(ep->domain, ep->engine);
+	sharing_leave(ep);
+	roster_remove(&ep->domain->engines, ep->engine);
 	leave_queue(ep, &ep->tx);
 	leave_queue(ep, &ep->rx);
 	roster_remove(&ep->domain->targets, ep->engine);
@@ -276,6 +309,23 @@ static int endpoint_close(struct fid *fid)
 	if (ep->enabled && ep->domain->settings.print_stats)
 		print_stats(ep->engine);
 	engine_close(ep->engine);
+}
+
+static int endpoint_close(struct fid *fid)
+{
+	struct endpoint *ep = (struct endpoint *)fid;
+	int error = object_retire(&ep->object, "endpoint");
+
+	if (error)
+		return error;
+	services_withdraw_all(&ep->services);
+	connection_destroy(ep->connection);
+	if (ep->engine)
+		close_engine(ep);
+	if (ep->scalable)
+		scalable_leave(ep->scalable, ep->config.name.context);
+	object_release(ep->srx ? &ep->srx->object : NULL);
+	object_release(ep->stx);
 	object_release(ep->tx.cq ? &ep->tx.cq->object : NULL);
 	object_release(ep->rx.cq ? &ep->rx.cq->object : NULL);
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
@@ -286,10 +336,9 @@ static int endpoint_close(struct fid *fid)
 	return 0;
 }
 
-UNSUPPORTED(no_context, "a scalable endpoint (fi_tx_context, fi_rx_context)")
+UNSUPPORTED(no_context, "a context of an endpoint that is not scalable")
 UNSUPPORTED(no_size_left, "the room left in a queue (fi_tx_size_left, fi_rx_size_left)")
-UNSUPPORTED(no_connection, "a connection (fi_connect, fi_listen, fi_accept, fi_reject, "
-			   "fi_shutdown, fi_getpeer)")
+UNSUPPORTED(not_passive, "fi_listen or fi_reject on an endpoint that is not passive")
 UNSUPPORTED(no_join, "fi_join")
 
 static struct fi_ops endpoint_fid_ops = OBJECT_OPS(endpoint_close, endpoint_bind, endpoint_control);
@@ -309,20 +358,53 @@ static struct fi_ops_cm endpoint_cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
 	.setname = endpoint_setname,
 	.getname = endpoint_getname,
-	.getpeer = (void *)no_connection,
-	.connect = (void *)no_connection,
-	.listen = (void *)no_connection,
-	.accept = (void *)no_connection,
-	.reject = (void *)no_connection,
-	.shutdown = (void *)no_connection,
+	.getpeer = connection_getpeer,
+	.connect = connection_connect,
+	.listen = (void *)not_passive,
+	.accept = connection_accept,
+	.reject = (void *)not_passive,
+	.shutdown = connection_shutdown,
 	.join = (void *)no_join,
 };
 
-static void configure(struct endpoint *ep, struct domain *domain, const struct attributes *granted,
-		      void *context)
+struct endpoint *endpoint_from(struct fid *fid)
 {
+	return fid && fid->ops == &endpoint_fid_ops ? (struct endpoint *)fid : alias_original(fid);
+}
+
+void endpoint_configure(const struct attributes *granted, const struct settings *settings,
+			uint64_t key, struct engine_config *config)
+{
+	*config = (struct engine_config){
+		.key = info_key(granted->ep.auth_key, granted->ep.auth_key_size, key),
+		.ordered = granted->tx.msg_order & INFO_COSTLY_ORDERS,
+		.queue_size = granted->tx.size,
+		.tunables = settings->tunables,
+		.remote = settings->remote,
+	};
+	config->remote.wanted &= !!(granted->info.caps & FI_REMOTE_COMM);
+}
+
+void endpoint_configure_in(const struct domain *domain, const struct attributes *granted,
+			   struct engine_config *config)
+{
+	endpoint_configure(granted, &domain->settings, domain->key, config);
+	config->locked = domain->locked;
+}
+
+int endpoint_create(struct domain *domain, const struct attributes *granted, size_t fclass,
+		    struct object *parent, void *context, struct endpoint **created)
+{
+	struct endpoint *ep;
+
+	if (granted->info.caps & FI_TRIGGER & ~domain->caps)
+		return object_refuse(-FI_EINVAL,
+				     "FI_TRIGGER needs a domain that was opened with it");
+	ep = clt_alloc(sizeof(*ep));
+	if (!ep)
+		return -FI_ENOMEM;
 	ep->fid = (struct fid_ep){
-		.fid = { FI_CLASS_EP, context, &endpoint_fid_ops },
+		.fid = { fclass, context, &endpoint_fid_ops },
 		.ops = &endpoint_ops,
 		.cm = &endpoint_cm_ops,
 		.msg = &endpoint_msg_ops,
@@ -331,21 +413,38 @@ static void configure(struct endpoint *ep, struct domain *domain, const struct a
 		.atomic = &endpoint_atomic_ops,
 		.collective = &unsupported_collective_ops,
 	};
-	ep->config = (struct engine_config){
-		.locked = domain->locked,
-		.key = info_key(granted->ep.auth_key, granted->ep.auth_key_size, domain->key),
-		.ordered = granted->tx.msg_order & INFO_COSTLY_ORDERS,
-		.queue_size = granted->tx.size,
-		.tunables = domain->settings.tunables,
-		.remote = domain->settings.remote,
-	};
-	ep->config.remote.wanted &= !!(granted->info.caps & FI_REMOTE_COMM);
+	endpoint_configure_in(domain, granted, &ep->config);
 	ep->domain = domain;
+	ep->type = granted->ep.type;
 	ep->caps = granted->info.caps;
 	ep->tx.op_flags = granted->tx.op_flags;
 	ep->rx.op_flags = granted->rx.op_flags;
-	ep->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
+	ep->any_source = ep->caps & FI_DIRECTED_RECV && ep->type != FI_EP_MSG ? 0 : FI_ADDR_UNSPEC;
 	ep->min_multi_recv = ENGINE_INJECT_LIMIT;
+	TAILQ_INIT(&ep->members);
+	object_init(&ep->object, parent);
+	*created = ep;
+	return 0;
+}
+
+int endpoint_settle(struct endpoint *ep, int error, struct fid_ep **result)
+{
+	if (error)
+		endpoint_close(&ep->fid.fid);
+	else
+		*result = &ep->fid;
+	return error;
+}
+
+static int open_engine(struct endpoint *ep, const struct fi_info *info)
+{
+	int error = ep->type == FI_EP_MSG ? connection_create(ep, info->handle) : 0;
+
+	if (error)
+		return error;
+	if (ep->config.name.version)
+		return engine_open(&ep->config, &ep->engine);
+	return take_name(ep, info->src_addr, info->src_addrlen);
 }
 
 int endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **result,
@@ -356,18 +455,8 @@ int endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	struct endpoint *ep;
 	int error = info_accept(info, &granted);
 
-	if (error)
-		return error;
-	ep = clt_alloc(sizeof(*ep));
-	if (!ep)
-		return -FI_ENOMEM;
-	configure(ep, domain, &granted, context);
-	error = take_name(ep, info->src_addr, info->src_addrlen);
-	if (error) {
-		free(ep);
-		return error;
-	}
-	object_init(&ep->object, &domain->object);
-	*result = &ep->fid;
-	return 0;
+	if (!error)
+		error = endpoint_create(domain, &granted, FI_CLASS_EP, &domain->object, context,
+					&ep);
+	return error ? error : endpoint_settle(ep, open_engine(ep, info), result);
 }

@@ -1,126 +1,156 @@
 #include "provider/eq.h"
 
-#include <bsd/sys/queue.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/fabric.h"
-#include "provider/unsupported.h"
+#include "provider/exchange.h"
 
 #define MAX_EVENT_SIZE CLT_MIB
-#define NS_PER_MS 1000000
 
+/* One that the program wrote has no fid, and its bytes are the whole entry. */
 struct event {
-	STAILQ_ENTRY(event) link;
-	uint32_t type;
-	size_t len;
+	TAILQ_ENTRY(event) node;
+	struct news news;
 	char bytes[];
 };
 
-struct eq {
-	struct fid_eq fid;
-	struct object object;
-	int ready; /* an eventfd, readable while there are events; -1 under FI_WAIT_NONE */
-	pthread_mutex_t lock;
-	STAILQ_HEAD(, event) events;
-};
+int eq_post(struct eq *eq, const struct news *news)
+{
+	struct event *event = clt_alloc_raw(sizeof(*event) + news->len);
+
+	if (!event)
+		return -FI_ENOMEM;
+	event->news = *news;
+	if (news->len)
+		memcpy(event->bytes, news->data, news->len);
+	pthread_mutex_lock(&eq->lock);
+	TAILQ_INSERT_TAIL(&eq->events, event, node);
+	pthread_mutex_unlock(&eq->lock);
+	alarm_ring(&eq->waitable.alarm);
+	return 0;
+}
+
+void eq_forget(struct eq *eq, const struct fid *fid)
+{
+	struct event *event, *next;
+
+	pthread_mutex_lock(&eq->lock);
+	TAILQ_FOREACH_SAFE (event, &eq->events, node, next) {
+		if (event->news.fid == fid) {
+			TAILQ_REMOVE(&eq->events, event, node);
+			fi_freeinfo(event->news.info);
+			free(event);
+		}
+	}
+	pthread_mutex_unlock(&eq->lock);
+}
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size_t len,
 			uint64_t flags)
 {
-	struct eq *eq = (struct eq *)fid;
-	struct event *event;
+	int error;
 
 	if (!buf || !len || len > MAX_EVENT_SIZE) {
 		clt_warn("an event needs from 1 to %zu bytes", MAX_EVENT_SIZE);
 		return -FI_EINVAL;
 	}
-	event = clt_alloc_raw(sizeof(*event) + len);
-	if (!event)
-		return -FI_ENOMEM;
-	event->type = type;
-	event->len = len;
-	memcpy(event->bytes, buf, len);
-	pthread_mutex_lock(&eq->lock);
-	if (eq->ready >= 0 && STAILQ_EMPTY(&eq->events))
-		eventfd_write(eq->ready, 1);
-	STAILQ_INSERT_TAIL(&eq->events, event, link);
-	pthread_mutex_unlock(&eq->lock);
-	return (ssize_t)len;
+	error = eq_post((struct eq *)fid, &(struct news){ .type = type, .data = buf, .len = len });
+	return error ? error : (ssize_t)len;
 }
 
-static ssize_t take_first(struct eq *eq, uint32_t *type, void *buf, size_t room, uint64_t flags)
+/* Connection data is cut to the room that there is. */
+static ssize_t copy_event(const struct event *event, void *buf, size_t room)
 {
-	struct event *event = STAILQ_FIRST(&eq->events);
-	eventfd_t ignored;
-	size_t len;
+	const struct news *news = &event->news;
+	const struct fi_eq_cm_entry entry = { news->fid, news->info };
+	size_t head = news->fid ? sizeof(entry) : 0;
 
-	if (!event)
-		return -FI_EAGAIN;
-	len = event->len;
-	if (room < len)
+	if (news->error)
+		return -FI_EAVAIL;
+	if (room < (news->fid ? head : news->len))
 		return -FI_ETOOSMALL;
-	*type = event->type;
-	memcpy(buf, event->bytes, len);
-	if (!(flags & FI_PEEK)) {
-		STAILQ_REMOVE_HEAD(&eq->events, link);
-		free(event);
-		if (eq->ready >= 0 && STAILQ_EMPTY(&eq->events))
-			eventfd_read(eq->ready, &ignored);
-	}
-	return (ssize_t)len;
+	room = clt_min(room - head, news->len);
+	memcpy(buf, &entry, head);
+	memcpy((char *)buf + head, event->bytes, room);
+	return (ssize_t)(head + room);
 }
 
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
 	struct eq *eq = (struct eq *)fid;
+	struct event *event;
 	ssize_t result;
 
+	exchanges_progress(eq);
 	pthread_mutex_lock(&eq->lock);
-	result = take_first(eq, type, buf, len, flags);
+	event = TAILQ_FIRST(&eq->events);
+	result = event ? copy_event(event, buf, len) : -FI_EAGAIN;
+	if (result > 0)
+		*type = event->news.type;
+	if (result > 0 && !(flags & FI_PEEK)) {
+		TAILQ_REMOVE(&eq->events, event, node);
+		free(event);
+	}
 	pthread_mutex_unlock(&eq->lock);
 	return result;
 }
 
-static int check_waitable(const struct eq *eq)
+struct reading {
+	struct fid_eq *fid;
+	uint32_t *type;
+	void *buf;
+	size_t len;
+	uint64_t flags;
+	ssize_t result;
+};
+
+static bool try_reading(void *context)
 {
-	if (eq->ready >= 0)
-		return 0;
-	clt_warn("the event queue was opened with FI_WAIT_NONE, so nothing can wait on it");
-	return -FI_EINVAL;
+	struct reading *reading = context;
+
+	reading->result =
+		eq_read(reading->fid, reading->type, reading->buf, reading->len, reading->flags);
+	return reading->result != -FI_EAGAIN;
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, int timeout,
 			uint64_t flags)
 {
-	struct eq *eq = (struct eq *)fid;
-	struct pollfd ready = { .fd = eq->ready, .events = POLLIN };
-	uint64_t start = clt_now_ns();
-	ssize_t result = check_waitable(eq);
+	struct waitable *waitable = &((struct eq *)fid)->waitable;
+	struct reading reading = { fid, type, buf, len, flags, -FI_EAGAIN };
+	int error = waitable_check(waitable);
 
-	if (result)
-		return result;
-	while ((result = eq_read(fid, type, buf, len, flags)) == -FI_EAGAIN) {
-		int64_t left = timeout - (int64_t)((clt_now_ns() - start) / NS_PER_MS);
-
-		if (timeout >= 0 && left <= 0)
-			break;
-		result = CLT_SYS(poll(&ready, 1, timeout < 0 ? -1 : (int)left));
-		if (result < 0)
-			return result == -EINTR ? -FI_EAGAIN : result;
-	}
-	return result;
+	if (!error)
+		error = waitable_wait(waitable, try_reading, &reading, timeout);
+	return error && error != -FI_ETIMEDOUT && error != -FI_EINTR ? error : reading.result;
 }
 
-/* Every control operation reports its failure by its result. */
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
-	return -FI_EAGAIN;
+	struct eq *eq = (struct eq *)fid;
+	struct event *event;
+	bool found;
+
+	pthread_mutex_lock(&eq->lock);
+	event = TAILQ_FIRST(&eq->events);
+	found = event && event->news.error;
+	if (found) {
+		entry->fid = event->news.fid;
+		entry->context = event->news.fid->context;
+		entry->data = 0;
+		entry->err = entry->prov_errno = event->news.error;
+		fabric_give_error_data(eq->fabric, event->bytes, event->news.len, &entry->err_data,
+				       &entry->err_data_size);
+	}
+	if (found && !(flags & FI_PEEK)) {
+		TAILQ_REMOVE(&eq->events, event, node);
+		free(eq->last_error);
+		eq->last_error = event;
+	}
+	pthread_mutex_unlock(&eq->lock);
+	return found ? (ssize_t)sizeof(*entry) : -FI_EAGAIN;
 }
 
 static const char *eq_strerror(struct fid_eq *fid, int error, const void *data, char *buf,
@@ -129,31 +159,28 @@ static const char *eq_strerror(struct fid_eq *fid, int error, const void *data, 
 	return object_error_text(error, buf, len);
 }
 
-int eq_trywait(struct eq *eq)
+static bool eq_has_news(struct waitable *waitable)
 {
-	int error = check_waitable(eq);
+	struct eq *eq = CLT_CONTAINER(waitable, struct eq, waitable);
+	bool news;
 
+	exchanges_progress(eq);
 	pthread_mutex_lock(&eq->lock);
-	if (!error && !STAILQ_EMPTY(&eq->events))
-		error = -FI_EAGAIN;
+	news = !TAILQ_EMPTY(&eq->events);
 	pthread_mutex_unlock(&eq->lock);
-	return error;
+	return news;
+}
+
+static int eq_arm(struct waitable *waitable)
+{
+	struct eq *eq = CLT_CONTAINER(waitable, struct eq, waitable);
+
+	return waitable_arm_roster(waitable, &eq->engines, &eq->watcher);
 }
 
 static int eq_control(struct fid *fid, int command, void *arg)
 {
-	struct eq *eq = (struct eq *)fid;
-
-	switch (command) {
-	case FI_GETWAITOBJ:
-		*(enum fi_wait_obj *)arg = eq->ready >= 0 ? FI_WAIT_FD : FI_WAIT_NONE;
-		return 0;
-	case FI_GETWAIT:
-		*(int *)arg = eq->ready;
-		return check_waitable(eq);
-	default:
-		return object_no_control(fid, command, arg);
-	}
+	return waitable_control(&((struct eq *)fid)->waitable, fid, command, arg);
 }
 
 static int eq_close(struct fid *fid)
@@ -163,18 +190,16 @@ static int eq_close(struct fid *fid)
 
 	if (error)
 		return error;
-	for (struct event *event = STAILQ_FIRST(&eq->events), *next; event; event = next) {
-		next = STAILQ_NEXT(event, link);
-		free(event);
-	}
-	if (eq->ready >= 0)
-		close(eq->ready);
-	pthread_mutex_destroy(&eq->lock);
+	waitable_destroy(&eq->waitable);
+	eq_forget(eq, NULL);
+	roster_destroy(&eq->engines);
+	free(eq->last_error);
 	free(eq);
 	return 0;
 }
 
 static struct fi_ops eq_fid_ops = OBJECT_OPS(eq_close, object_no_bind, eq_control);
+static const struct waitable_ops eq_waiting = { .has_news = eq_has_news, .arm = eq_arm };
 
 static struct fi_ops_eq eq_ops = {
 	.size = sizeof(struct fi_ops_eq),
@@ -213,9 +238,6 @@ static int check_attr(const struct fi_eq_attr *attr)
 		clt_warn("fi_eq_open needs attributes");
 		return -FI_EINVAL;
 	}
-	if (attr->wait_obj != FI_WAIT_NONE && attr->wait_obj != FI_WAIT_UNSPEC &&
-	    attr->wait_obj != FI_WAIT_FD)
-		return unsupported("an event queue with a wait_obj other than none or FI_WAIT_FD");
 	return object_check_flags("fi_eq_open", attr->flags, FI_WRITE | FI_AFFINITY);
 }
 
@@ -230,20 +252,18 @@ int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_e
 	eq = clt_alloc(sizeof(*eq));
 	if (!eq)
 		return -FI_ENOMEM;
-	eq->ready = -1;
-	if (attr->wait_obj != FI_WAIT_NONE) {
-		int ready = CLT_SYS(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-
-		if (ready < 0) {
-			free(eq);
-			return ready;
-		}
-		eq->ready = ready;
-	}
 	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &eq_fid_ops }, &eq_ops };
+	eq->fabric = (struct fabric *)fabric_fid;
+	eq->engines.lock.needed = true;
 	pthread_mutex_init(&eq->lock, NULL);
-	STAILQ_INIT(&eq->events);
-	object_init(&eq->object, &((struct fabric *)fabric_fid)->object);
+	TAILQ_INIT(&eq->events);
+	/* Events are rare, so a wait for one does not spin. */
+	error = waitable_init(&eq->waitable, &eq_waiting, attr->wait_obj, attr->wait_set, 0);
+	if (error) {
+		free(eq);
+		return error;
+	}
+	object_init(&eq->object, &eq->fabric->object);
 	*result = &eq->fid;
 	return 0;
 }

@@ -1,11 +1,14 @@
 #include "provider/fabric.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/sys.h"
 #include "provider/domain.h"
 #include "provider/eq.h"
 #include "provider/info.h"
+#include "provider/passive.h"
+#include "provider/sets.h"
 #include "provider/unsupported.h"
 
 static int fabric_close(struct fid *fid)
@@ -13,21 +16,27 @@ static int fabric_close(struct fid *fid)
 	struct fabric *fabric = (struct fabric *)fid;
 	int error = object_retire(&fabric->object, "fabric");
 
-	if (!error)
-		free(fabric);
-	return error;
+	if (error)
+		return error;
+	clt_table_clear(&fabric->handles);
+	free(fabric);
+	return 0;
 }
 
-static int fabric_trywait(struct fid_fabric *fid, struct fid **waited, int count)
+/* The program's struct ends before err_data_size up to version 1.4. */
+void fabric_give_error_data(const struct fabric *fabric, void *data, size_t len, void **err_data,
+			    size_t *err_data_size)
 {
-	for (int i = 0; i < count; i++) {
-		struct eq *eq = eq_from(waited[i]);
-		int error = eq ? eq_trywait(eq) : unsupported("fi_trywait on this kind of object");
+	bool has_size = FI_VERSION_GE(fabric->fid.api_version, FI_VERSION(1, 5));
 
-		if (error)
-			return error;
+	if (has_size && *err_data_size && *err_data) {
+		len = clt_min(len, *err_data_size);
+		memcpy(*err_data, data, len);
+	} else {
+		*err_data = len ? data : NULL;
 	}
-	return 0;
+	if (has_size)
+		*err_data_size = len;
 }
 
 static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,
@@ -37,17 +46,14 @@ static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct f
 		     : domain_open(fid, info, result, context);
 }
 
-UNSUPPORTED(no_passive_ep, "fi_passive_ep")
-UNSUPPORTED(no_wait_open, "fi_wait_open")
-
 static struct fi_ops fabric_fid_ops = OBJECT_OPS(fabric_close, object_no_bind, object_no_control);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = domain_open,
-	.passive_ep = (void *)no_passive_ep,
+	.passive_ep = passive_open,
 	.eq_open = eq_open,
-	.wait_open = (void *)no_wait_open,
+	.wait_open = wait_set_open,
 	.trywait = fabric_trywait,
 	.domain2 = fabric_domain2,
 };
@@ -71,6 +77,7 @@ int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *c
 		.ops = &fabric_ops,
 		.api_version = attr->api_version,
 	};
+	pthread_mutex_init(&fabric->lock, NULL);
 	object_init(&fabric->object, NULL);
 	*result = &fabric->fid;
 	return 0;

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "provider/domain.h"
+#include "provider/exchange.h"
 #include "provider/format.h"
 #include "provider/mr.h"
 #include "provider/resolve.h"
@@ -14,11 +15,14 @@
 #define DIRECTIONS (FI_SEND | FI_RECV)
 #define ONE_SIDED_KINDS (FI_RMA | FI_ATOMIC)
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define TX_CAPS (KINDS | ONE_SIDED_KINDS | FI_SEND | FI_READ | FI_WRITE)
+#define TX_CAPS                                                                                    \
+	(KINDS | ONE_SIDED_KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER |          \
+	 FI_NAMED_RX_CTX)
 #define RX_CAPS                                                                                    \
 	(KINDS | ONE_SIDED_KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |        \
-	 FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT)
-#define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+	 FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | FI_SOURCE_ERR | FI_TRIGGER)
+#define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define DOMAIN_CAPS (REACH | FI_SHARED_AV)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
 
 #define FREE_ORDERS                                                                                \
@@ -55,31 +59,32 @@ static const struct attributes offer = {
 		.iov_limit = ENGINE_IOV_LIMIT,
 	},
 	.ep = {
-		.type = FI_EP_RDM,
 		.protocol = PROTOCOL,
 		.protocol_version = 1,
 		.max_msg_size = ENGINE_MESSAGE_LIMIT,
 		.max_order_raw_size = ENGINE_MESSAGE_LIMIT,
 		.max_order_war_size = ENGINE_MESSAGE_LIMIT,
 		.max_order_waw_size = ENGINE_MESSAGE_LIMIT,
-		.tx_ctx_cnt = 1,
-		.rx_ctx_cnt = 1,
+		.tx_ctx_cnt = INFO_MAX_CONTEXTS,
+		.rx_ctx_cnt = INFO_MAX_CONTEXTS,
 		.auth_key_size = MAX_AUTH_KEY_SIZE,
 	},
 	.domain = {
 		.name = (char *)PROVIDER_NAME,
-		.data_progress = FI_PROGRESS_MANUAL,
 		.mr_key_size = sizeof(uint64_t),
 		.cq_data_size = sizeof(uint64_t),
 		.cq_cnt = MAX_OBJECTS,
 		.ep_cnt = MAX_OBJECTS,
 		.tx_ctx_cnt = MAX_OBJECTS,
 		.rx_ctx_cnt = MAX_OBJECTS,
-		.max_ep_tx_ctx = 1,
-		.max_ep_rx_ctx = 1,
+		.max_ep_tx_ctx = INFO_MAX_CONTEXTS,
+		.max_ep_rx_ctx = INFO_MAX_CONTEXTS,
+		.max_ep_stx_ctx = MAX_OBJECTS,
+		.max_ep_srx_ctx = MAX_OBJECTS,
 		.cntr_cnt = MAX_OBJECTS,
 		.mr_iov_limit = MR_IOV_LIMIT,
 		.caps = DOMAIN_CAPS,
+		.max_err_data = CONNECTION_DATA_SIZE,
 		.auth_key_size = MAX_AUTH_KEY_SIZE,
 		.mr_cnt = MAX_REGIONS,
 	},
@@ -172,11 +177,13 @@ static bool supports_contexts(const struct attributes *asked)
 
 static bool supports_endpoint(const struct attributes *asked)
 {
-	return EXACTLY(ep, type, FI_TYPE_EP_TYPE) && EXACTLY(ep, protocol, FI_TYPE_PROTOCOL) &&
-	       AT_MOST(ep, protocol_version) && AT_MOST(ep, max_msg_size) &&
-	       AT_MOST(ep, max_order_raw_size) && AT_MOST(ep, max_order_war_size) &&
-	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, tx_ctx_cnt) &&
-	       AT_MOST(ep, rx_ctx_cnt) && AT_MOST(ep, auth_key_size);
+	return UP_TO(ep, type, FI_EP_RDM, FI_TYPE_EP_TYPE) &&
+	       EXACTLY(ep, protocol, FI_TYPE_PROTOCOL) && AT_MOST(ep, protocol_version) &&
+	       AT_MOST(ep, max_msg_size) && AT_MOST(ep, max_order_raw_size) &&
+	       AT_MOST(ep, max_order_war_size) && AT_MOST(ep, max_order_waw_size) &&
+	       (asked->ep.tx_ctx_cnt == FI_SHARED_CONTEXT || AT_MOST(ep, tx_ctx_cnt)) &&
+	       (asked->ep.rx_ctx_cnt == FI_SHARED_CONTEXT || AT_MOST(ep, rx_ctx_cnt)) &&
+	       AT_MOST(ep, auth_key_size);
 }
 
 static bool supports_domain(const struct attributes *asked)
@@ -184,7 +191,7 @@ static bool supports_domain(const struct attributes *asked)
 	return our_name("domain_attr->name", asked->domain.name) &&
 	       UP_TO(domain, threading, FI_THREAD_ENDPOINT, FI_TYPE_THREADING) &&
 	       UP_TO(domain, control_progress, PROGRESS_CONTROL_UNIFIED, FI_TYPE_PROGRESS) &&
-	       EXACTLY(domain, data_progress, FI_TYPE_PROGRESS) &&
+	       UP_TO(domain, data_progress, FI_PROGRESS_MANUAL, FI_TYPE_PROGRESS) &&
 	       at_most("domain_attr->resource_mgmt", asked->domain.resource_mgmt, FI_RM_ENABLED) &&
 	       UP_TO(domain, av_type, FI_AV_TABLE, FI_TYPE_AV_TYPE) &&
 	       AT_MOST(domain, mr_key_size) && AT_MOST(domain, cq_data_size) &&
@@ -200,10 +207,6 @@ static bool supports(const struct attributes *asked)
 {
 	uint32_t format = asked->info.addr_format;
 
-	if (asked->info.handle) {
-		clt_warn("handle is not supported: there are no passive endpoints");
-		return false;
-	}
 	return our_name("fabric_attr->name", asked->fabric.name) &&
 	       only_bits("caps", asked_caps(asked), ALL_CAPS, FI_TYPE_CAPS) &&
 	       choice("addr_format", format, format_is_supported(format), FI_TYPE_ADDR_FORMAT) &&
@@ -226,10 +229,12 @@ static uint64_t grant_caps(const struct attributes *asked)
 {
 	uint64_t caps = asked_caps(asked) | FI_LOCAL_COMM;
 
-	if (!(asked_caps(asked) & DOMAIN_CAPS) && provider_reaches_hosts())
+	if (!(asked_caps(asked) & REACH) && provider_reaches_hosts())
 		caps |= FI_REMOTE_COMM;
 	if (!asked->info.caps)
 		caps |= FI_DIRECTED_RECV;
+	if (caps & FI_SOURCE_ERR)
+		caps |= FI_SOURCE;
 	if (!(caps & (KINDS | ONE_SIDED_KINDS)))
 		caps |= KINDS | ONE_SIDED_KINDS;
 	if (caps & KINDS && !(asked->info.caps & DIRECTIONS))
@@ -249,6 +254,7 @@ static void grant_domain(const struct fi_domain_attr *asked, struct fi_domain_at
 	granted->domain = domain_is_ours(asked->domain) ? asked->domain : NULL;
 	granted->threading = or_else(asked->threading, FI_THREAD_SAFE);
 	granted->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
+	granted->data_progress = or_else(asked->data_progress, FI_PROGRESS_MANUAL);
 	granted->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
 	granted->av_type = asked->av_type; /* FI_AV_UNSPEC says that both work */
 	/* These two are whole modes from before version 1.5. No mode bit is needed. */
@@ -282,6 +288,9 @@ static void grant(const struct attributes *asked, struct attributes *granted)
 	granted->rx.caps = caps & RX_CAPS;
 	granted->rx.op_flags = asked->rx.op_flags;
 	granted->rx.size = clt_max(asked->rx.size, DEFAULT_QUEUE_SIZE);
+	granted->ep.type = or_else(asked->ep.type, FI_EP_RDM);
+	granted->ep.tx_ctx_cnt = or_else(asked->ep.tx_ctx_cnt, 1);
+	granted->ep.rx_ctx_cnt = or_else(asked->ep.rx_ctx_cnt, 1);
 	/* All 64 bits are matched under any mask, which serves every format. */
 	granted->ep.mem_tag_format = or_else(asked->ep.mem_tag_format, ANY_TAG_FORMAT);
 	granted->ep.auth_key = asked->ep.auth_key_size ? asked->ep.auth_key : NULL;
@@ -337,6 +346,32 @@ static int find_ends(const char *node, const char *service, uint64_t flags,
 	return error ? error : format_check_here(source);
 }
 
+/* With no type asked for, there is an entry for each, and the reliable datagram's comes first. */
+static int list_types(struct attributes *granted, const struct attributes *asked,
+		      struct fi_info **result)
+{
+	static const enum fi_ep_type last_first[] = { FI_EP_DGRAM, FI_EP_MSG, FI_EP_RDM };
+
+	*result = NULL;
+	for (size_t i = 0; i < CLT_COUNT(last_first); i++) {
+		struct fi_info *entry;
+
+		if (asked->ep.type && asked->ep.type != last_first[i])
+			continue;
+		granted->ep.type = last_first[i];
+		entry = fi_dupinfo(&granted->info);
+		if (!entry) {
+			fi_freeinfo(*result);
+			*result = NULL;
+			return -FI_ENOMEM;
+		}
+		entry->handle = asked->info.handle;
+		entry->next = *result;
+		*result = entry;
+	}
+	return 0;
+}
+
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
 	     const struct fi_info *hints, struct fi_info **result)
 {
@@ -361,6 +396,5 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
 		info->dest_addr = &dest_bytes;
 		info->dest_addrlen = format_write(info->addr_format, &dest, &dest_bytes);
 	}
-	*result = fi_dupinfo(info);
-	return *result ? 0 : -FI_ENOMEM;
+	return list_types(&granted, &asked, result);
 }

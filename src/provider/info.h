@@ -8,8 +8,10 @@
 
 #define INFO_COMPLETION_LEVELS                                                                     \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-#define INFO_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | INFO_COMPLETION_LEVELS)
-#define INFO_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+#define INFO_TX_OP_FLAGS                                                                           \
+	(FI_COMPLETION | FI_INJECT | FI_TRIGGER | FI_FENCE | INFO_COMPLETION_LEVELS)
+#define INFO_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)
+#define INFO_MAX_CONTEXTS 256 /* of each kind, in a scalable endpoint */
 
 /* With any of these, what follows a long RMA operation waits for it. So they come on request. */
 #define INFO_COSTLY_ORDERS                                                                         \

@@ -139,7 +139,8 @@ static ssize_t probe(struct fid_ep *fid, struct fi_msg_tagged msg, uint64_t flag
 static ssize_t receive_with_flags(struct fid_ep *fid, const struct fi_msg_tagged *msg,
 				  uint64_t flags, uint64_t kind)
 {
-	uint64_t allowed = FI_COMPLETION | (kind == FI_TAGGED ? PROBE_FLAGS : FI_MULTI_RECV);
+	uint64_t allowed =
+		FI_COMPLETION | FI_TRIGGER | (kind == FI_TAGGED ? PROBE_FLAGS : FI_MULTI_RECV);
 
 	if (clt_unlikely(flags & ~(allowed | IDLE_RECEIVE_FLAGS)))
 		return refuse_flags(kind == FI_TAGGED ? "fi_trecvmsg" : "fi_recvmsg", flags,

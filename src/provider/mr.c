@@ -48,6 +48,7 @@ static int bind_cntr(struct mr *mr, struct cntr *cntr, uint64_t flags)
 	object_hold(&cntr->object);
 	mr->cntr = cntr;
 	atomic_store(&cntr->counts_region, true);
+	alarm_ring(&cntr->waitable.alarm); /* a sleeper has more engines to arm */
 	if (is_remote(mr))
 		regions_count(&mr->domain->regions, &mr->region, &cntr->counter);
 	return 0;

@@ -73,12 +73,6 @@ int object_no_control(struct fid *fid, int command, void *arg)
 	return -FI_ENOSYS;
 }
 
-int object_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
-{
-	clt_warn("fi_open_ops of \"%s\" is not supported", name ? name : "");
-	return -FI_ENOSYS;
-}
-
 int object_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops, void *context)
 {
 	clt_warn("fi_set_ops of \"%s\" is not supported", name ? name : "");

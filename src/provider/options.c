@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 #include "provider/endpoint.h"
+#include "provider/exchange.h"
+#include "provider/unsupported.h"
 
 /* Options that are newer than libfabric 1.17's headers. */
 enum {
@@ -37,11 +39,14 @@ static int give_size(size_t size, void *value, size_t *len)
 
 int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
 {
-	const struct endpoint *ep = (struct endpoint *)fid;
+	const struct endpoint *ep = endpoint_from(fid);
 
 	switch (level == FI_OPT_ENDPOINT ? name : -1) {
 	case FI_OPT_MIN_MULTI_RECV:
-		return give_size(ep->min_multi_recv, value, len);
+		return ep ? give_size(ep->min_multi_recv, value, len)
+			  : refuse_option(-FI_ENOPROTOOPT, level, name);
+	case FI_OPT_CM_DATA_SIZE:
+		return give_size(CONNECTION_DATA_SIZE, value, len);
 	case OPT_MAX_MSG_SIZE:
 	case OPT_MAX_TAGGED_SIZE:
 	case OPT_MAX_RMA_SIZE:
@@ -82,7 +87,8 @@ int endpoint_setopt(struct fid *fid, int level, int name, const void *value, siz
 {
 	switch (level == FI_OPT_ENDPOINT ? name : -1) {
 	case FI_OPT_MIN_MULTI_RECV:
-		return set_min_multi_recv((struct endpoint *)fid, value, len);
+		return endpoint_from(fid) ? set_min_multi_recv(endpoint_from(fid), value, len)
+					  : refuse_option(-FI_EOPNOTSUPP, level, name);
 	case OPT_CUDA_API_PERMITTED: /* either way, no CUDA call is made */
 		return 0;
 	case OPT_SHARED_MEMORY_PERMITTED:
@@ -93,3 +99,16 @@ int endpoint_setopt(struct fid *fid, int level, int name, const void *value, siz
 		return refuse_option(-FI_ENOPROTOOPT, level, name);
 	}
 }
+
+UNSUPPORTED(no_queue, "that call on an object that has no operations of its own")
+
+struct fi_ops_ep engineless_ops = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = (void *)no_queue,
+	.getopt = endpoint_getopt,
+	.setopt = endpoint_setopt,
+	.tx_ctx = (void *)no_queue,
+	.rx_ctx = (void *)no_queue,
+	.rx_size_left = (void *)no_queue,
+	.tx_size_left = (void *)no_queue,
+};

@@ -58,6 +58,9 @@ static void define_settings(void)
 	fi_param_define(&provider, "copy", FI_PARAM_STRING,
 			"How large messages move: staged (through shared memory), direct (the "
 			"receiver reads the sender's memory) or auto (default: auto)");
+	fi_param_define(&provider, "spin_us", FI_PARAM_STRING,
+			"Microseconds that a blocking call polls before it sleeps (default: %d)",
+			DEFAULT_SPIN_US);
 	fi_param_define(&provider, "stats", FI_PARAM_STRING,
 			"Print an endpoint's counts to standard error when it closes: on or off "
 			"(default: off)");
@@ -152,6 +155,8 @@ void provider_read_settings(struct settings *settings)
 				 ENGINE_MESSAGE_LIMIT, tunables->unexpected_size);
 	tunables->copy =
 		clt_setting_choice("FI_CLEAT_COPY", setting_text("copy"), copies, tunables->copy);
+	settings->spin_us = clt_setting_size("FI_CLEAT_SPIN_US", setting_text("spin_us"), 0,
+					     LONGEST_SPIN_US, DEFAULT_SPIN_US);
 	settings->print_stats = clt_setting_bool("FI_CLEAT_STATS", setting_text("stats"), false);
 	read_remote_settings(settings);
 }

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 
-#define UNSUPPORTED_FLAGS (FI_FENCE | FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
+#define UNSUPPORTED_FLAGS (FI_MULTICAST | FI_COMMIT_COMPLETE)
 
 ssize_t refuse_size(size_t len, size_t most)
 {

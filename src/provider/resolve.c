@@ -10,11 +10,25 @@
 
 #include "base/log.h"
 #include "provider/format.h"
+#include "provider/services.h"
+
+/* Reading it back checks that it is a socket address of the right family. */
+static int check_fit(uint32_t format, struct address *address)
+{
+	union formatted socket;
+
+	if (!format_is_socket(format))
+		return 0;
+	if (address->id > ADDRESS_MAX_PORT) {
+		clt_warn("that endpoint has no socket address, which the address format asks for");
+		return -FI_EINVAL;
+	}
+	return format_read(format, &socket, format_write(format, address, &socket), address);
+}
 
 static int resolve_string(uint32_t format, const char *node, const char *service,
 			  struct address *address)
 {
-	union formatted socket;
 	int error;
 
 	if (service) {
@@ -22,10 +36,23 @@ static int resolve_string(uint32_t format, const char *node, const char *service
 		return -FI_EINVAL;
 	}
 	error = format_read(FI_ADDR_STR, node, strlen(node), address);
-	if (error || !format_is_socket(format))
+	return error ? error : check_fit(format, address);
+}
+
+/* Gives -FI_ENOENT unless the node is this machine and the service is registered here. */
+static int resolve_service(uint32_t format, const char *node, const char *service, uint64_t flags,
+			   struct address *address)
+{
+	struct server server;
+	int error = service && !(flags & FI_SOURCE) ? services_find(service, &server) : -FI_ENOENT;
+
+	if (error)
 		return error;
-	/* Reading it back checks that it is a socket address of the right family. */
-	return format_read(format, &socket, format_write(format, address, &socket), address);
+	if (node && (resolve(FI_FORMAT_UNSPEC, node, NULL, flags, address) ||
+		     address->host != address_this_host()))
+		return -FI_ENOENT;
+	*address = server.address;
+	return check_fit(format, address);
 }
 
 /* IPv4 comes first, so that both sides of a job pick the same family for a name. */
@@ -55,6 +82,9 @@ int resolve(uint32_t format, const char *node, const char *service, uint64_t fla
 
 	if (node && strstr(node, "://"))
 		return resolve_string(format, node, service, address);
+	error = resolve_service(format, node, service, flags, address);
+	if (error != -FI_ENOENT)
+		return error;
 	/* getaddrinfo would keep the low 16 bits. */
 	if (service && strtoull(service, NULL, 10) > ADDRESS_MAX_PORT) {
 		clt_warn("service \"%s\" is not a port from 0 to %d", service, ADDRESS_MAX_PORT);

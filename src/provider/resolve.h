@@ -8,7 +8,8 @@
 
 /*
  * Finds an address that the format can hold. Either name may be NULL: no node means this machine,
- * and no service an id of 0. Of the flags, only FI_NUMERICHOST counts.
+ * and no service an id of 0. A service may be a registered name, unless the flags hold FI_SOURCE.
+ * Of the others, only FI_NUMERICHOST counts.
  */
 int resolve(uint32_t format, const char *node, const char *service, uint64_t flags,
 	    struct address *address);

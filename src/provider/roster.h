@@ -2,19 +2,46 @@
 #ifndef PROVIDER_ROSTER_H
 #define PROVIDER_ROSTER_H
 
+#include <bsd/sys/queue.h>
+
 #include "engine/engine.h"
+
+/* An epoll descriptor that holds the members' descriptors. Zeroed, it watches no roster. */
+struct watcher {
+	struct roster *roster;
+	int fd;
+	struct alarm *alarm; /* rung for a new member, which has yet to be armed */
+	LIST_ENTRY(watcher) node;
+};
 
 /* Zeroed, it is empty. The lock comes before every engine's, and keeps the members open. */
 struct roster {
 	struct engine **engines;
 	size_t count;
 	struct clt_lock lock;
+	LIST_HEAD(, watcher) watchers;
 };
 
 /* Adding a member again, or removing a stranger, does nothing. */
 int roster_add(struct roster *roster, struct engine *engine);
 void roster_remove(struct roster *roster, struct engine *engine);
 void roster_destroy(struct roster *roster);
+
+/* The visit runs under the lock. */
+void roster_visit(struct roster *roster, void (*visit)(struct engine *engine, void *context),
+		  void *context);
+
+/*
+ * Arms every member, with engine_arm or its like. The result is an error if any gave one, or else
+ * the largest. The watcher starts to watch, if it has not yet.
+ */
+int roster_arm(struct roster *roster, struct watcher *watcher, int fd, struct alarm *alarm,
+	       int (*arm)(struct engine *engine));
+void watcher_stop(struct watcher *watcher);
+
+/* The first descriptor is an epoll's. Watching again does nothing. */
+int watch_descriptor(int epoll_fd, int fd);
+void unwatch_descriptor(int epoll_fd, int fd);
 
 /* A thread that finds the lock taken leaves the work to its holder. */
 CLT_INLINE void roster_progress(struct roster *roster)

@@ -1,4 +1,9 @@
 cleat_test(provider LIBRARIES harness cleat m SOURCES
 	addresses.c calls.c completions.c copies.c flow.c footprint.c hints.c main.c matching.c
 	model.c multi_receive.c objects.c peers.c sizes.c threads.c
-	atomics.c counters.c one_sided.c regions.c rma.c)
+	atomics.c counters.c one_sided.c regions.c rma.c
+	connections.c contexts.c driver.c extension.c named_av.c services.c sets.c triggers.c waiting.c)
+
+add_test(NAME million_wake_ups COMMAND test_provider "random_sleeps*")
+set_tests_properties(million_wake_ups PROPERTIES
+	LABELS slow TIMEOUT 1200 ENVIRONMENT TEST_WAKE_UPS=1000000)

@@ -4,6 +4,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/sys.h"
+
 const size_t path_lengths[PATHS] = { TINY, SMALL, MEDIUM, LARGE };
 
 /* Forked children open endpoints of their own, and so start a thread. */
@@ -16,14 +18,34 @@ const char *__tsan_default_options(void)
 int clean_up(void **state)
 {
 	static const char *const settings[] = { "FI_CLEAT_COPY", "FI_CLEAT_EAGER_SIZE",
-						"FI_CLEAT_STATS", "FI_CLEAT_UNEXPECTED_SIZE" };
+						"FI_CLEAT_SPIN_US", "FI_CLEAT_STATS",
+						"FI_CLEAT_UNEXPECTED_SIZE" };
 
+	clt_fault_hook = NULL;
 	kill_children();
 	close_endpoints();
 	free_buffers();
 	for (size_t i = 0; i < CLT_COUNT(settings); i++)
 		unsetenv(settings[i]);
 	return 0;
+}
+
+static int fail_ticks(const char *call)
+{
+	return strcmp(call, "tick") ? 0 : EAGAIN;
+}
+
+void stop_ticks(void)
+{
+	clt_fault_hook = fail_ticks;
+}
+
+struct fi_cleat_ops *extension_of(const struct endpoint *endpoint)
+{
+	void *ops;
+
+	assert_ok(fi_open_ops(&endpoint->domain->fid, FI_CLEAT_OPS, 0, &ops, NULL));
+	return ops;
 }
 
 void for_each_copy_mode(void (*check)(void))
@@ -49,10 +71,13 @@ void require_direct_reads(void)
 int main(int argc, char **argv)
 {
 	static int (*const groups[])(void) = {
-		hint_tests,     address_tests,       object_tests,    call_tests,  completion_tests,
-		matching_tests, multi_receive_tests, size_tests,      copy_tests,  flow_tests,
-		peer_tests,     thread_tests,        footprint_tests, model_tests, counter_tests,
-		region_tests,   rma_tests,           atomic_tests,
+		hint_tests,       address_tests,   object_tests,        call_tests,
+		completion_tests, matching_tests,  multi_receive_tests, size_tests,
+		copy_tests,       flow_tests,      peer_tests,          thread_tests,
+		footprint_tests,  model_tests,     counter_tests,       region_tests,
+		rma_tests,        atomic_tests,    connection_tests,    context_tests,
+		driver_tests,     extension_tests, named_av_tests,      service_tests,
+		set_tests,        trigger_tests,   waiting_tests,
 	};
 	struct fi_info *hints, *info = NULL;
 	int failed = 0;

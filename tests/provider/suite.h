@@ -2,6 +2,7 @@
 #ifndef TESTS_PROVIDER_SUITE_H
 #define TESTS_PROVIDER_SUITE_H
 
+#include <rdma/fi_ext_cleat.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +34,17 @@ extern const size_t path_lengths[PATHS];
 /* Ends a test's children, endpoints and buffers, and unsets the provider's settings. */
 int clean_up(void **state);
 
+/* For a blocking call that should not time out. */
+enum {
+	PATIENCE_MS = 20000
+};
+
+/* Until clean_up, and in children too, a wake-up that is lost stays lost. */
+void stop_ticks(void);
+
+/* The provider's extensions. */
+struct fi_cleat_ops *extension_of(const struct endpoint *endpoint);
+
 /* Runs a check with FI_CLEAT_COPY at each of its values. */
 void for_each_copy_mode(void (*check)(void));
 
@@ -57,5 +69,14 @@ int counter_tests(void);
 int region_tests(void);
 int rma_tests(void);
 int atomic_tests(void);
+int connection_tests(void);
+int context_tests(void);
+int driver_tests(void);
+int extension_tests(void);
+int named_av_tests(void);
+int service_tests(void);
+int set_tests(void);
+int trigger_tests(void);
+int waiting_tests(void);
 
 #endif

@@ -33,6 +33,8 @@ static struct fi_info *find_info(const struct options *options)
 	struct fi_info *hints = default_hints(), *info;
 
 	hints->caps |= options->caps;
+	hints->ep_attr->type = options->type ? options->type : FI_EP_RDM;
+	hints->domain_attr->data_progress = options->progress;
 	hints->tx_attr->msg_order = options->msg_order;
 	hints->domain_attr->threading = options->threading ? options->threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->av_type = options->av_type;
@@ -46,29 +48,61 @@ static struct fi_info *find_info(const struct options *options)
 static void bind_counter(struct endpoint *self, const struct options *options)
 {
 	struct fi_cntr_attr attr = { .events = options->counter_events,
-				     .wait_obj = FI_WAIT_UNSPEC };
+				     .wait_obj =
+					     options->wait_obj ? options->wait_obj : FI_WAIT_UNSPEC,
+				     .wait_set = options->wait_set };
 
 	assert_ok(fi_cntr_open(self->domain, &attr, &self->cntr, NULL));
 	assert_ok(fi_ep_bind(self->ep, &self->cntr->fid, options->counted));
 }
 
+static void bind_event_queue(struct endpoint *self)
+{
+	assert_ok(fi_eq_open(self->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD },
+			     &self->eq, NULL));
+	assert_ok(fi_ep_bind(self->ep, &self->eq->fid, 0));
+}
+
+static void find_domain(struct endpoint *self, const struct options *options)
+{
+	struct fi_av_attr av_attr = options->av;
+
+	self->is_guest = options->beside;
+	if (self->is_guest) {
+		self->fabric = options->beside->fabric;
+		self->domain = options->beside->domain;
+		self->av = options->beside->av;
+		return;
+	}
+	av_attr.type = options->av_type ? options->av_type : FI_AV_TABLE;
+	assert_ok(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
+	assert_ok(fi_domain(self->fabric, self->info, &self->domain, NULL));
+	assert_ok(fi_av_open(self->domain, &av_attr, &self->av, NULL));
+}
+
 struct endpoint *endpoint_open(const struct options *options)
 {
 	const struct options chosen = options ? *options : (struct options){ 0 };
-	struct fi_av_attr av_attr = { .type = chosen.av_type ? chosen.av_type : FI_AV_TABLE };
 	struct fi_cq_attr cq_attr = { .size = chosen.cq_size,
+				      .wait_obj = chosen.wait_obj,
+				      .wait_set = chosen.wait_set,
+				      .wait_cond = chosen.wait_cond,
 				      .format =
 					      chosen.format ? chosen.format : FI_CQ_FORMAT_TAGGED };
 	struct endpoint *self = calloc(1, sizeof(*self));
 
 	assert_non_null(self);
 	self->info = chosen.info ? fi_dupinfo(chosen.info) : find_info(&chosen);
-	assert_ok(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
-	assert_ok(fi_domain(self->fabric, self->info, &self->domain, NULL));
-	assert_ok(fi_av_open(self->domain, &av_attr, &self->av, NULL));
+	find_domain(self, &chosen);
 	assert_ok(fi_cq_open(self->domain, &cq_attr, &self->tx, NULL));
 	assert_ok(fi_cq_open(self->domain, &cq_attr, &self->rx, NULL));
-	assert_ok(fi_endpoint(self->domain, self->info, &self->ep, NULL));
+	self->ep = chosen.ep;
+	if (!self->ep)
+		assert_ok(fi_endpoint(self->domain, self->info, &self->ep, NULL));
+	if (self->info->ep_attr->type == FI_EP_MSG)
+		bind_event_queue(self);
+	for (size_t i = 0; i < CLT_COUNT(chosen.shared) && chosen.shared[i]; i++)
+		assert_ok(fi_ep_bind(self->ep, chosen.shared[i], 0));
 	assert_ok(fi_ep_bind(self->ep, &self->av->fid, 0));
 	assert_ok(fi_ep_bind(self->ep, &self->tx->fid, FI_TRANSMIT | chosen.bind_flags));
 	assert_ok(fi_ep_bind(self->ep, &self->rx->fid, FI_RECV | chosen.bind_flags));
@@ -108,9 +142,13 @@ void endpoint_close(struct endpoint *endpoint)
 		assert_ok(fi_close(&endpoint->cntr->fid));
 	assert_ok(fi_close(&endpoint->rx->fid));
 	assert_ok(fi_close(&endpoint->tx->fid));
-	assert_ok(fi_close(&endpoint->av->fid));
-	assert_ok(fi_close(&endpoint->domain->fid));
-	assert_ok(fi_close(&endpoint->fabric->fid));
+	if (endpoint->eq)
+		assert_ok(fi_close(&endpoint->eq->fid));
+	if (!endpoint->is_guest) {
+		assert_ok(fi_close(&endpoint->av->fid));
+		assert_ok(fi_close(&endpoint->domain->fid));
+		assert_ok(fi_close(&endpoint->fabric->fid));
+	}
 	fi_freeinfo(endpoint->info);
 	free(endpoint);
 }

@@ -38,6 +38,15 @@ struct options {
 	uint64_t counted;              /* the events that its counter is bound for */
 	unsigned counter_events;
 	uint64_t msg_order;
+	enum fi_ep_type type;
+	enum fi_progress progress;
+	enum fi_wait_obj wait_obj; /* of its completion queues and its counter */
+	struct fid_wait *wait_set;
+	enum fi_cq_wait_cond wait_cond;
+	struct fi_av_attr av;
+	struct endpoint *beside; /* lends its fabric, domain and address vector */
+	struct fid_ep *ep;       /* in that domain, to bind and enable in place of a new one */
+	struct fid *shared[2];   /* contexts to bind */
 };
 
 struct name {
@@ -52,7 +61,9 @@ struct endpoint {
 	struct fid_av *av;
 	struct fid_cq *tx, *rx;
 	struct fid_cntr *cntr; /* only if some event is counted */
+	struct fid_eq *eq;     /* only for FI_EP_MSG */
 	struct fid_ep *ep;
+	bool is_guest;              /* in another's domain */
 	struct fid_mr *regions[32]; /* closed with it */
 	struct name name;
 	fi_addr_t peer; /* the address inserted last */

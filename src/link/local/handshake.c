@@ -115,9 +115,7 @@ static int read_greeting(struct local_peer *peer)
 			refuse(peer, error,
 			       "its shared memory is missing, unsealed or of another size");
 	}
-	for (size_t i = 0; i < CLT_COUNT(fds); i++)
-		if (fds[i] >= 0)
-			close(fds[i]);
+	clt_socket_close_fds(fds);
 	if (error)
 		return error;
 	peer->bell = greeting.bell;

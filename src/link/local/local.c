@@ -111,7 +111,7 @@ int local_open(struct port *port)
 	name->version = ADDRESS_VERSION;
 	name->host = address_this_host();
 	clt_service_lock();
-	error = clt_random(&name->token, sizeof(name->token));
+	error = port->config.has_token ? 0 : clt_random(&name->token, sizeof(name->token));
 	if (!error)
 		error = make_segment(local);
 	if (!error)

@@ -254,6 +254,16 @@ void remote_read_stats(struct port *port, struct remote_stats *stats)
 	stats->cache_misses = cache.misses;
 }
 
+void remote_flush_cache(struct port *port)
+{
+	if (!port->remote)
+		return;
+	clt_lock(&port->remote->lock);
+	if (port->remote->inner.cache)
+		cleat_cache_flush(port->remote->inner.cache);
+	clt_unlock(&port->remote->lock);
+}
+
 /* Asks for word of the frames that have not been answered for, and says whether there are any. */
 static bool has_frames_under_way(struct remote *remote)
 {

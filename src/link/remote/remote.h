@@ -58,6 +58,7 @@ void remote_flush(struct port *port);
 void remote_rest(struct port *port);
 
 void remote_read_stats(struct port *port, struct remote_stats *stats);
+void remote_flush_cache(struct port *port);
 
 /* The writer has run out of room, so the peer's credit must not wait. */
 void remote_ask_for_credit(struct link *link);

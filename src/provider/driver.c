@@ -1,0 +1,89 @@
+#include "provider/driver.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "ipc/service.h"
+#include "provider/wait.h"
+
+enum {
+	NAP_NS = 500000
+};
+
+struct driver {
+	struct domain *domain;
+	struct waitable waitable; /* for its descriptors only */
+	struct watcher watcher;
+	pthread_t thread;
+	unsigned generation;
+	atomic_bool stopping;
+};
+
+static void *drive(void *context)
+{
+	static const struct timespec nap = { .tv_nsec = NAP_NS };
+	struct driver *driver = context;
+	struct waitable *waitable = &driver->waitable;
+
+	for (;;) {
+		struct pollfd all = { .fd = waitable->fd, .events = POLLIN };
+		struct pollfd alarm = { .fd = waitable->alarm.fd, .events = POLLIN };
+		bool stalled;
+		int verdict;
+
+		alarm_clear(&waitable->alarm);
+		if (atomic_load(&driver->stopping))
+			return NULL;
+		stalled = triggers_run(driver->domain);
+		verdict = roster_arm(&driver->domain->engines, &driver->watcher, waitable->fd,
+				     &waitable->alarm, engine_stand_in);
+		if (!verdict)
+			ppoll(&all, 1, stalled ? &nap : NULL, NULL);
+		else if (verdict != -FI_EAGAIN)
+			ppoll(&alarm, 1, &nap, NULL);
+	}
+}
+
+int driver_start(struct domain *domain, struct driver **started)
+{
+	struct driver *driver = clt_alloc(sizeof(*driver));
+	int error = driver ? clt_service_hold() : -FI_ENOMEM;
+
+	if (error) {
+		free(driver);
+		return error;
+	}
+	driver->domain = domain;
+	driver->generation = clt_service_generation();
+	waitable_init(&driver->waitable, NULL, FI_WAIT_FD, NULL, 0);
+	error = waitable_open(&driver->waitable);
+	if (error >= 0)
+		error = clt_thread_start(&driver->thread, "cleat-progress", drive, driver);
+	if (!error) {
+		*started = driver;
+		return 0;
+	}
+	waitable_destroy(&driver->waitable);
+	clt_service_release();
+	free(driver);
+	return error;
+}
+
+/* The hold on the service is what lets a forked child tell that the thread is its parent's. */
+void driver_stop(struct driver *driver)
+{
+	if (driver->generation == clt_service_generation()) {
+		atomic_store(&driver->stopping, true);
+		alarm_ring(&driver->waitable.alarm);
+		pthread_join(driver->thread, NULL);
+		clt_service_release();
+	}
+	waitable_destroy(&driver->waitable);
+	free(driver);
+}
+
+struct alarm *driver_alarm(struct driver *driver)
+{
+	return &driver->waitable.alarm;
+}

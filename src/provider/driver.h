@@ -1,0 +1,18 @@
+/*
+ * Automatic progress: a thread that drives a domain's engines while the program does not, and
+ * starts its triggered operations.
+ *
+ * While the program polls an engine itself, the thread leaves it alone and only looks in now and
+ * then. Sleeping on it would make every message cost its sender a system call.
+ */
+#ifndef PROVIDER_DRIVER_H
+#define PROVIDER_DRIVER_H
+
+#include "provider/domain.h"
+
+int driver_start(struct domain *domain, struct driver **driver);
+void driver_stop(struct driver *driver);
+
+struct alarm *driver_alarm(struct driver *driver);
+
+#endif

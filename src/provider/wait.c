@@ -1,0 +1,337 @@
+#include "provider/wait.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "provider/object.h"
+#include "provider/relay.h"
+#include "provider/sets.h"
+#include "provider/unsupported.h"
+
+#define NEVER UINT64_MAX
+#define NS_PER_MS ((uint64_t)1000000)
+#define NS_PER_S (1000 * NS_PER_MS)
+
+enum {
+	FIRST_POLLS = 512,  /* a few microseconds, with no system call and no look at the clock */
+	SWITCH_NS = 1200,   /* a yield that takes longer has run another thread */
+	HOG_NS = 500000,    /* and this long, one that keeps the core until its time is up */
+	HOG_MEMORY = 64,    /* times as long as such a yield took, we do without yields */
+	SLOW_WAIT_SPINS = 8 /* after a wait this many times the spin, the next sleeps sooner */
+};
+
+struct wait {
+	struct waitable *waitable;
+	bool (*is_over)(void *context);
+	void *context;
+	uint64_t deadline;
+};
+
+int waitable_init(struct waitable *waitable, const struct waitable_ops *ops, enum fi_wait_obj kind,
+		  struct fid_wait *set, uint64_t spin_us)
+{
+	*waitable = (struct waitable){ .ops = ops,
+				       .kind = kind,
+				       .alarm.fd = -1,
+				       .spin_ns = spin_us * 1000,
+				       .lock = PTHREAD_MUTEX_INITIALIZER,
+				       .round_over = PTHREAD_COND_INITIALIZER,
+				       .fd = -1 };
+	if ((unsigned)kind > FI_WAIT_POLLFD)
+		return unsupported("that kind of wait object");
+	return kind == FI_WAIT_SET ? wait_set_join(set, waitable) : 0;
+}
+
+void waitable_destroy(struct waitable *waitable)
+{
+	wait_set_leave(waitable);
+	relay_close(waitable->relay);
+	if (waitable->fd >= 0) {
+		close(waitable->fd);
+		close(waitable->alarm.fd);
+	}
+}
+
+int waitable_check(const struct waitable *waitable)
+{
+	if (waitable->kind != FI_WAIT_NONE)
+		return 0;
+	clt_warn("nothing can wait on an object that was opened with FI_WAIT_NONE");
+	return -FI_EINVAL;
+}
+
+static int make_descriptors(struct waitable *waitable)
+{
+	int fd = CLT_SYS(epoll_create1(EPOLL_CLOEXEC));
+	int alarm = fd < 0 ? fd : CLT_SYS(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	int error = alarm < 0 ? alarm : watch_descriptor(fd, alarm);
+
+	if (!error) {
+		waitable->fd = fd;
+		atomic_store(&waitable->alarm.fd, alarm);
+		return fd;
+	}
+	if (fd >= 0)
+		close(fd);
+	if (alarm >= 0)
+		close(alarm);
+	return error;
+}
+
+int waitable_open(struct waitable *waitable)
+{
+	int fd;
+
+	pthread_mutex_lock(&waitable->lock);
+	fd = waitable->fd >= 0 ? waitable->fd : make_descriptors(waitable);
+	pthread_mutex_unlock(&waitable->lock);
+	return fd;
+}
+
+int waitable_arm_roster(struct waitable *waitable, struct roster *roster, struct watcher *watcher)
+{
+	return roster_arm(roster, watcher, waitable->fd, &waitable->alarm, engine_arm);
+}
+
+static int arm(struct waitable *waitable)
+{
+	int fd = waitable_open(waitable);
+
+	if (fd < 0)
+		return fd;
+	alarm_clear(&waitable->alarm);
+	return waitable->ops->arm(waitable);
+}
+
+static bool poll_briefly(const struct wait *wait)
+{
+	const struct waitable *waitable = wait->waitable;
+
+	if (!waitable->spin_ns ||
+	    atomic_load_explicit(&waitable->shares_core, memory_order_relaxed))
+		return wait->is_over(wait->context);
+	for (unsigned i = 0; i < FIRST_POLLS; i++)
+		if (wait->is_over(wait->context))
+			return true;
+	return false;
+}
+
+/*
+ * A yield hands the core to a peer that shares it far faster than a sleep does. But a busy stranger
+ * would keep it for a whole time slice, where a sleeper that is woken takes it back at once.
+ */
+static uint64_t yield(struct waitable *waitable, uint64_t before)
+{
+	uint64_t after, took;
+
+	sched_yield();
+	after = clt_now_ns();
+	took = after - before;
+	atomic_store_explicit(&waitable->shares_core, took > SWITCH_NS && took < HOG_NS,
+			      memory_order_relaxed);
+	if (took >= HOG_NS)
+		atomic_store_explicit(&waitable->no_yield_until,
+				      after + clt_min(took * HOG_MEMORY, NS_PER_S),
+				      memory_order_relaxed);
+	return after;
+}
+
+static bool spin(const struct wait *wait, uint64_t now)
+{
+	struct waitable *waitable = wait->waitable;
+	bool only_yields = waitable->kind == FI_WAIT_YIELD;
+	uint64_t until =
+		only_yields ? wait->deadline : clt_min(now + waitable->spin_ns, wait->deadline);
+
+	while (now < until && (only_yields || now >= atomic_load_explicit(&waitable->no_yield_until,
+									  memory_order_relaxed))) {
+		now = yield(waitable, now);
+		if (poll_briefly(wait))
+			return true;
+		now = clt_now_ns();
+	}
+	return false;
+}
+
+static struct timespec timespec_of(uint64_t ns)
+{
+	return (struct timespec){ (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) };
+}
+
+/* Not epoll_wait, which would also return when a stopped process continues. */
+static int sleep_on(int fd, uint64_t deadline)
+{
+	struct pollfd ready = { .fd = fd, .events = POLLIN };
+	struct timespec left = timespec_of(deadline - clt_min(deadline, clt_now_ns()));
+	long count = CLT_SYS(ppoll(&ready, 1, deadline == NEVER ? NULL : &left, NULL));
+
+	return count < 0 ? (int)count : -FI_EAGAIN;
+}
+
+static void end_round(struct waitable *waitable, bool has_sleeper)
+{
+	pthread_mutex_lock(&waitable->lock);
+	waitable->has_sleeper = has_sleeper;
+	waitable->round++;
+	pthread_mutex_unlock(&waitable->lock);
+	pthread_cond_broadcast(&waitable->round_over);
+}
+
+static int lead(const struct wait *wait)
+{
+	struct waitable *waitable = wait->waitable;
+	int result = arm(waitable);
+
+	if (!result) {
+		end_round(waitable, true);
+		if (!wait->is_over(wait->context))
+			result = sleep_on(waitable->fd, wait->deadline);
+		if (result == -FI_EINTR && waitable->ops->outlasts_signals)
+			result = -FI_EAGAIN;
+	}
+	if (waitable->ops->disarm)
+		waitable->ops->disarm(waitable);
+	if (atomic_exchange(&waitable->lent, false))
+		alarm_ring(&waitable->alarm);
+	end_round(waitable, false);
+	return result;
+}
+
+/* Gives 0 if the wait is over, and -FI_EAGAIN if it may be. */
+static int sleep_once(const struct wait *wait)
+{
+	struct waitable *waitable = wait->waitable;
+	struct timespec deadline = timespec_of(wait->deadline);
+	unsigned round = atomic_load(&waitable->round);
+	bool leads;
+
+	if (wait->is_over(wait->context))
+		return 0;
+	pthread_mutex_lock(&waitable->lock);
+	leads = !waitable->has_sleeper;
+	waitable->has_sleeper = true;
+	if (!leads && round == waitable->round)
+		pthread_cond_clockwait(&waitable->round_over, &waitable->lock, CLOCK_MONOTONIC,
+				       &deadline);
+	pthread_mutex_unlock(&waitable->lock);
+	return leads ? lead(wait) : -FI_EAGAIN;
+}
+
+static CLT_NOINLINE int wait_long(struct wait *wait, int timeout)
+{
+	struct waitable *waitable = wait->waitable;
+	bool spins = waitable->kind == FI_WAIT_YIELD ||
+		     !atomic_load_explicit(&waitable->is_slow, memory_order_relaxed);
+	uint64_t start = clt_now_ns(), now = start;
+	int result;
+
+	wait->deadline = timeout < 0 ? NEVER : start + (uint64_t)timeout * NS_PER_MS;
+	do {
+		if (spins && spin(wait, now))
+			return 0;
+		result = waitable->kind == FI_WAIT_YIELD ? -FI_EAGAIN : sleep_once(wait);
+		if (result == -FI_EAGAIN && poll_briefly(wait))
+			result = 0;
+		now = clt_now_ns();
+		spins = true; /* a wake-up that did not end the wait is a transfer under way */
+	} while (result == -FI_EAGAIN && now < wait->deadline);
+	atomic_store_explicit(&waitable->is_slow, now - start > SLOW_WAIT_SPINS * waitable->spin_ns,
+			      memory_order_relaxed);
+	return result == -FI_EAGAIN ? -FI_ETIMEDOUT : result;
+}
+
+int waitable_wait(struct waitable *waitable, bool (*is_over)(void *context), void *context,
+		  int timeout)
+{
+	struct wait wait = { .waitable = waitable, .is_over = is_over, .context = context };
+
+	if (!timeout)
+		return is_over(context) ? 0 : -FI_ETIMEDOUT;
+	return poll_briefly(&wait) ? 0 : wait_long(&wait, timeout);
+}
+
+int waitable_lend(struct waitable *waitable)
+{
+	atomic_store(&waitable->lent, true);
+	return arm(waitable);
+}
+
+int waitable_try(struct waitable *waitable)
+{
+	int error = waitable_check(waitable);
+
+	if (error)
+		return error;
+	/* Asking first as well spares a busy program the cost of arming. */
+	if (waitable->ops->has_news(waitable))
+		return -FI_EAGAIN;
+	error = waitable_lend(waitable);
+	if (!error && waitable->ops->has_news(waitable))
+		error = -FI_EAGAIN;
+	if (!error && waitable->kind == FI_WAIT_MUTEX_COND) {
+		pthread_mutex_lock(&waitable->lock);
+		relay_expect(waitable->relay);
+		pthread_mutex_unlock(&waitable->lock);
+	}
+	return error;
+}
+
+static int give_condition(struct waitable *waitable, struct fi_mutex_cond *condition)
+{
+	int error;
+
+	pthread_mutex_lock(&waitable->lock);
+	error = waitable->relay ? 0 : relay_open(waitable->fd, &waitable->alarm, &waitable->relay);
+	if (!error)
+		*condition = relay_condition(waitable->relay);
+	pthread_mutex_unlock(&waitable->lock);
+	return error;
+}
+
+static int give_poll_array(int fd, struct fi_wait_pollfd *array)
+{
+	size_t room = array->nfds;
+
+	array->change_index = 1;
+	array->nfds = 1;
+	if (!room)
+		return -FI_ETOOSMALL;
+	array->fd[0] = (struct pollfd){ .fd = fd, .events = POLLIN };
+	return 0;
+}
+
+static int give_native_object(struct waitable *waitable, void *arg)
+{
+	enum fi_wait_obj kind = waitable->kind;
+	int fd;
+
+	if (kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD || kind == FI_WAIT_SET) {
+		clt_warn("this object has no wait object of its own to give");
+		return -FI_EINVAL;
+	}
+	fd = waitable_open(waitable);
+	if (fd < 0)
+		return fd;
+	if (kind == FI_WAIT_MUTEX_COND)
+		return give_condition(waitable, arg);
+	if (kind == FI_WAIT_POLLFD)
+		return give_poll_array(fd, arg);
+	*(int *)arg = fd;
+	return 0;
+}
+
+int waitable_control(struct waitable *waitable, struct fid *fid, int command, void *arg)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return object_no_control(fid, command, arg);
+	if (!arg)
+		return -FI_EINVAL;
+	if (command == FI_GETWAIT)
+		return give_native_object(waitable, arg);
+	*(enum fi_wait_obj *)arg = waitable->kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : waitable->kind;
+	return 0;
+}

@@ -1,0 +1,133 @@
+/* Automatic progress: one end makes no call at all. */
+#include "provider/suite.h"
+
+#include <unistd.h>
+
+#include "support/access.h"
+
+enum {
+	KEY = 3
+};
+
+static struct endpoint *open_with_idle_peer(struct endpoint **idle)
+{
+	struct endpoint *active = endpoint_open(&(struct options){ .caps = ONE_SIDED });
+
+	stop_ticks();
+	*idle = endpoint_open(&(struct options){ .caps = ONE_SIDED, .progress = FI_PROGRESS_AUTO });
+	assert_int_equal((*idle)->info->domain_attr->data_progress, FI_PROGRESS_AUTO);
+	(*idle)->paused = true;
+	endpoint_insert(active, &(*idle)->name);
+	endpoint_insert(*idle, &active->name);
+	return active;
+}
+
+static void move_messages(void)
+{
+	struct endpoint *idle, *active = open_with_idle_peer(&idle);
+
+	for (size_t path = 0; path < PATHS; path++) {
+		size_t len = path_lengths[path];
+		char *in = post_receive(idle, len, path);
+
+		expect_done(active->tx, post_send(active, len, path, FI_MATCH_COMPLETE));
+		expect_message(idle, in, len, path);
+
+		/* The program has just made progress itself, so the thread must take over again. */
+		post_send(idle, len, path, FI_MATCH_COMPLETE);
+		receive_and_check(active, len, path);
+	}
+}
+
+static void messages_finish_while_one_end_computes(void **state)
+{
+	for_each_copy_mode(move_messages);
+}
+
+static void access_memory(void)
+{
+	struct endpoint *idle, *active = open_with_idle_peer(&idle);
+	uint64_t word = 40, old;
+
+	region_open(idle, blank_new(LARGE), LARGE, ANY_ACCESS, KEY);
+	region_open(idle, &word, sizeof(word), ANY_ACCESS, KEY + 1);
+	for (size_t path = 0; path < PATHS; path++) {
+		size_t len = path_lengths[path];
+		char *back = blank_new(len);
+
+		assert_ok(write_and_wait(active, payload_new(len, path), len, 0, KEY));
+		assert_ok(read_and_wait(active, back, len, 0, KEY));
+		expect_payload(back, len, path);
+	}
+	assert_ok(fetch_and_wait(active, FI_SUM, 2, &old, 0, KEY + 1));
+	assert_ok(fetch_and_wait(active, FI_SUM, 0, &old, 0, KEY + 1));
+	assert_int_equal(old, 42);
+	endpoint_close(idle);
+}
+
+static void accesses_finish_while_their_target_computes(void **state)
+{
+	for_each_copy_mode(access_memory);
+}
+
+static void echo(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+
+	for (uint64_t tag = 0; tag < 200; tag++) {
+		receive_and_check(self, TINY, tag);
+		usleep(tag % 8 * 100);
+		send_and_wait(self, TINY, tag);
+	}
+}
+
+static void the_thread_and_a_sleeping_program_share_an_endpoint(void **state)
+{
+	struct process *child = (stop_ticks(), child_start(echo));
+	struct endpoint *self =
+		open_towards(child, &(struct options){ .progress = FI_PROGRESS_AUTO,
+						       .wait_obj = FI_WAIT_UNSPEC });
+	struct fi_cq_tagged_entry entry;
+
+	for (uint64_t tag = 0; tag < 200; tag++) {
+		post_receive(self, TINY, tag);
+		send_and_wait(self, TINY, tag);
+		assert_int_equal(fi_cq_sread(self->rx, &entry, 1, NULL, PATIENCE_MS), 1);
+		assert_int_equal(entry.tag, tag);
+	}
+	child_finish(child);
+}
+
+static struct endpoint *inherited;
+
+static void close_inherited(struct process *parent)
+{
+	assert_ok(fi_close(&inherited->ep->fid));
+	assert_ok(fi_close(&inherited->tx->fid));
+	assert_ok(fi_close(&inherited->rx->fid));
+	assert_ok(fi_close(&inherited->av->fid));
+	assert_ok(fi_close(&inherited->domain->fid));
+}
+
+static void a_forked_child_closes_its_copy_and_leaves_the_thread_running(void **state)
+{
+	struct endpoint *active = open_with_idle_peer(&inherited);
+
+	post_receive(inherited, TINY, 1);
+	expect_done(active->tx, post_send(active, TINY, 1, FI_MATCH_COMPLETE));
+	child_finish(child_start(close_inherited));
+	post_receive(inherited, TINY, 2);
+	expect_done(active->tx, post_send(active, TINY, 2, FI_MATCH_COMPLETE));
+}
+
+int driver_tests(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(messages_finish_while_one_end_computes),
+		TEST(accesses_finish_while_their_target_computes),
+		TEST(the_thread_and_a_sleeping_program_share_an_endpoint),
+		TEST(a_forked_child_closes_its_copy_and_leaves_the_thread_running),
+	};
+
+	return cmocka_run_group_tests_name("automatic progress", tests, NULL, NULL);
+}

@@ -1,0 +1,69 @@
+/* Tunables and statistics, through rdma/fi_ext_cleat.h. */
+#include "provider/suite.h"
+
+static uint64_t read_stat(struct endpoint *endpoint, struct fid *fid, const char *name)
+{
+	struct fi_cleat_stat stats[64];
+	ssize_t count = extension_of(endpoint)->read_stats(fid, stats, CLT_COUNT(stats));
+
+	assert_in_range(count, 1, CLT_COUNT(stats));
+	assert_int_equal(extension_of(endpoint)->read_stats(fid, NULL, 0), count);
+	while (count--)
+		if (!strcmp(stats[count].name, name))
+			return stats[count].value;
+	fail_msg("there is no statistic %s", name);
+	return 0;
+}
+
+static void a_tunable_holds_for_later_endpoints_and_shows_in_the_statistics(void **state)
+{
+	struct endpoint *before, *after, *peer = endpoint_open(NULL);
+	struct fi_cleat_ops *ops = extension_of(peer);
+	uint64_t value;
+
+	setenv("FI_CLEAT_EAGER_SIZE", "128k", 1);
+	before = endpoint_open(NULL);
+	assert_ok(ops->get_tunable(before->domain, FI_CLEAT_EAGER_SIZE, &value));
+	assert_int_equal(value, 128 * CLT_KIB);
+	assert_ok(ops->set_tunable(before->domain, FI_CLEAT_EAGER_SIZE, INJECT_LIMIT));
+	after = endpoint_open(&(struct options){ .beside = before });
+	after->peer = endpoint_insert(before, &peer->name);
+	transfer(before, peer, MEDIUM, 1);
+	transfer(after, peer, MEDIUM, 1);
+	assert_int_equal(read_stat(before, &before->ep->fid, "offered"), 0);
+	assert_int_equal(read_stat(after, &after->ep->fid, "offered"), 1);
+	assert_int_equal(read_stat(after, &after->domain->fid, "sent"), 2);
+	assert_ok(ops->flush_cache(before->domain));
+}
+
+static void each_tunable_reads_back_and_has_a_range(void **state)
+{
+	struct endpoint *self = endpoint_open(NULL);
+	struct fi_cleat_ops *ops = extension_of(self);
+	const uint64_t values[] = { 5000, 77, FI_CLEAT_COPY_DIRECT, 3 };
+	uint64_t value;
+	void *unknown;
+
+	for (unsigned i = 0; i < CLT_COUNT(values); i++) {
+		assert_ok(ops->set_tunable(self->domain, i, values[i]));
+		assert_int_equal(ops->set_tunable(self->domain, i, UINT64_MAX), -FI_EINVAL);
+	}
+	for (unsigned i = 0; i < CLT_COUNT(values); i++) {
+		assert_ok(ops->get_tunable(self->domain, i, &value));
+		assert_int_equal(value, values[i]);
+	}
+	assert_int_equal(ops->set_tunable(self->domain, 99, 0), -FI_ENOPROTOOPT);
+	assert_int_equal(ops->get_tunable(NULL, FI_CLEAT_COPY, &value), -FI_EINVAL);
+	assert_int_equal(ops->read_stats(&self->av->fid, NULL, 0), -FI_EINVAL);
+	assert_int_equal(fi_open_ops(&self->domain->fid, "other", 0, &unknown, NULL), -FI_ENOSYS);
+}
+
+int extension_tests(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_tunable_holds_for_later_endpoints_and_shows_in_the_statistics),
+		TEST(each_tunable_reads_back_and_has_a_range),
+	};
+
+	return cmocka_run_group_tests_name("extension", tests, NULL, NULL);
+}
