@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "provider/format.h"
 
 /* Mixed into the key, so that no link joins an exchange to an endpoint. */
 #define EXCHANGE_KEY 0x65786368616e6765
@@ -257,20 +258,27 @@ static void answer_stranger(struct exchange *exchange, const struct note *note, 
 	line_close(&line);
 }
 
-static bool is_sound(const struct note *note, size_t size)
+/* As a program's addresses are, since an endpoint with a port is known by where it is. */
+static bool read_address(struct address *address)
+{
+	struct address given = *address;
+
+	return !format_read(FI_FORMAT_UNSPEC, &given, sizeof(given), address);
+}
+
+static bool read_note(struct note *note, size_t size)
 {
 	return size >= offsetof(struct note, data) && note->version == NOTE_VERSION &&
-	       size == note_size(note) &&
-	       note->exchange.inner_len <= sizeof(note->exchange.inner) &&
-	       note->endpoint.inner_len <= sizeof(note->endpoint.inner);
+	       size == note_size(note) && read_address(&note->exchange) &&
+	       (note->kind > NOTE_ACCEPT || read_address(&note->endpoint));
 }
 
 static int hear(struct exchange *exchange, const struct completion *result)
 {
-	const struct note *note = &exchange->incoming;
+	struct note *note = &exchange->incoming;
 	struct line *line;
 
-	if (result->error || !is_sound(note, result->entry.len)) {
+	if (result->error || !read_note(note, result->entry.len)) {
 		clt_warn("dropped a connection note that is malformed, or not of version %d",
 			 NOTE_VERSION);
 		return 0;

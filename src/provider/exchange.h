@@ -31,7 +31,7 @@ struct note {
 	uint64_t to;  /* the number of a line; 0 in a request */
 	uint64_t from;
 	struct address exchange; /* which has the line that "from" names */
-	struct address endpoint;
+	struct address endpoint; /* in a request or an acceptance */
 	char data[CONNECTION_DATA_SIZE];
 };
 

@@ -17,23 +17,23 @@ static int check_domain(const struct fid_domain *fid)
 
 static int get_tunable(struct fid_domain *fid, enum fi_cleat_tunable tunable, uint64_t *value)
 {
-	const struct settings *settings = &((struct domain *)fid)->settings;
+	const struct domain *domain = (struct domain *)fid;
 	int error = value ? check_domain(fid) : -FI_EINVAL;
 
 	if (error)
 		return error;
 	switch (tunable) {
 	case FI_CLEAT_EAGER_SIZE:
-		*value = settings->tunables.eager_size;
+		*value = domain->settings.tunables.eager_size;
 		return 0;
 	case FI_CLEAT_UNEXPECTED_SIZE:
-		*value = settings->tunables.unexpected_size;
+		*value = domain->settings.tunables.unexpected_size;
 		return 0;
 	case FI_CLEAT_COPY:
-		*value = settings->tunables.copy;
+		*value = domain->settings.tunables.copy;
 		return 0;
 	case FI_CLEAT_SPIN_US:
-		*value = settings->spin_us;
+		*value = domain->settings.spin_us;
 		return 0;
 	}
 	return object_refuse(-FI_ENOPROTOOPT, "there is no such tunable");
@@ -49,7 +49,7 @@ static int set_tunable(struct fid_domain *fid, enum fi_cleat_tunable tunable, ui
 		[FI_CLEAT_COPY] = { FI_CLEAT_COPY_AUTO, FI_CLEAT_COPY_DIRECT },
 		[FI_CLEAT_SPIN_US] = { 0, LONGEST_SPIN_US },
 	};
-	struct settings *settings = &((struct domain *)fid)->settings;
+	struct domain *domain = (struct domain *)fid;
 	int error = get_tunable(fid, tunable, &(uint64_t){ 0 });
 
 	if (error)
@@ -60,13 +60,13 @@ static int set_tunable(struct fid_domain *fid, enum fi_cleat_tunable tunable, ui
 		return -FI_EINVAL;
 	}
 	if (tunable == FI_CLEAT_EAGER_SIZE)
-		settings->tunables.eager_size = value;
+		domain->settings.tunables.eager_size = value;
 	else if (tunable == FI_CLEAT_UNEXPECTED_SIZE)
-		settings->tunables.unexpected_size = value;
+		domain->settings.tunables.unexpected_size = value;
 	else if (tunable == FI_CLEAT_COPY)
-		settings->tunables.copy = value;
+		domain->settings.tunables.copy = value;
 	else
-		settings->spin_us = value;
+		domain->settings.spin_us = value;
 	return 0;
 }
 

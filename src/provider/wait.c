@@ -17,9 +17,10 @@
 #define NS_PER_S (1000 * NS_PER_MS)
 
 enum {
-	FIRST_POLLS = 512,  /* a few microseconds, with no system call and no look at the clock */
-	SWITCH_NS = 1200,   /* a yield that takes longer has run another thread */
-	HOG_NS = 500000,    /* and this long, one that keeps the core until its time is up */
+	BRIEF_POLLS = 512,  /* a few microseconds, with no system call and no look at the clock */
+	FUTILE_TRIES = 4,   /* after which they are left out */
+	RETRY_PERIOD = 64,  /* but for once in this many waits */
+	HOG_NS = 500000,    /* a yield this long has run a thread that keeps the core to the last */
 	HOG_MEMORY = 64,    /* times as long as such a yield took, we do without yields */
 	SLOW_WAIT_SPINS = 8 /* after a wait this many times the spin, the next sleeps sooner */
 };
@@ -107,16 +108,22 @@ static int arm(struct waitable *waitable)
 	return waitable->ops->arm(waitable);
 }
 
+/* Polling is futile while the peer needs this very core, or takes long over every answer. */
 static bool poll_briefly(const struct wait *wait)
 {
-	const struct waitable *waitable = wait->waitable;
+	struct waitable *waitable = wait->waitable;
+	unsigned futile = atomic_load_explicit(&waitable->futile_polls, memory_order_relaxed);
+	bool tries = waitable->spin_ns && (futile < FUTILE_TRIES || futile % RETRY_PERIOD == 0);
 
-	if (!waitable->spin_ns ||
-	    atomic_load_explicit(&waitable->shares_core, memory_order_relaxed))
-		return wait->is_over(wait->context);
-	for (unsigned i = 0; i < FIRST_POLLS; i++)
-		if (wait->is_over(wait->context))
+	if (wait->is_over(wait->context))
+		return true;
+	for (unsigned i = 0; tries && i < BRIEF_POLLS; i++) {
+		if (wait->is_over(wait->context)) {
+			atomic_store_explicit(&waitable->futile_polls, 0, memory_order_relaxed);
 			return true;
+		}
+	}
+	atomic_store_explicit(&waitable->futile_polls, futile + 1, memory_order_relaxed);
 	return false;
 }
 
@@ -124,20 +131,17 @@ static bool poll_briefly(const struct wait *wait)
  * A yield hands the core to a peer that shares it far faster than a sleep does. But a busy stranger
  * would keep it for a whole time slice, where a sleeper that is woken takes it back at once.
  */
-static uint64_t yield(struct waitable *waitable, uint64_t before)
+static void yield(struct waitable *waitable, uint64_t before)
 {
 	uint64_t after, took;
 
 	sched_yield();
 	after = clt_now_ns();
 	took = after - before;
-	atomic_store_explicit(&waitable->shares_core, took > SWITCH_NS && took < HOG_NS,
-			      memory_order_relaxed);
 	if (took >= HOG_NS)
 		atomic_store_explicit(&waitable->no_yield_until,
 				      after + clt_min(took * HOG_MEMORY, NS_PER_S),
 				      memory_order_relaxed);
-	return after;
 }
 
 static bool spin(const struct wait *wait, uint64_t now)
@@ -149,8 +153,8 @@ static bool spin(const struct wait *wait, uint64_t now)
 
 	while (now < until && (only_yields || now >= atomic_load_explicit(&waitable->no_yield_until,
 									  memory_order_relaxed))) {
-		now = yield(waitable, now);
-		if (poll_briefly(wait))
+		yield(waitable, now);
+		if (wait->is_over(wait->context))
 			return true;
 		now = clt_now_ns();
 	}
@@ -234,7 +238,7 @@ static CLT_NOINLINE int wait_long(struct wait *wait, int timeout)
 		if (spins && spin(wait, now))
 			return 0;
 		result = waitable->kind == FI_WAIT_YIELD ? -FI_EAGAIN : sleep_once(wait);
-		if (result == -FI_EAGAIN && poll_briefly(wait))
+		if (result == -FI_EAGAIN && wait->is_over(wait->context))
 			result = 0;
 		now = clt_now_ns();
 		spins = true; /* a wake-up that did not end the wait is a transfer under way */

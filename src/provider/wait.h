@@ -34,7 +34,8 @@ struct waitable {
 
 	/* What recent waits have shown. Threads may race on these. */
 	uint64_t spin_ns;
-	atomic_bool shares_core, is_slow;
+	atomic_uint futile_polls; /* in a row */
+	atomic_bool is_slow;
 	_Atomic uint64_t no_yield_until;
 
 	pthread_mutex_t lock; /* comes before a roster's */
