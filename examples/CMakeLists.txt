@@ -14,6 +14,12 @@ if(CMAKE_CROSSCOMPILING)
 	return()
 endif()
 
+if(TARGET cleat-fi)
+	add_executable(echo_service echo_service.c)
+	target_include_directories(echo_service PRIVATE ${PROJECT_SOURCE_DIR}/include)
+	target_link_libraries(echo_service PRIVATE PkgConfig::libfabric)
+endif()
+
 add_executable(halo halo.c)
 target_link_libraries(halo PRIVATE client_mpi m)
 target_compile_options(halo PRIVATE -O3)

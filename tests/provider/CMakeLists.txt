@@ -7,3 +7,8 @@ cleat_test(provider LIBRARIES harness cleat m SOURCES
 add_test(NAME million_wake_ups COMMAND test_provider "random_sleeps*")
 set_tests_properties(million_wake_ups PROPERTIES
 	LABELS slow TIMEOUT 1200 ENVIRONMENT TEST_WAKE_UPS=1000000)
+
+add_test(NAME echo_service
+	COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/echo-service.sh $<TARGET_FILE:echo_service>)
+set_tests_properties(echo_service PROPERTIES
+	ENVIRONMENT FI_PROVIDER_PATH=$<TARGET_FILE_DIR:cleat-fi>)
