@@ -272,14 +272,22 @@ static struct work between_cached(void)
 	return (struct work){ .addr = memory + MAPPING };
 }
 
+/* The middle third of a mapping that nothing merges with, since merging is costly and by chance. */
+static struct work between_guards(void)
+{
+	struct work elsewhere = allocate_buffers(1);
+	char *memory = map(NULL, 3 * MAPPING);
+
+	use_in_turn(&elsewhere, 1);
+	mprotect(memory, 3 * MAPPING, PROT_NONE);
+	return (struct work){ .addr = memory + MAPPING };
+}
+
 static double other_mmap(size_t beside)
 {
-	struct work work = beside ? between_cached() : allocate_buffers(1);
+	struct work work = beside ? between_cached() : between_guards();
 
-	if (beside)
-		munmap(work.addr, MAPPING);
-	else
-		use_in_turn(&work, 1);
+	munmap(work.addr, MAPPING);
 	return time_calls(map_unmap, &work, SLOW_CALLS);
 }
 
