@@ -64,8 +64,9 @@ struct cleat_cache_attr {
 	 * memory. */
 	size_t max_regions, max_bytes;
 	/*
-	 * Called once for a region that is invalidated while held, with the backend's context and
-	 * no lock, during the next get or flush, or the next put of an invalidated region.
+	 * Called once for a retained region that is invalidated while held, with the backend's
+	 * context and no lock. That is during the next get or flush, or the next put of an
+	 * invalidated region, unless the region is no longer held by then.
 	 */
 	void (*invalidated)(void *context, struct cleat_region *region);
 	uint64_t trust;
@@ -74,7 +75,10 @@ struct cleat_cache_attr {
 
 int cleat_cache_open(const struct cleat_cache_attr *attr, struct cleat_cache **cache);
 
-/* Deregisters everything. Gives -EBUSY, and leaves the cache usable, while a region is held. */
+/*
+ * Deregisters everything. Gives -EBUSY, and leaves the cache usable, while a region is held. No
+ * other call on the cache may be running, not even its last put.
+ */
 int cleat_cache_close(struct cleat_cache *cache);
 
 /*

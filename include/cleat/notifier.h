@@ -4,7 +4,8 @@
  * has its own queue and sees only its own cookies.
  *
  * Once the call that changed the pages has returned, the cookie can be read. A cookie may also come
- * without a change, for instance when that call failed. Truncating a mapped file is not reported.
+ * without a change, for instance when that call failed. Truncating a mapped file is not reported,
+ * nor is punching a hole in it, nor remap_file_pages.
  *
  * Every call is thread-safe and returns 0 or a negative errno value. In a forked child an inherited
  * queue gives -ESTALE and can only be closed.

@@ -39,7 +39,7 @@ static void fill_in_defaults(struct cleat_cache_attr *attr)
  */
 static int start_empty(struct cleat_cache *cache)
 {
-	hints_clear(&cache->hints);
+	hints_revoke(&cache->hints);
 	TAILQ_INIT(&cache->clock);
 	TAILQ_INIT(&cache->retired);
 	cache->stats = (struct cleat_cache_stats){ 0 };
@@ -159,6 +159,7 @@ int cleat_cache_invalidate(struct cleat_cache *cache, const void *addr, size_t l
 	if (error)
 		return error;
 	watcher_fire(&cache->watcher, pages);
+	monitor_doubt(pages);
 	cache_unlock(cache);
 	return 0;
 }

@@ -25,6 +25,7 @@
 #include "base/pool.h"
 #include "cache/hints.h"
 #include "events/monitor.h"
+#include "events/raw.h"
 
 enum {
 	ACCESS_MASK = CLEAT_READ | CLEAT_WRITE,
@@ -101,6 +102,12 @@ struct cleat_cache {
 static inline struct cleat_region *region_of(struct range_node *node)
 {
 	return CLT_CONTAINER(node, struct cleat_region, node);
+}
+
+UNSANITIZED static inline void region_unpublish(struct cleat_region *region)
+{
+	region->barred = ~0U;
+	region->published = 0;
 }
 
 /* cache.c. Comes before any use of the lock: in a forked child it empties the cache. */

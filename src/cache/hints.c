@@ -33,10 +33,18 @@ void hints_destroy(struct hints *hints)
 		munmap(hints->slots, size_for(hints->least_shift) * sizeof(*hints->slots));
 }
 
-void hints_clear(struct hints *hints)
+static void clear(struct hints *hints)
 {
 	for (size_t i = 0, size = size_for(hints->shift); i < size; i++)
 		atomic_store_explicit(&hints->slots[i], NULL, memory_order_relaxed);
+}
+
+void hints_revoke(struct hints *hints)
+{
+	for (size_t i = 0, size = size_for(hints->shift); i < size; i++)
+		if (hints->slots[i])
+			region_unpublish(hints->slots[i]);
+	clear(hints);
 }
 
 /* Growing drops every hint. Each costs one locked hit to make again. */
@@ -44,7 +52,7 @@ static bool grow_below(struct hints *hints, size_t size)
 {
 	if (size_for(hints->shift) >= size || hints->shift == hints->least_shift)
 		return false;
-	hints_clear(hints);
+	clear(hints);
 	hints->shift--;
 	return true;
 }

@@ -39,8 +39,11 @@ static inline struct cleat_region *hint_at(const struct hints *hints, size_t hom
 int hints_init(struct hints *hints, size_t max_regions);
 void hints_destroy(struct hints *hints);
 
-/* These two need the monitor's lock. The table grows with the regions and bytes retained. */
-void hints_clear(struct hints *hints);
+/* For a forked child: empties the table, and fails the hits of threads that have read it already.
+ */
+void hints_revoke(struct hints *hints);
+
+/* Needs the monitor's lock. The table grows with the regions and bytes retained. */
 void hints_add(struct hints *hints, uintptr_t addr, struct cleat_region *region, size_t regions,
 	       size_t bytes);
 

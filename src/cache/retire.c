@@ -1,6 +1,5 @@
 /* How regions leave: by invalidation or eviction, and then, once nobody holds them, for good. */
 #include "cache/cache.h"
-#include "events/raw.h"
 
 struct cleat_region *region_alloc(struct cleat_cache *cache)
 {
@@ -27,8 +26,7 @@ UNSANITIZED void region_unlink(struct cleat_cache *cache, struct cleat_region *r
 	cache->stats.bytes -= range_length(region->node.range);
 	region->state = REGION_DRAINING;
 	if (region->published) {
-		region->barred = ~0U;
-		region->published = 0;
+		region_unpublish(region);
 		cache->needs_barrier = true;
 	}
 }

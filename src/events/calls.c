@@ -110,7 +110,7 @@ static long make_mmap(const struct call *call, bool for_libc)
 	report_unmapped(old, CLEAT_BEFORE, CHANGE_REPLACING);
 	result = make(call);
 	if (result >= 0)
-		report_mapped(pages_of(result, len), replaces ? CHANGE_REFILLED : CHANGE_GONE,
+		report_mapped(pages_of(result, len), replaces ? CHANGE_REFILLED : CHANGE_NEW,
 			      for_libc && flags & MAP_ANONYMOUS);
 	else
 		record(old, CHANGE_REFILLED);
@@ -140,12 +140,12 @@ static long make_mremap(const struct call *call)
 	long len = call->args[2], flags = call->args[3], result;
 	bool for_libc = flags == MREMAP_MAYMOVE && is_owned(old); /* as realloc does it */
 
-	report_unmapped(old, CLEAT_BEFORE, CHANGE_UNMAPPING);
+	report_unmapped(old, CLEAT_BEFORE, CHANGE_MOVING);
 	if (flags & MREMAP_FIXED)
 		report_unmapped(pages_of(call->args[4], len), CLEAT_BEFORE, CHANGE_UNMAPPING);
 	result = make(call);
 	if (result >= 0)
-		report_mapped(pages_of(result, len), CHANGE_GONE, for_libc);
+		report_mapped(pages_of(result, len), CHANGE_NEW, for_libc);
 	return result;
 }
 
@@ -177,7 +177,7 @@ static long make_shmat(const struct call *call)
 	result = make(call);
 	/* A segment of huge pages takes more room than its size. */
 	if (result >= 0)
-		report_mapped(segment_at(result), CHANGE_GONE, false);
+		report_mapped(segment_at(result), CHANGE_NEW, false);
 	return result;
 }
 

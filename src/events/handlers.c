@@ -119,7 +119,7 @@ int cleat_events_feed(const struct cleat_event *event)
 		return 0;
 	/* Device allocations share pages, so a new one says nothing about its neighbours. */
 	if (event->type == CLEAT_EVENT_UNMAPPED && monitor_enter()) {
-		monitor_change(pages, CHANGE_PAGES);
+		monitor_change(pages, CHANGE_ANNOUNCED);
 		monitor_leave();
 	}
 	fed = *event;

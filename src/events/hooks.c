@@ -5,6 +5,7 @@
 #include <gnu/lib-names.h>
 #include <link.h>
 #include <linux/membarrier.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -62,6 +63,8 @@ static atomic_int caller_word = -1; /* where on its stack mmap has its return ad
 static _Atomic uint64_t tested_fingerprint;
 static THREAD_LOCAL volatile long probe_number = NO_PROBE;
 
+typedef void *open_library_fn(const char *name, int flags);
+
 static int find_libc_code(struct dl_phdr_info *object, size_t size, void *unused)
 {
 	for (int i = 0; i < object->dlpi_phnum; i++) {
@@ -85,19 +88,31 @@ static size_t size_of_function(const void *entry)
 		       : GUESSED_WRAPPER_SIZE;
 }
 
+/* libc will jump into this code for good, also where it is linked into someone's plug-in. */
+static void stay_loaded(open_library_fn *open_library)
+{
+	const struct link_map *self = NULL;
+	Dl_info object;
+
+	if (dladdr1(wrappers, &object, (void **)&self, RTLD_DL_LINKMAP) && self)
+		open_library(self->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 /* Runs at load time, since the dynamic linker's lock must not be taken under ours. */
 __attribute__((constructor(101))) static void find_wrappers(void)
 {
 	/* Naming dlopen would make static links warn. There this finds nothing. */
-	void *(*open_library)(const char *, int) = dlsym(RTLD_DEFAULT, "dlopen");
+	open_library_fn *open_library = dlsym(RTLD_DEFAULT, "dlopen");
 	void *libc = open_library ? open_library(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 
 	for (struct wrapper *at = wrappers; at < wrappers + CLT_COUNT(wrappers); at++) {
 		at->entry = libc ? dlsym(libc, at->name) : at->linked;
 		at->size = size_of_function(at->entry);
 	}
-	if (libc)
+	if (libc) {
 		dl_iterate_phdr(find_libc_code, NULL);
+		stay_loaded(open_library);
+	}
 	dlerror();
 }
 
@@ -238,7 +253,12 @@ int hooks_install(unsigned *events)
 	int saved_errno = errno;
 	int error = patch_all();
 	bool complete = true;
+	sigset_t blocked, before;
 
+	/* A signal handler's call would be taken for the probe. A seccomp filter needs SIGSYS. */
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGSYS);
+	pthread_sigmask(SIG_BLOCK, &blocked, &before);
 	tested_fingerprint = fingerprint();
 	caller_word = -1;
 	*events = CLEAT_EVENT_MAPPED - 1;
@@ -248,6 +268,7 @@ int hooks_install(unsigned *events)
 		*events &= ~at->event;
 		complete &= at->number == SYS_brk;
 	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	/* Where patches have no effect, as under Valgrind, the look of brk means nothing. */
 	if (!complete)
 		*events &= ~CLEAT_EVENT_BRK;

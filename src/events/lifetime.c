@@ -222,9 +222,9 @@ int cleat_events_release(const void *addr, size_t len)
 		return error;
 	monitor_lock_current();
 	monitor_change(pages, CHANGE_UNMAPPING);
-	/* An inline mremap takes the registration along to where the monitor knows of none. */
-	if (monitor_sight() & SIGHT_KERNEL && !uffd_register(pages))
-		uffd_unregister(pages);
+	/* An inline mremap can grow a registration beyond what the monitor knows of. */
+	if (monitor_sight() & SIGHT_KERNEL)
+		uffd_release(pages);
 	monitor_unlock();
 	return 0;
 }

@@ -17,7 +17,8 @@ enum {
 	SMALL_REST = 256 * CLT_KIB, /* unregistering visits every page */
 	YIELDS_BEFORE_SLEEP = 64,
 	SLEEP_NS = 50000,
-	READER_PATIENCE_NS = 1000000,
+	BRIEF_WAIT_NS = 1000000,
+	WAITS_FOR_STOPPED_HOLDER = 1000,
 	SETTLE_TRIES = YIELDS_BEFORE_SLEEP + 16,
 };
 
@@ -74,31 +75,44 @@ static void recover_if_lost(void)
 	}
 }
 
-static void take_lock(void)
+/* Twice, so that a recovery on another thread neither hides nor strands the alert. */
+static void declare_lost(void)
 {
+	monitor.lost = true;
+	raise_alerts(ALERT_LOST);
+	monitor.lost = true;
+}
+
+bool monitor_enter_briefly(void)
+{
+	static const struct timespec patience = { .tv_nsec = BRIEF_WAIT_NS };
+
 	inside = true;
-	lock_take(&monitor.lock, NULL);
-	recover_if_lost();
+	inside = lock_take(&monitor.lock, &patience);
+	return inside;
+}
+
+/* Many brief waits, so that a pause of the whole process counts as one. */
+CLT_NOINLINE static bool outwait_holder(void)
+{
+	for (unsigned turn = 0; turn < WAITS_FOR_STOPPED_HOLDER && !monitor.lost; turn++)
+		if (monitor_enter_briefly())
+			return true;
+	declare_lost();
+	/* Whoever has the lock from here on sees the loss when it leaves. */
+	return monitor_enter_briefly();
 }
 
 bool monitor_enter(void)
 {
 	if (clt_unlikely(inside)) {
-		/* Twice, so that a recovery on another thread neither hides nor strands the alert.
-		 */
-		monitor.lost = true;
-		raise_alerts(ALERT_LOST);
-		monitor.lost = true;
+		declare_lost();
 		return false;
 	}
-	take_lock();
+	if (clt_unlikely(!monitor_enter_briefly()) && !outwait_holder())
+		return false;
+	recover_if_lost();
 	return true;
-}
-
-bool monitor_enter_briefly(void)
-{
-	inside = lock_take(&monitor.lock, &(struct timespec){ .tv_nsec = READER_PATIENCE_NS });
-	return inside;
 }
 
 void monitor_leave(void)
@@ -106,9 +120,9 @@ void monitor_leave(void)
 	for (;;) {
 		lock_give(&monitor.lock);
 		inside = false;
-		if (clt_likely(!monitor.lost))
+		if (clt_likely(!monitor.lost) || !monitor_enter_briefly())
 			return;
-		take_lock();
+		recover_if_lost();
 	}
 }
 
@@ -118,7 +132,9 @@ extern void __tsan_release(void *addr) __attribute__((weak));
 
 void monitor_lock(void)
 {
-	take_lock();
+	inside = true;
+	lock_take(&monitor.lock, NULL);
+	recover_if_lost();
 	if (clt_unlikely(__tsan_acquire))
 		__tsan_acquire(&monitor.lock);
 }
@@ -239,10 +255,7 @@ size_t monitor_watch_count(void)
 void monitor_start_over(unsigned sight)
 {
 	monitor.sight = sight;
-	monitor_change(RANGE_ALL, CHANGE_PAGES);
-	for (struct span *span = spans_first(&monitor.watched, RANGE_ALL); span;
-	     span = spans_next(span, RANGE_ALL))
-		span->flags = 0;
+	monitor_change(RANGE_ALL, DO_DOUBT);
 	owned_restart(sight & SIGHT_BRK);
 }
 
@@ -289,19 +302,33 @@ void monitor_change(struct range pages, unsigned change)
 		return;
 	LIST_FOREACH (watcher, &monitor.watchers, link)
 		watcher_fire(watcher, pages);
-	/* Nobody moves libc's memory behind the hooks' back, so it can stay split, and quick to
-	 * discard. */
-	if (change == CHANGE_DISCARDING && monitor.watched.count < WATCH_LIMIT / 2 &&
-	    monitor_is_owned(pages))
-		change |= DO_FORGET;
 	if (change & DO_DISOWN)
 		owned_remove(pages);
+	if (!spans_first(&monitor.watched, pages))
+		return;
+	/* Nobody moves libc's memory behind the hooks' back, so it can stay split, and quick to
+	 * discard. */
+	if (change == CHANGE_DISCARDING && !monitor.keeps_idle_watches &&
+	    monitor.watched.count < WATCH_LIMIT / 2 && monitor_is_owned(pages))
+		change |= DO_FORGET;
 	if (change == CHANGE_UNMAPPING)
 		pages = with_idle_rest(pages);
-	if (change & (DO_UNREGISTER | DO_REGISTER))
+	if (change & DO_RELEASE)
+		uffd_release(pages);
+	if (change & (DO_UNREGISTER | DO_REGISTER | DO_DOUBT))
 		change_registration(pages, change);
 	if (change & DO_FORGET)
 		spans_remove(&monitor.watched, pages);
+}
+
+void monitor_doubt(struct range pages)
+{
+	change_registration(pages, DO_DOUBT);
+}
+
+void monitor_follow_move(struct range pages)
+{
+	spans_add(&monitor.watched, pages, 0);
 }
 
 void monitor_watch_growth(struct range pages)

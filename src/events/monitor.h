@@ -70,7 +70,10 @@ void monitor_lock_current(void);
  */
 bool monitor_lock_settled(void);
 
-/* The lock, for the event path. Entering fails in a signal handler that interrupted its holder. */
+/*
+ * The lock, for the event path. Entering fails in a signal handler that interrupted its holder, and
+ * after a second behind a holder that has been stopped. Everything fires in place of the change.
+ */
 bool monitor_enter(void);
 void monitor_leave(void);
 
@@ -99,16 +102,27 @@ enum {
 	DO_UNREGISTER = 2, /* spares the coming call the wait for the reader */
 	DO_REGISTER = 4,   /* undoes that, so that the mapping is in one piece again */
 	DO_FORGET = 8,     /* it is not registered any more */
+	DO_RELEASE = 16,   /* if any of it is watched, unregisters all, so that it is not split */
+	DO_DOUBT = 32,     /* its mapping must be looked up again before it counts as watched */
 
 	CHANGE_PAGES = 0,
 	CHANGE_GONE = DO_DISOWN | DO_FORGET,
 	CHANGE_UNMAPPING = CHANGE_GONE | DO_UNREGISTER,
+	CHANGE_MOVING = CHANGE_UNMAPPING | DO_RELEASE,
+	CHANGE_NEW = CHANGE_GONE | DO_RELEASE, /* a neighbour's watch may have taken some of it */
+	CHANGE_ANNOUNCED = DO_DOUBT,           /* by the program, perhaps for want of a source */
 	CHANGE_DISCARDING = DO_UNREGISTER,
 	CHANGE_REPLACING = DO_UNREGISTER | DO_DISOWN,
 	CHANGE_REFILLED = DO_REGISTER, /* follows either of the last two */
 };
 
 void monitor_change(struct range pages, unsigned change);
+
+/* The same as CHANGE_ANNOUNCED, but fires no watcher. */
+void monitor_doubt(struct range pages);
+
+/* For a range that is registered because its pages were, where they came from. */
+void monitor_follow_move(struct range pages);
 
 /* From now on a watch may matter though no watcher has a range there. */
 void monitor_keep_idle_watches(void);

@@ -51,14 +51,23 @@ static struct range range_left(const struct uffd_msg *event)
 	return (struct range){ event->arg.remove.start, event->arg.remove.end };
 }
 
+static struct range range_reached(const struct uffd_msg *event)
+{
+	return event->event == UFFD_EVENT_REMAP
+		       ? range_of_pages(event->arg.remap.to, event->arg.remap.len)
+		       : (struct range){ 0, 0 };
+}
+
 static void apply(const struct batch *batch, bool still_open)
 {
 	if (batch->overflowed || !still_open)
 		monitor_start_over(monitor_sight() & ~(still_open ? 0 : SIGHT_KERNEL));
 	for (const struct uffd_msg *event = batch->events; event < batch->events + batch->count;
-	     event++)
+	     event++) {
 		monitor_change(range_left(event),
 			       event->event == UFFD_EVENT_REMOVE ? CHANGE_PAGES : CHANGE_GONE);
+		monitor_follow_move(range_reached(event));
+	}
 }
 
 static void announce(const struct batch *batch)
@@ -70,10 +79,8 @@ static void announce(const struct batch *batch)
 	     event++) {
 		handlers_summarise(CLEAT_EVENT_UNMAPPED, CLEAT_AFTER, CLEAT_SOURCE_KERNEL,
 				   range_left(event));
-		if (event->event == UFFD_EVENT_REMAP)
-			handlers_summarise(
-				CLEAT_EVENT_MAPPED, CLEAT_AFTER, CLEAT_SOURCE_KERNEL,
-				range_of_pages(event->arg.remap.to, event->arg.remap.len));
+		handlers_summarise(CLEAT_EVENT_MAPPED, CLEAT_AFTER, CLEAT_SOURCE_KERNEL,
+				   range_reached(event));
 	}
 }
 
@@ -163,7 +170,7 @@ void reader_close_files(void)
 {
 	uffd_close();
 	if (reader.stop_fd >= 0)
-		close(reader.stop_fd);
+		RAW_SYSCALL(SYS_close, reader.stop_fd);
 	reader_reset();
 }
 

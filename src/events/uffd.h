@@ -36,6 +36,13 @@ static inline void uffd_unregister(struct range pages)
 	(void)RAW_IOCTL(uffd, UFFDIO_UNREGISTER, &request);
 }
 
+/* For a range that may be another userfaultfd's, which older kernels would unregister too. */
+static inline void uffd_release(struct range pages)
+{
+	if (!uffd_register(pages))
+		uffd_unregister(pages);
+}
+
 /*
  * Whether no change to registered memory is under way. A change counts from before its address can
  * be reused until after its event has been read. The kernel then answers EAGAIN before it looks at

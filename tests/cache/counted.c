@@ -1,5 +1,9 @@
 #include "cache/counted.h"
 
+#include <string.h>
+
+#include "base/sys.h"
+
 struct counted backend;
 struct cleat_cache *cache;
 
@@ -73,4 +77,24 @@ struct cleat_cache_stats stats(void)
 
 	assert_int_equal(cleat_cache_stats(cache, &now), 0);
 	return now;
+}
+
+/* The library registers a mapping with its lock held, so this is a way to act under that lock. */
+static void (*under_lock)(void);
+
+static int act_on_register(const char *call)
+{
+	if (strstr(call, "UFFDIO_REGISTER")) {
+		clt_fault_hook = NULL;
+		under_lock();
+	}
+	return 0;
+}
+
+void do_under_lock(const void *unwatched, void (*action)(void))
+{
+	under_lock = action;
+	clt_fault_hook = act_on_register;
+	hits(unwatched, 1);
+	assert_null(clt_fault_hook);
 }

@@ -36,4 +36,7 @@ void warm(const void *addr, size_t len);
 
 struct cleat_cache_stats stats(void);
 
+/* Acts under the monitor's lock, in a get that has the bounds of a mapping and is to watch it. */
+void do_under_lock(const void *unwatched, void (*action)(void));
+
 #endif

@@ -160,26 +160,6 @@ static void a_storm_of_signals_that_map_does_no_harm(void)
 	assert_false(hits(addr, 1));
 }
 
-/* The library registers a mapping with its lock held, so this is a way to act under that lock. */
-static void (*under_lock)(void);
-
-static int act_on_register(const char *call)
-{
-	if (strstr(call, "UFFDIO_REGISTER")) {
-		clt_fault_hook = NULL;
-		under_lock();
-	}
-	return 0;
-}
-
-static void do_under_lock(void (*action)(void))
-{
-	under_lock = action;
-	clt_fault_hook = act_on_register;
-	hits(map_fresh(PAGE), 1);
-	assert_null(clt_fault_hook);
-}
-
 static void replace_target(void)
 {
 	map_at(BY_SYSCALL, target, PAGE);
@@ -192,7 +172,7 @@ static void a_change_that_cannot_be_recorded_invalidates_everything(void)
 	open_full_cache();
 	for (int i = 0; i < 3; i++)
 		hits_with(target, 1, CLEAT_READ | CLEAT_VOUCH);
-	do_under_lock(replace_target);
+	do_under_lock(map_fresh(PAGE), replace_target);
 	assert_false(hits_with(target, 1, CLEAT_READ | CLEAT_VOUCH));
 }
 
@@ -212,7 +192,7 @@ static void an_event_shows_while_the_reader_waits_for_the_lock(void)
 	open_full_cache();
 	assert_int_equal(cleat_queue_open(0, &queue), 0);
 	assert_int_equal(cleat_queue_watch(queue, target, 1, 0), 0);
-	do_under_lock(replace_and_look);
+	do_under_lock(map_fresh(PAGE), replace_and_look);
 }
 
 static void flood_the_reader(void)
@@ -227,7 +207,7 @@ static void events_that_cannot_be_queued_invalidate_everything(void)
 	target = map_fresh(2 * PAGE);
 	open_full_cache();
 	warm(target, 1);
-	do_under_lock(flood_the_reader);
+	do_under_lock(map_fresh(PAGE), flood_the_reader);
 	assert_false(hits(target, 1));
 	map_at(INLINE, target, PAGE);
 	assert_false(hits(target, 1));
