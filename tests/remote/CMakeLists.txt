@@ -14,19 +14,33 @@ cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)
 cleat_test(inner_verbs SOURCES verbs.c LIBRARIES harness test_ways LABELS guest)
 cleat_test(fabric_monitor SOURCES monitor.c LIBRARIES harness test_ways cleat-fabric LABELS guest)
 
-# Two hosts with two ranks each. With no btl but self, only Cleat leads to another rank.
-function(cleat_hosts_mpi_test program)
-	cleat_hosts_test(hosts_mpi_${program} ${CMAKE_CURRENT_SOURCE_DIR}/both-links 4
-		${CLEAT_MPIEXEC} -n 4 --host 10.77.0.1:2,10.77.0.2:2 --allow-run-as-root
-		--bind-to none --mca plm_rsh_agent ${PROJECT_SOURCE_DIR}/scripts/on-host
-		--mca mpi_yield_when_idle 1 --mca btl self
-		--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include cleat
-		$<TARGET_FILE:mpi_${program}>)
-	set_tests_properties(hosts_mpi_${program} PROPERTIES PROCESSORS 4)
+if(NOT TARGET mpi_tests)
+	return()
+endif()
+
+# Two hosts with two ranks each. Only Cleat leads to another rank.
+set(agent ${PROJECT_SOURCE_DIR}/scripts/on-host)
+set(ranks 10.77.0.1:2,10.77.0.2:2)
+if(CLEAT_MPICH)
+	set(launch -hosts ${ranks} -localhost 10.77.0.1 -launcher rsh -launcher-exec ${agent}
+		-genv FI_PROVIDER cleat -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1
+		-genv MPIR_CVAR_ENABLE_HEAVY_YIELD 1)
+else()
+	set(launch --host ${ranks} --allow-run-as-root --bind-to none --mca plm_rsh_agent ${agent}
+		--mca mpi_yield_when_idle 1)
+	set(two_sided --mca btl self --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include cleat)
+	set(one_sided --mca btl self,ofi --mca pml ob1 --mca btl_ofi_mode 2
+		--mca btl_ofi_provider_include cleat --mca osc rdma --mca osc_rdma_btls ofi)
+endif()
+
+# cleat_hosts_mpi_test(NAME LAUNCHER-OPTION... PROGRAM [ARGUMENT...])
+function(cleat_hosts_mpi_test name)
+	cleat_hosts_test(hosts_mpi_${name} ${CMAKE_CURRENT_SOURCE_DIR}/both-links 4
+		${CLEAT_MPIEXEC} -n 4 ${launch} ${ARGN})
+	set_tests_properties(hosts_mpi_${name} PROPERTIES PROCESSORS 4 LABELS "hosts;mpi")
 endfunction()
 
-if(TARGET mpi_matching)
-	cleat_hosts_mpi_test(matching)
-	cleat_hosts_mpi_test(collectives)
-	cleat_hosts_mpi_test(sends)
-endif()
+foreach(program collectives matching sends)
+	cleat_hosts_mpi_test(${program} ${two_sided} $<TARGET_FILE:mpi_${program}>)
+endforeach()
+cleat_hosts_mpi_test(windows ${one_sided} $<TARGET_FILE:mpi_windows> created_windows)
