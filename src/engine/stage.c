@@ -27,8 +27,11 @@ void stage_measured(struct channel *channel, void *payload, const struct iovec *
 		    size_t len)
 {
 	struct choice *choice = &channel->past_caches[len > BLOCK_SIZE / 4];
-	bool past_caches = choice_pick(choice, SAMPLE_SIZE, len);
-	bool timed = past_caches != choice->best || choice->count_since_trial % TIMED_EVERY == 0;
+	/* What is staged for another host is read next by this same core. */
+	bool is_shared = !channel->link.remote;
+	bool past_caches = is_shared && choice_pick(choice, SAMPLE_SIZE, len);
+	bool timed = is_shared &&
+		     (past_caches != choice->best || choice->count_since_trial % TIMED_EVERY == 0);
 	uint64_t start = timed ? clt_now_ns() : 0;
 
 	gather(payload, iov, offset, len, past_caches);

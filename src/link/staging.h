@@ -45,6 +45,12 @@ static inline bool staging_fits(const struct staging_cursor *cursor, size_t len)
 	return len <= cursor->end - cursor->at;
 }
 
+/* For a transport that has copied out all that the link staged: the same warm bytes come next. */
+static inline void staging_rewind(struct staging_cursor *cursor)
+{
+	cursor->at = cursor->end - (cursor->end < BLOCK_SIZE ? cursor->end : BLOCK_SIZE);
+}
+
 /* After this succeeds, and until another link uses the pool, len bytes can be staged. */
 CLT_NOINLINE bool staging_reserve(struct link *link, size_t len);
 

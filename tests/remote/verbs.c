@@ -118,6 +118,8 @@ int main(void)
 	setenv("FI_PROVIDER_PATH", PROVIDER_DIRECTORY, 0);
 	setenv("FI_PROVIDER", "cleat,verbs;cleat", 1);
 	setenv("FI_CLEAT_STATS", "on", 1);
+	/* For its usual 1,024 peers, ofi_rxm wants a longer completion queue than soft-RoCE has. */
+	setenv("FI_UNIVERSE_SIZE", "16", 1);
 	/* No provider is named: verbs is to be chosen before tcp. */
 	unsetenv("FI_CLEAT_INNER");
 	return cmocka_run_group_tests(tests, NULL, NULL);

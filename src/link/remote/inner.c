@@ -21,7 +21,7 @@
 enum {
 	IOV_NEEDED = 2,
 	MESSAGE_NEEDED = 512 * CLT_KIB,
-	QUEUE_SIZE = 4096,
+	CQ_SIZE = 4096,
 };
 
 /* What is being looked for. */
@@ -151,7 +151,7 @@ static int open_cache(struct inner *inner)
 
 static int open_queue(struct inner *inner)
 {
-	struct fi_cq_attr attr = { .size = QUEUE_SIZE,
+	struct fi_cq_attr attr = { .size = CQ_SIZE,
 				   .format = FI_CQ_FORMAT_MSG,
 				   .wait_obj = FI_WAIT_FD };
 
@@ -210,9 +210,6 @@ static int try_provider(struct inner *inner, const struct wish *wish)
 	inner->info = info;
 	inner->is_tcp = is_provider(info, "tcp") || is_provider(info, "net");
 	inner->has_socket_name = has_socket_name(info);
-	/* ofi_rxm's own sizes need a longer completion queue than some devices have. */
-	info->tx_attr->size = clt_min(info->tx_attr->size, QUEUE_SIZE);
-	info->rx_attr->size = clt_min(info->rx_attr->size, QUEUE_SIZE);
 	if (wish->source.inner_len)
 		socket_set_port(info->src_addr, wish->source.id);
 	error = open_objects(inner);

@@ -68,6 +68,8 @@ static void notify(struct link *link)
 	link->tx.asks = 0;
 	unpack_release(peer);
 	attend(link);
+	if (peer->out.ring.sequence == link->tx.sequence)
+		staging_rewind(&link->tx.staging);
 	clt_unlock(&peer->remote->lock);
 }
 

@@ -82,10 +82,10 @@ static size_t read_record(struct unpacker *unpacker, struct frame_head *head)
 	return take(at, clt_align_up(head->len, sizeof(uint64_t)), records_size) ? start : SIZE_MAX;
 }
 
-/* A packet is copied only if some frame is to point into it, and before the first does. */
+/* An engine that keeps up is spared the copy. It comes before any frame points into the packet. */
 static void keep_packet(struct unpacker *unpacker)
 {
-	if (!unpacker->kept)
+	if (!unpacker->kept && !TAILQ_EMPTY(&unpacker->peer->in.unread))
 		unpacker->packet = shrink(unpacker->peer->remote, unpacker->packet);
 	unpacker->kept = true;
 }
