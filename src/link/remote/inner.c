@@ -51,6 +51,9 @@ static bool fits(const struct fi_info *info, const struct wish *wish)
 	if (!is_provider(info, wish->provider) || is_provider(info, "cleat") ||
 	    (wish->domain && strcmp(info->domain_attr->name, wish->domain) != 0))
 		return false;
+	/* As hints, these would be all that was granted. */
+	if (info->tx_attr->iov_limit < IOV_NEEDED || info->ep_attr->max_msg_size < MESSAGE_NEEDED)
+		return false;
 	if (!has_socket_name(info))
 		return !source->inner_len && info->caps & FI_REMOTE_COMM;
 	if (!info->src_addr || (source->inner_len && source->inner_len != info->src_addrlen))
@@ -78,9 +81,9 @@ static const struct fi_info *best_of(const struct fi_info *list, const struct wi
 
 static struct fi_info *look_up(const struct wish *wish)
 {
-	struct fi_tx_attr tx = { .msg_order = FI_ORDER_SAS, .iov_limit = IOV_NEEDED };
+	struct fi_tx_attr tx = { .msg_order = FI_ORDER_SAS };
 	struct fi_rx_attr rx = { .msg_order = FI_ORDER_SAS };
-	struct fi_ep_attr ep = { .type = FI_EP_RDM, .max_msg_size = MESSAGE_NEEDED };
+	struct fi_ep_attr ep = { .type = FI_EP_RDM };
 	struct fi_domain_attr domain = {
 		.threading = FI_THREAD_DOMAIN,
 		.data_progress = FI_PROGRESS_MANUAL,
