@@ -74,7 +74,8 @@ bool span_expect(struct channel *channel, struct op *op)
 void span_deliver(struct channel *channel, const struct buffer *bytes, uint64_t ticket,
 		  uint64_t key, uint64_t region)
 {
-	if (!remote_deliver(&channel->link, bytes->iov, bytes->count, region, key))
+	if (channel->engine->tunables.copy == ENGINE_COPY_STAGED ||
+	    !remote_deliver(&channel->link, bytes->iov, bytes->count, region, key))
 		transfer_reply(&channel->link, FRAME_DECLINE, 0, ticket, 0);
 }
 

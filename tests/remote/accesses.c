@@ -44,14 +44,14 @@ static void write_and_read_back(struct endpoint *self, size_t len)
 	expect_blank(buf + len, GUARD);
 }
 
-static void access_lengths(const size_t *lengths, size_t count)
+static struct stats access_lengths(const size_t *lengths, size_t count)
 {
 	struct process *child;
 	struct endpoint *self;
-	struct stats stats;
 
 	region_len = lengths[count - 1];
 	child = child_on(AWAY, serve_region);
+	unsetenv("FI_CLEAT_COPY");
 	setenv("FI_CLEAT_STATS", "on", 1);
 	self = open_towards(child, &one_sided);
 	await_cue(child);
@@ -59,18 +59,35 @@ static void access_lengths(const size_t *lengths, size_t count)
 		write_and_read_back(self, lengths[i]);
 	cue(child);
 	child_finish(child);
-	stats = endpoint_close_with_stats(self);
-	assert_true(stat_of(&stats, "direct_bytes") >= region_len);
+	return endpoint_close_with_stats(self);
 }
 
 static void accesses_keep_to_their_key_and_range(void **state)
 {
-	access_lengths((const size_t[]){ INLINE, COPIED, 10000, LENT, BULK }, 5);
+	struct stats stats =
+		access_lengths((const size_t[]){ INLINE, COPIED, 10000, LENT, BULK }, 5);
+
+	assert_int_equal(stat_of(&stats, "direct_bytes"), LENT + BULK);
+}
+
+static void a_target_without_bulk_transfers_is_pulled_from(void **state)
+{
+	struct stats stats;
+
+	setenv("FI_CLEAT_COPY", "staged", 1);
+	stats = access_lengths((const size_t[]){ LENT }, 1);
+	assert_int_equal(stat_of(&stats, "staged_bytes"), LENT);
 }
 
 static void a_very_long_access_lands_in_pieces(void **state)
 {
-	access_lengths((const size_t[]){ IN_PIECES }, 1);
+	struct stats stats;
+
+#ifdef __SANITIZE_THREAD__
+	skip(); /* checking that many bytes takes ten seconds there */
+#endif
+	stats = access_lengths((const size_t[]){ IN_PIECES }, 1);
+	assert_int_equal(stat_of(&stats, "direct_bytes"), IN_PIECES);
 }
 
 static void add_many(struct process *parent)
@@ -138,6 +155,7 @@ int access_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(accesses_keep_to_their_key_and_range),
+		TEST(a_target_without_bulk_transfers_is_pulled_from),
 		TEST(a_very_long_access_lands_in_pieces),
 		TEST(local_and_remote_atomics_lose_no_update),
 		TEST(a_region_that_closes_under_a_write_is_left_alone),

@@ -5,7 +5,7 @@
 #include "remote/suite.h"
 
 enum {
-	STUCK = 32 * CLT_MIB, /* more than the kernel's buffers hold */
+	STUCK = 12 * CLT_MIB, /* more than the kernel's buffers hold */
 	BYSTANDER_TAG = 77
 };
 

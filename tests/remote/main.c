@@ -1,4 +1,4 @@
-/* usage: scripts/hosts test_remote [PATTERN]. Runs the tests whose names match. */
+/* usage: scripts/hosts test_remote [PATTERN [INNER-PROVIDER]]. Runs the tests that match. */
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -12,7 +12,7 @@
 
 const size_t way_lengths[WAYS] = { INLINE, COPIED, LENT, BULK };
 
-static const char *next_host;
+static const char *inner, *next_host;
 static void (*next_body)(struct process *parent);
 
 /* Forked children open endpoints of their own, and so start threads. */
@@ -22,17 +22,27 @@ const char *__tsan_default_options(void)
 	return "die_after_fork=0 halt_on_error=1 atexit_sleep_ms=0";
 }
 
+/* libfabric 1.17's tcp leaks a few hundred bytes for each endpoint and each connection. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libfabric.so";
+}
+
 int clean_up(void **state)
 {
-	static const char *const settings[] = { "FI_CLEAT_INNER", "FI_CLEAT_INTERFACE",
-						"FI_CLEAT_KEY",   "FI_CLEAT_TIMEOUT",
-						"FI_CLEAT_STATS", "FI_CLEAT_UNEXPECTED_SIZE" };
+	static const char *const settings[] = { "FI_CLEAT_COPY",           "FI_CLEAT_INNER",
+						"FI_CLEAT_INTERFACE",      "FI_CLEAT_KEY",
+						"FI_CLEAT_TIMEOUT",        "FI_CLEAT_STATS",
+						"FI_CLEAT_UNEXPECTED_SIZE" };
 
 	kill_children();
 	close_endpoints();
 	free_buffers();
 	for (size_t i = 0; i < CLT_COUNT(settings); i++)
 		unsetenv(settings[i]);
+	if (inner)
+		setenv("FI_CLEAT_INNER", inner, 1);
 	return 0;
 }
 
@@ -109,8 +119,11 @@ int main(int argc, char **argv)
 	fi_freeinfo(hints);
 	fi_freeinfo(info);
 
+	inner = argc > 2 ? argv[2] : NULL;
 	clean_up(NULL);
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
-	return message_tests() + access_tests() + name_tests() + failure_tests() != 0;
+	return message_tests() + access_tests() + name_tests() + failure_tests() +
+		       stranger_tests() !=
+	       0;
 }

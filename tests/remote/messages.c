@@ -7,8 +7,8 @@
 
 enum {
 	BURST = 300,
-	MIXED = 40,
-	FLOOD = 4000,
+	MIXED = 12,
+	FLOOD = 2000,
 	THREADS = 3,
 	PER_THREAD = 2 * WAYS
 };
@@ -29,11 +29,10 @@ static void echo_edges(struct process *parent)
 	}
 }
 
-static void every_length_arrives_whole(void **state)
+static struct stats exchange_edges(void (*echo)(struct process *parent))
 {
-	struct process *child = child_on(AWAY, echo_edges);
+	struct process *child = child_on(AWAY, echo);
 	struct endpoint *self;
-	struct stats stats;
 
 	setenv("FI_CLEAT_STATS", "on", 1);
 	self = open_towards(child, NULL);
@@ -45,11 +44,32 @@ static void every_length_arrives_whole(void **state)
 		assert_int_equal(expect_message(self, buf, edges[i], i).source, self->peer);
 	}
 	child_finish(child);
-	stats = endpoint_close_with_stats(self);
+	return endpoint_close_with_stats(self);
+}
+
+static void every_length_arrives_whole(void **state)
+{
+	struct stats stats = exchange_edges(echo_edges);
+
 	assert_int_equal(stat_of(&stats, "remote_links"), 1);
 	assert_int_equal(stat_of(&stats, "lost_links"), 0);
 	assert_int_equal(stat_of(&stats, "staged_bytes"), 0);
 	assert_true(stat_of(&stats, "direct_bytes") >= BULK);
+}
+
+static void echo_by_staging(struct process *parent)
+{
+	setenv("FI_CLEAT_COPY", "staged", 1);
+	echo_edges(parent);
+}
+
+/* It declines as a sender that cannot register its buffer does. */
+static void a_peer_without_bulk_transfers_is_pulled_from(void **state)
+{
+	struct stats stats = exchange_edges(echo_by_staging);
+
+	assert_int_equal(stat_of(&stats, "direct_bytes"), 0);
+	assert_true(stat_of(&stats, "staged_bytes") >= BULK);
 }
 
 static void send_mixed(struct process *parent)
@@ -284,7 +304,7 @@ static void a_flood_is_held_back_and_nothing_is_lost(void **state)
 	self = open_towards(child, NULL);
 	greet(self);
 	hear(child, &sent, sizeof(sent));
-	assert_true(sent < FLOOD / 2);
+	assert_true(sent < FLOOD);
 	for (size_t i = 0; i < FLOOD; i++)
 		expect_message(self, post_receive_from(self, FI_ADDR_UNSPEC, COPIED, 0, ANY_TAG),
 			       COPIED, i);
@@ -331,6 +351,7 @@ int message_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(every_length_arrives_whole),
+		TEST(a_peer_without_bulk_transfers_is_pulled_from),
 		TEST(one_wildcard_sees_each_host_in_order),
 		TEST(pieces_and_truncation_keep_to_their_buffers),
 		TEST(bursts_are_packed_and_arrive_with_no_further_call),

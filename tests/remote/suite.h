@@ -41,5 +41,6 @@ int message_tests(void);
 int access_tests(void);
 int name_tests(void);
 int failure_tests(void);
+int stranger_tests(void);
 
 #endif

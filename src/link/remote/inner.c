@@ -149,7 +149,7 @@ static int open_cache(struct inner *inner)
 		.backend = { .reg = register_region, .dereg = deregister_region, .context = inner }
 	};
 
-	return inner->is_tcp ? 0 : cleat_cache_open(&attr, &inner->cache);
+	return inner->registers ? cleat_cache_open(&attr, &inner->cache) : 0;
 }
 
 static int open_queue(struct inner *inner)
@@ -212,6 +212,8 @@ static int try_provider(struct inner *inner, const struct wish *wish)
 		return -FI_ENODATA;
 	inner->info = info;
 	inner->is_tcp = is_provider(info, "tcp") || is_provider(info, "net");
+	/* A device that does not ask for it would register by itself, through its own cache. */
+	inner->registers = !inner->is_tcp || info->domain_attr->mr_mode & FI_MR_LOCAL;
 	inner->has_socket_name = has_socket_name(info);
 	if (wish->source.inner_len)
 		socket_set_port(info->src_addr, wish->source.id);

@@ -17,9 +17,10 @@ struct inner {
 	struct fid_cq *cq;
 	struct fid_ep *ep;
 	int wait_fd;               /* -1 if it has none */
-	bool is_tcp;               /* each send is a system call, and no memory is registered */
+	bool is_tcp;               /* so each send is a system call */
+	bool registers;            /* it is given only registered memory */
 	bool has_socket_name;      /* its address is a struct sockaddr */
-	struct cleat_cache *cache; /* of programs' buffers; NULL with tcp */
+	struct cleat_cache *cache; /* of programs' buffers; NULL unless it registers */
 	struct address name;       /* only inner and inner_len are set */
 };
 

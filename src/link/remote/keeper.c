@@ -37,9 +37,9 @@ void keeper_alert(struct remote *remote)
 
 void keeper_hand_over(struct remote *remote)
 {
-	remote->resting = true;
-	if (!remote->keeper.watching && remote->keeper.nap_ms)
+	if (!remote->resting && !remote->keeper.watching && remote->keeper.nap_ms)
 		kick(&remote->keeper);
+	remote->resting = true;
 }
 
 /* Returns whether there may be more to do at once. */

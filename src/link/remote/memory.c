@@ -28,7 +28,7 @@ static struct packet *create(struct remote *remote)
 	struct packet *packet = allocate(remote->packet_size);
 	int error;
 
-	if (!packet || remote->inner.is_tcp)
+	if (!packet || !remote->inner.registers)
 		return packet;
 	error = inner_register(&remote->inner, &packet->head, remote->packet_size,
 			       CLEAT_READ | CLEAT_WRITE, &packet->mr);

@@ -1,0 +1,244 @@
+/* Packets made by hand, from an endpoint of the inner provider itself. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/wire.h"
+#include "link/remote/packet.h"
+#include "link/remote/secret.h"
+#include "remote/suite.h"
+
+#define GETINFO_HIDDEN (1ULL << 60)
+
+enum {
+	FORGED_TAG = 5,
+	RING_OVERRUN = FIRST_RING_SLOTS + 1
+};
+
+struct greeting_packet {
+	struct packet_head head;
+	struct greeting greeting;
+};
+
+/* Messages with no payload. */
+struct frames_packet {
+	struct packet_head head;
+	struct {
+		uint64_t head, tag, data;
+	} records[RING_OVERRUN];
+};
+
+struct forger {
+	struct endpoint *raw;
+	struct address target;
+};
+
+static struct forger open_forger(struct process *parent)
+{
+	struct fi_info *hints = fi_allocinfo(), *list, *info;
+	struct forger forger;
+	struct name name;
+
+	hints->caps = FI_MSG | FI_REMOTE_COMM;
+	hints->addr_format = FI_SOCKADDR_IN;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->fabric_attr->prov_name = strdup(fi_version() == FI_VERSION(1, 17) ? "net" : "tcp");
+	assert_ok(fi_getinfo(API_VERSION, NULL, NULL, GETINFO_HIDDEN, hints, &list));
+	for (info = list; strchr(info->fabric_attr->prov_name, ';');)
+		info = info->next;
+	forger.raw = endpoint_open(&(struct options){ .info = info });
+	hear(parent, &name, sizeof(name));
+	memcpy(&forger.target, name.bytes, sizeof(forger.target));
+	memcpy(name.bytes, forger.target.inner, sizeof(forger.target.inner));
+	endpoint_insert(forger.raw, &name);
+	return forger;
+}
+
+static void send_raw(const struct forger *forger, void *bytes, size_t len)
+{
+	POST(fi_send(forger->raw->ep, bytes, len, NULL, forger->raw->peer, bytes));
+	expect_done(forger->raw->tx, bytes);
+}
+
+/* Says hello with that token. Returns the number for what follows, or 0 if it is refused. */
+static uint64_t call(const struct forger *forger, uint64_t token)
+{
+	static uint64_t nonce;
+	const struct secret secret = { token, 0 };
+	struct greeting_packet hello = {
+		.head = { .version = PACKET_VERSION, .kind = PACKET_HELLO },
+		.greeting = { .nonce = ++nonce,
+			      .target_id = forger->target.id,
+			      .has_token = token != 0,
+			      .name = { .version = ADDRESS_VERSION,
+					.inner_len = forger->raw->name.len,
+					.host = 1,
+					.id = ~nonce } },
+	};
+	struct greeting_packet answer;
+	uint64_t back;
+
+	memcpy(hello.greeting.name.inner, forger->raw->name.bytes, forger->raw->name.len);
+	hello.head.number = secret_digest(secret, &hello.greeting, sizeof(hello.greeting) / 8);
+	back = secret_derive(secret, hello.head.number, 0);
+	send_raw(forger, &hello, sizeof(hello));
+	do {
+		POST(fi_recv(forger->raw->ep, &answer, sizeof(answer), NULL, FI_ADDR_UNSPEC,
+			     &answer));
+		expect_done(forger->raw->rx, &answer);
+	} while (answer.head.number != back && answer.head.number != hello.head.number);
+	if (answer.head.kind == PACKET_WELCOME)
+		return secret_derive(secret, back, answer.greeting.nonce);
+	assert_int_equal(answer.head.kind, PACKET_REFUSAL);
+	assert_int_equal(answer.greeting.name.token, 0);
+	return 0;
+}
+
+static struct frames_packet messages(uint64_t number, size_t count)
+{
+	struct frames_packet packet = { .head = { .version = PACKET_VERSION,
+						  .sequence = 1,
+						  .number = number,
+						  .records_size =
+							  count * sizeof(packet.records[0]) } };
+
+	for (size_t i = 0; i < count; i++) {
+		packet.records[i].head = frame_head_pack(
+			(struct frame_head){ 0, FRAME_MESSAGE, FRAME_TAGGED, MESSAGE_WORDS, 0 });
+		packet.records[i].tag = FORGED_TAG;
+	}
+	return packet;
+}
+
+static void send_messages(const struct forger *forger, struct frames_packet packet, size_t count)
+{
+	send_raw(forger, &packet, sizeof(packet.head) + count * sizeof(packet.records[0]));
+}
+
+/* The last packet is good, to show that the others failed only for want of the token. */
+static void forge_without_token(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+
+	for (size_t len = 0; len < 200; len += 7)
+		send_raw(&forger, payload_new(len, len), len);
+	send_messages(&forger, messages(0, 1), 1);
+	send_messages(&forger, messages(forger.target.id, 1), 1);
+	assert_int_equal(call(&forger, 0), 0);
+	assert_int_equal(call(&forger, ~forger.target.token), 0);
+	cue(parent);
+	await_cue(parent);
+	send_messages(&forger, messages(call(&forger, forger.target.token), 1), 1);
+	await_cue(parent);
+}
+
+static struct endpoint *open_target(struct process *child)
+{
+	struct endpoint *self;
+
+	setenv("FI_CLEAT_INNER", "tcp", 1);
+	setenv("FI_CLEAT_STATS", "on", 1);
+	self = endpoint_open(NULL);
+	tell(child, &self->name, sizeof(self->name));
+	return self;
+}
+
+static void a_stranger_delivers_nothing(void **state)
+{
+	struct process *child = child_on(AWAY, forge_without_token);
+	struct endpoint *self = open_target(child);
+	char *buf = post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
+	struct stats stats;
+
+	await_cue(child);
+	expect_nothing(self->rx);
+	cue(child);
+	expect_message(self, buf, 0, FORGED_TAG);
+	cue(child);
+	child_finish(child);
+	stats = endpoint_close_with_stats(self);
+	assert_int_equal(stat_of(&stats, "links"), 1);
+	assert_int_equal(stat_of(&stats, "remote_frames"), 1);
+}
+
+enum fault {
+	TOO_MANY_WORDS,
+	PAYLOAD_PAST_END,
+	TAIL_PAST_END,
+	RECORDS_PAST_END,
+	CREDIT_NEVER_EARNED,
+	UNKNOWN_FRAME,
+	OVERRUN,
+	FAULTS
+};
+
+static void send_faulty(const struct forger *forger, enum fault fault)
+{
+	size_t count = fault == OVERRUN ? RING_OVERRUN : 1;
+	struct frames_packet packet = messages(call(forger, forger->target.token), count);
+	struct frame_head head = frame_head_unpack(packet.records[0].head);
+
+	head.words = fault == TOO_MANY_WORDS ? FRAME_WORDS + 1 : head.words;
+	head.len = fault == PAYLOAD_PAST_END || fault == TAIL_PAST_END ? 100 : 0;
+	head.stamp = fault == TAIL_PAST_END ? RECORD_IN_TAIL : 0;
+	head.kind = fault == UNKNOWN_FRAME ? UINT8_MAX : head.kind;
+	packet.records[0].head = frame_head_pack(head);
+	packet.head.records_size += fault == RECORDS_PAST_END ? 8 : 0;
+	packet.head.credit.consumed = fault == CREDIT_NEVER_EARNED;
+	send_messages(forger, packet, count);
+}
+
+/* An answer shows that all before its call has been read. */
+static void forge_with_token(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+
+	for (enum fault fault = 0; fault < FAULTS; fault++)
+		send_faulty(&forger, fault);
+	assert_int_equal(call(&forger, 0), 0);
+}
+
+static void greet_parent(struct process *parent)
+{
+	unsetenv("FI_CLEAT_STATS");
+	greet(open_towards(parent, NULL));
+}
+
+static void a_malformed_packet_ends_only_its_own_link(void **state)
+{
+	struct process *forger = child_on(AWAY, forge_with_token), *honest;
+	struct endpoint *self = open_target(forger);
+	struct stats stats;
+	struct name name;
+
+	/* Unread, the ring cannot make room for the frames that overrun it. */
+	self->paused = true;
+	honest = child_on(THIRD, greet_parent);
+	child_finish(forger);
+	self->paused = false;
+	tell(honest, &self->name, sizeof(name));
+	hear(honest, &name, sizeof(name));
+	endpoint_insert(self, &name);
+	greet(self);
+	child_finish(honest);
+	stats = endpoint_close_with_stats(self);
+	assert_int_equal(stat_of(&stats, "lost_links"), FAULTS);
+}
+
+static void the_digest_is_siphash(void **state)
+{
+	const struct secret secret = { 0x0706050403020100, 0x0f0e0d0c0b0a0908 };
+
+	assert_int_equal(secret_digest(secret, NULL, 0), 0x726fdb47dd0e0e31);
+	assert_int_equal(secret_digest(secret, &secret.token, 1), 0x93f5f5799a932462);
+}
+
+int stranger_tests(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_stranger_delivers_nothing),
+		TEST(a_malformed_packet_ends_only_its_own_link),
+		TEST(the_digest_is_siphash),
+	};
+
+	return cmocka_run_group_tests_name("strangers", tests, NULL, NULL);
+}
