@@ -7,6 +7,7 @@ add_subdirectory(base)
 add_subdirectory(events)
 add_subdirectory(notifier)
 add_subdirectory(cache)
+add_subdirectory(shared)
 add_subdirectory(ipc)
 
 add_library(cleat SHARED $<TARGET_OBJECTS:cleat_objects>)

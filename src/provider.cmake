@@ -10,6 +10,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 	# Processors that lack PREFETCHW run it as a no-op.
 	target_compile_options(cleat-fi PRIVATE -mprfchw -mcx16)
 endif()
+if(CLEAT_SANITIZE MATCHES "thread")
+	# Its fences are for other processes, which the sanitizer does not see anyway.
+	target_compile_options(cleat-fi PRIVATE $<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()
 # nodelete: a program may exit with endpoints open, and the service thread runs their callbacks.
 target_link_options(cleat-fi PRIVATE LINKER:-z,nodelete LINKER:-z,now)
 set_target_properties(cleat-fi PROPERTIES

@@ -15,6 +15,7 @@ function(cleat_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(shared)
 add_subdirectory(backends)
 add_subdirectory(events)
 add_subdirectory(notifier)

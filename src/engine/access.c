@@ -52,7 +52,7 @@ void access_end(struct op *op)
 		channel->accesses.pieces_owed -= pieces_of(op);
 	else if (op->transfer.state == OP_QUEUED)
 		free(op->deferred);
-	else if (op->buffer.len > SHORT_ACCESS)
+	else if (op->transfer.state != OP_UNDELIVERED)
 		channel->states &= ~CHANNEL_HELD;
 }
 
@@ -96,6 +96,20 @@ CLT_INLINE size_t inputs_len(const struct access *access)
 	return request->flags & FI_ATOMIC ? request->len * atomic_inputs(access->atomic.op) : 0;
 }
 
+CLT_INLINE uint64_t take_ticket(struct channel *channel, const struct request *request)
+{
+	uint64_t ticket = is_awaited(channel->engine, request) ? ++channel->engine->last_ticket : 0;
+
+	channel->link.tx.asks = ticket && !(request->flags & FI_READ) ? LINK_ASK_CREDIT : 0;
+	return ticket;
+}
+
+CLT_INLINE void note_update(struct channel *channel)
+{
+	channel->accesses.updated = channel->link.tx.sequence;
+	channel->accesses.updating = true;
+}
+
 /* The kind is a constant in every caller. */
 CLT_INLINE bool put_short(struct channel *channel, const struct access *access, unsigned kind)
 {
@@ -112,13 +126,33 @@ CLT_INLINE bool put_short(struct channel *channel, const struct access *access, 
 		stage(channel, words, request->iov, request->count, 0, len);
 	else if (len)
 		stage_inputs(link_payload(link, words, len), &access->atomic, request->len);
-	ticket = is_awaited(channel->engine, request) ? ++channel->engine->last_ticket : 0;
-	link->tx.asks = ticket && !(request->flags & FI_READ) ? LINK_ASK_CREDIT : 0;
+	ticket = take_ticket(channel, request);
 	access_publish(link, access, kind, ticket, len);
-	if (kind != FRAME_READ) {
-		channel->accesses.updated = link->tx.sequence;
-		channel->accesses.updating = true;
+	if (kind != FRAME_READ)
+		note_update(channel);
+	if (ticket)
+		await_verdict(channel, access, ticket);
+	return true;
+}
+
+/* This spares a write of middling size the round trip of an offer. */
+static bool put_write_in_parts(struct channel *channel, const struct access *access)
+{
+	const struct request *request = &access->request;
+	size_t step = fragment_size(request->len);
+	uint64_t ticket;
+
+	if (request->len > channel->engine->tunables.eager_size ||
+	    !link_reserve(&channel->link, (request->len + step - 1) / step, request->len))
+		return false;
+	ticket = take_ticket(channel, request);
+	for (size_t at = 0; at < request->len; at += step) {
+		size_t len = clt_min(step, request->len - at);
+
+		stage(channel, ACCESS_WORDS, request->iov, request->count, at, len);
+		access_publish(&channel->link, access, FRAME_WRITE_PART, ticket, len);
 	}
+	note_update(channel);
 	if (ticket)
 		await_verdict(channel, access, ticket);
 	return true;
@@ -209,12 +243,12 @@ CLT_INLINE bool start_by_frames(struct channel *channel, const struct access *ac
 		return request->flags & FI_WRITE ? put_short(channel, access, FRAME_WRITE)
 						 : put_short(channel, access, FRAME_READ);
 	if (request->flags & FI_WRITE)
-		return put_long_write(channel, access);
+		return put_write_in_parts(channel, access) || put_long_write(channel, access);
 	start_long_read(channel, access);
 	return true;
 }
 
-static CLT_NOINLINE bool start_indirectly(struct channel *channel, const struct access *access)
+static bool start_indirectly(struct channel *channel, const struct access *access)
 {
 	if (!start_by_frames(channel, access))
 		return false;
@@ -223,7 +257,7 @@ static CLT_NOINLINE bool start_indirectly(struct channel *channel, const struct 
 }
 
 /* The link is open, and nothing waits ahead of the access. */
-CLT_INLINE bool start(struct channel *channel, const struct access *access)
+static bool start(struct channel *channel, const struct access *access)
 {
 	const struct request *request = &access->request;
 	struct completion result;
@@ -273,11 +307,6 @@ static ssize_t defer(struct channel *channel, const struct access *access)
 	return 0;
 }
 
-CLT_INLINE bool start_if_clear(struct channel *channel, const struct access *access)
-{
-	return !(channel->states & CHANNEL_BLOCKS) && start(channel, access);
-}
-
 static ssize_t access_on(struct channel *channel, const struct access *access)
 {
 	if (channel->accesses.count >= channel->engine->queue_size)
@@ -285,7 +314,8 @@ static ssize_t access_on(struct channel *channel, const struct access *access)
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
 	send_queued(channel);
-	if (!special_fence_holds(channel, access->request.flags) && start_if_clear(channel, access))
+	if (!special_fence_holds(channel, access->request.flags) &&
+	    !(channel->states & CHANNEL_BLOCKS) && start(channel, access))
 		return 0;
 	/* An injected update must arrive with no further call, so it cannot wait here. */
 	if ((access->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT)
@@ -307,19 +337,45 @@ static CLT_NOINLINE ssize_t access_slowly(struct engine *engine, const struct ac
 	return send_settle(engine, request, request->flags & ENGINE_ACCESS_FLAGS, error);
 }
 
+/* The channel, if it is known and can take another access. */
+CLT_INLINE struct channel *ready_channel(struct engine *engine, const struct request *request)
+{
+	const struct route *route = route_slot(engine, request->addr);
+	struct channel *channel = route->channel;
+
+	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
+			 request->flags & SPECIAL_FLAGS || channel->states & CHANNEL_BLOCKS ||
+			 channel->accesses.count >= engine->queue_size ||
+			 link_peer_closed(&channel->link)))
+		return NULL;
+	return channel;
+}
+
+static CLT_NOINLINE ssize_t access_any(struct engine *engine, struct channel *channel,
+				       const struct access *access)
+{
+	return channel && start(channel, access) ? 0 : access_slowly(engine, access);
+}
+
 ssize_t engine_access(struct engine *engine, const struct access *access)
 {
-	const struct route *route = route_slot(engine, access->request.addr);
 	struct channel *channel;
 	ssize_t result = 0;
 
 	clt_lock(&engine->lock);
-	channel = route->channel;
-	if (clt_unlikely(!route_is_for(engine, route, access->request.addr) || !channel ||
-			 access->request.flags & SPECIAL_FLAGS ||
-			 channel->accesses.count >= engine->queue_size ||
-			 link_peer_closed(&channel->link) || !start_if_clear(channel, access)))
-		result = access_slowly(engine, access);
+	channel = ready_channel(engine, &access->request);
+	if (channel && engine->ops.spare && direct_again(channel, access)) {
+		struct completion done =
+			result_of(&access->request, access->request.flags & ENGINE_ACCESS_FLAGS);
+
+		engine->stats.accesses++;
+		report(engine, &done, access->request.flags);
+	} else {
+		struct access copy;
+		struct iovec first;
+
+		result = access_any(engine, channel, access_copy(&copy, &first, access));
+	}
 	clt_unlock(&engine->lock);
 	return result;
 }
@@ -343,6 +399,7 @@ int access_on_result(struct channel *channel, const struct arrival *arrival)
 	if (op->transfer.front == op->buffer.len) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
+		channel->engine->completed = true;
 	}
 	return FRAME_TAKEN;
 }

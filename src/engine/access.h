@@ -8,7 +8,7 @@
 #ifndef ENGINE_ACCESS_H
 #define ENGINE_ACCESS_H
 
-#include "engine/state.h"
+#include "engine/report.h"
 
 #define ACCESS_KINDS (FI_RMA | FI_ATOMIC)
 
@@ -49,6 +49,18 @@ CLT_INLINE void access_publish(struct link *link, const struct access *access, u
 						  .bits;
 	link_publish(link, kind, access_frame_flags(access),
 		     kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS, payload_len);
+}
+
+/* A slow path gets this copy, so that the fast path's access can stay in registers. */
+CLT_INLINE const struct access *access_copy(struct access *copy, struct iovec *first,
+					    const struct access *access)
+{
+	request_copy(&copy->request, first, &access->request);
+	copy->key = access->key;
+	copy->offset = access->offset;
+	copy->atomic = (struct atomic){ access->atomic.op, access->atomic.type,
+					access->atomic.operand, access->atomic.compare };
+	return copy;
 }
 
 /* Whether the peer has applied every update that was sent in a frame. */

@@ -1,37 +1,26 @@
 #include "engine/atomic.h"
 
-#include <string.h>
-
 #include "base/lock.h"
 
 typedef unsigned __int128 bits128;
 
-enum family {
-	SIGNED,
-	UNSIGNED,
-	REAL,
-	COMPLEX
-};
-
-static const struct type {
-	uint8_t size, family;
-} types[] = {
-	[FI_INT8] = { 1, SIGNED },
-	[FI_UINT8] = { 1, UNSIGNED },
-	[FI_INT16] = { 2, SIGNED },
-	[FI_UINT16] = { 2, UNSIGNED },
-	[FI_INT32] = { 4, SIGNED },
-	[FI_UINT32] = { 4, UNSIGNED },
-	[FI_INT64] = { 8, SIGNED },
-	[FI_UINT64] = { 8, UNSIGNED },
-	[FI_INT128] = { 16, SIGNED },
-	[FI_UINT128] = { 16, UNSIGNED },
-	[FI_FLOAT] = { sizeof(float), REAL },
-	[FI_DOUBLE] = { sizeof(double), REAL },
-	[FI_LONG_DOUBLE] = { sizeof(long double), REAL },
-	[FI_FLOAT_COMPLEX] = { sizeof(float _Complex), COMPLEX },
-	[FI_DOUBLE_COMPLEX] = { sizeof(double _Complex), COMPLEX },
-	[FI_LONG_DOUBLE_COMPLEX] = { sizeof(long double _Complex), COMPLEX },
+const struct atomic_type atomic_types[] = {
+	[FI_INT8] = { 1, ATOMIC_SIGNED },
+	[FI_UINT8] = { 1, ATOMIC_UNSIGNED },
+	[FI_INT16] = { 2, ATOMIC_SIGNED },
+	[FI_UINT16] = { 2, ATOMIC_UNSIGNED },
+	[FI_INT32] = { 4, ATOMIC_SIGNED },
+	[FI_UINT32] = { 4, ATOMIC_UNSIGNED },
+	[FI_INT64] = { 8, ATOMIC_SIGNED },
+	[FI_UINT64] = { 8, ATOMIC_UNSIGNED },
+	[FI_INT128] = { 16, ATOMIC_SIGNED },
+	[FI_UINT128] = { 16, ATOMIC_UNSIGNED },
+	[FI_FLOAT] = { sizeof(float), ATOMIC_REAL },
+	[FI_DOUBLE] = { sizeof(double), ATOMIC_REAL },
+	[FI_LONG_DOUBLE] = { sizeof(long double), ATOMIC_REAL },
+	[FI_FLOAT_COMPLEX] = { sizeof(float _Complex), ATOMIC_COMPLEX },
+	[FI_DOUBLE_COMPLEX] = { sizeof(double _Complex), ATOMIC_COMPLEX },
+	[FI_LONG_DOUBLE_COMPLEX] = { sizeof(long double _Complex), ATOMIC_COMPLEX },
 };
 
 /* How one value compares with another. */
@@ -46,26 +35,26 @@ static const struct operation {
 	uint8_t last_family; /* that it is defined for */
 	uint8_t stores_if;   /* its comparand, or else its operand, compares so with the target */
 } operations[] = {
-	[FI_MIN] = { REAL, LESS },
-	[FI_MAX] = { REAL, GREATER },
-	[FI_SUM] = { COMPLEX, 0 },
-	[FI_PROD] = { COMPLEX, 0 },
-	[ATOMIC_DIFF] = { COMPLEX, 0 },
-	[FI_LOR] = { COMPLEX, 0 },
-	[FI_LAND] = { COMPLEX, 0 },
-	[FI_LXOR] = { COMPLEX, 0 },
-	[FI_BOR] = { UNSIGNED, 0 },
-	[FI_BAND] = { UNSIGNED, 0 },
-	[FI_BXOR] = { UNSIGNED, 0 },
-	[FI_MSWAP] = { UNSIGNED, 0 },
-	[FI_ATOMIC_READ] = { COMPLEX, 0 },
-	[FI_ATOMIC_WRITE] = { COMPLEX, 0 },
-	[FI_CSWAP] = { COMPLEX, EQUAL },
-	[FI_CSWAP_NE] = { COMPLEX, LESS | GREATER | UNORDERED },
-	[FI_CSWAP_LE] = { REAL, LESS | EQUAL },
-	[FI_CSWAP_LT] = { REAL, LESS },
-	[FI_CSWAP_GE] = { REAL, GREATER | EQUAL },
-	[FI_CSWAP_GT] = { REAL, GREATER },
+	[FI_MIN] = { ATOMIC_REAL, LESS },
+	[FI_MAX] = { ATOMIC_REAL, GREATER },
+	[FI_SUM] = { ATOMIC_COMPLEX, 0 },
+	[FI_PROD] = { ATOMIC_COMPLEX, 0 },
+	[ATOMIC_DIFF] = { ATOMIC_COMPLEX, 0 },
+	[FI_LOR] = { ATOMIC_COMPLEX, 0 },
+	[FI_LAND] = { ATOMIC_COMPLEX, 0 },
+	[FI_LXOR] = { ATOMIC_COMPLEX, 0 },
+	[FI_BOR] = { ATOMIC_UNSIGNED, 0 },
+	[FI_BAND] = { ATOMIC_UNSIGNED, 0 },
+	[FI_BXOR] = { ATOMIC_UNSIGNED, 0 },
+	[FI_MSWAP] = { ATOMIC_UNSIGNED, 0 },
+	[FI_ATOMIC_READ] = { ATOMIC_COMPLEX, 0 },
+	[FI_ATOMIC_WRITE] = { ATOMIC_COMPLEX, 0 },
+	[FI_CSWAP] = { ATOMIC_COMPLEX, EQUAL },
+	[FI_CSWAP_NE] = { ATOMIC_COMPLEX, LESS | GREATER | UNORDERED },
+	[FI_CSWAP_LE] = { ATOMIC_REAL, LESS | EQUAL },
+	[FI_CSWAP_LT] = { ATOMIC_REAL, LESS },
+	[FI_CSWAP_GE] = { ATOMIC_REAL, GREATER | EQUAL },
+	[FI_CSWAP_GT] = { ATOMIC_REAL, GREATER },
 };
 
 /* An element in its first bytes, and zeroes after it. Both processors are little-endian. */
@@ -92,33 +81,26 @@ union value {
 
 size_t atomic_size(unsigned op, unsigned type)
 {
-	if (op >= CLT_COUNT(operations) || type >= CLT_COUNT(types) ||
-	    types[type].family > operations[op].last_family)
+	if (op >= CLT_COUNT(operations) || type >= CLT_COUNT(atomic_types) ||
+	    atomic_types[type].family > operations[op].last_family)
 		return 0;
-	return types[type].size;
+	return atomic_types[type].size;
 }
 
-bool atomic_is_native(unsigned type, const void *target)
+static unsigned order_integers(struct atomic_type type, bits128 a, bits128 b)
 {
-	size_t size = types[type].size;
-
-	return size <= sizeof(bits128) && !((uintptr_t)target & (size - 1));
-}
-
-static unsigned order_integers(struct type type, bits128 a, bits128 b)
-{
-	bits128 sign = (bits128)(type.family == SIGNED) << (8 * type.size - 1);
+	bits128 sign = (bits128)(type.family == ATOMIC_SIGNED) << (8 * type.size - 1);
 
 	return a == b ? EQUAL : (a ^ sign) < (b ^ sign) ? LESS : GREATER;
 }
 
 /* Widening is exact, so every floating type can be compared as the widest. */
-static unsigned order(unsigned type, const union value *a, const union value *b)
+static CLT_NOINLINE unsigned order(unsigned type, const union value *a, const union value *b)
 {
 	long double _Complex x, y;
 
-	if (types[type].family < REAL)
-		return order_integers(types[type], a->bits, b->bits);
+	if (atomic_types[type].family < ATOMIC_REAL)
+		return order_integers(atomic_types[type], a->bits, b->bits);
 #define WIDEN(member) (x = a->member, y = b->member)
 	WITH_MEMBER(type, WIDEN);
 	if (x == y)
@@ -126,8 +108,8 @@ static unsigned order(unsigned type, const union value *a, const union value *b)
 	return __real__ x < __real__ y ? LESS : __real__ x > __real__ y ? GREATER : UNORDERED;
 }
 
-static void combine_logically(unsigned op, unsigned type, union value *value,
-			      const union value *operand)
+static CLT_NOINLINE void combine_logically(unsigned op, unsigned type, union value *value,
+					   const union value *operand)
 {
 	static const union value zero;
 	int trues = (order(type, value, &zero) != EQUAL) + (order(type, operand, &zero) != EQUAL);
@@ -204,25 +186,13 @@ CLT_INLINE bits128 load_wide(void *target)
 #endif
 }
 
-/* Evaluates action(an unsigned type of that size), for up to 8 bytes. */
-#define WITH_WIDTH(size, action)                                                                   \
-	((size) == 1   ? action(uint8_t)                                                           \
-	 : (size) == 2 ? action(uint16_t)                                                          \
-	 : (size) == 4 ? action(uint32_t)                                                          \
-		       : action(uint64_t))
-#define LOAD(word) __atomic_load_n((word *)target, __ATOMIC_SEQ_CST)
-#define SWAP(word) __sync_val_compare_and_swap((word *)target, old, next)
-#define FETCH_ADD(word) __atomic_fetch_add((word *)target, operand->bits, __ATOMIC_SEQ_CST)
-
 /* Gives the old value. */
 CLT_INLINE bits128 update_natively(const struct atomic *atomic, void *target, size_t size,
 				   const union value *operand, const union value *compare)
 {
 	bits128 old, next, found;
 
-	if (atomic->op == FI_SUM && types[atomic->type].family < REAL && size <= 8)
-		return WITH_WIDTH(size, FETCH_ADD);
-	found = size <= 8 ? WITH_WIDTH(size, LOAD) : load_wide(target);
+	found = size <= 8 ? WITH_WIDTH(size, LOAD_WORD) : load_wide(target);
 	do {
 		union value value = { .bits = found };
 
@@ -230,27 +200,34 @@ CLT_INLINE bits128 update_natively(const struct atomic *atomic, void *target, si
 		if (!combine(atomic->op, atomic->type, &value, operand, compare))
 			break;
 		next = value.bits;
-		found = size <= 8 ? WITH_WIDTH(size, SWAP) : SWAP(bits128);
+		found = size <= 8 ? WITH_WIDTH(size, SWAP_WORD) : SWAP_WORD(bits128);
 	} while (found != old);
 	return old;
 }
 
-/* The size is a constant in every caller. */
 CLT_INLINE void apply_natively(struct atomic atomic, char *target, char *result, size_t len,
 			       size_t size)
 {
+	bool is_word = atomic_types[atomic.type].family < ATOMIC_REAL && size <= 8;
+
 	for (size_t at = 0; at < len; at += size) {
 		struct atomic one = atomic_from(atomic, at);
-		union value operand = value_at(one.operand, size);
-		union value compare = value_at(one.compare, size);
-		bits128 old = update_natively(&atomic, target + at, size, &operand, &compare);
+		char *fetched = result ? result + at : NULL;
+		union value operand, compare;
+		bits128 old;
 
-		if (result)
-			memcpy(result + at, &old, size);
+		if (is_word && atomic_by_instruction(one, target + at, fetched, size))
+			continue;
+		operand = value_at(one.operand, size);
+		compare = value_at(one.compare, size);
+		old = update_natively(&atomic, target + at, size, &operand, &compare);
+		if (fetched)
+			memcpy(fetched, &old, size);
 	}
 }
 
-static void apply_locked(struct atomic atomic, char *target, char *result, size_t len, size_t size)
+static CLT_NOINLINE void apply_locked(struct atomic atomic, char *target, char *result, size_t len,
+				      size_t size)
 {
 	static struct clt_lock lock = { .needed = true };
 
@@ -269,20 +246,17 @@ static void apply_locked(struct atomic atomic, char *target, char *result, size_
 	clt_unlock(&lock);
 }
 
-void atomic_apply(struct atomic atomic, char *target, char *result, size_t len)
+/* The common sizes get a body of their own, in which the size is a constant. */
+void atomic_apply_any(const struct atomic *atomic, char *target, char *result, size_t len)
 {
-	size_t size = types[atomic.type].size;
+	size_t size = atomic_types[atomic->type].size;
 
-	if (clt_unlikely(!atomic_is_native(atomic.type, target)))
-		apply_locked(atomic, target, result, len, size);
+	if (!atomic_is_native(atomic->type, target))
+		apply_locked(*atomic, target, result, len, size);
 	else if (size == 8)
-		apply_natively(atomic, target, result, len, 8);
+		apply_natively(*atomic, target, result, len, 8);
 	else if (size == 4)
-		apply_natively(atomic, target, result, len, 4);
-	else if (size == 2)
-		apply_natively(atomic, target, result, len, 2);
-	else if (size == 1)
-		apply_natively(atomic, target, result, len, 1);
+		apply_natively(*atomic, target, result, len, 4);
 	else
-		apply_natively(atomic, target, result, len, 16);
+		apply_natively(*atomic, target, result, len, size);
 }

@@ -25,17 +25,17 @@ static inline bool sighting_holds(struct sighting sighting)
 	return atomic_load(&sighting.notice->serial) == sighting.serial;
 }
 
+CLT_INLINE bool window_shows(const struct window *window, uint64_t key)
+{
+	return window->key == key && window->sighting.notice && sighting_holds(window->sighting);
+}
+
 const struct window *board_search(struct channel *channel, uint64_t key);
 
 /* The peer's region with that key, or NULL. The next search on the channel replaces it. */
 CLT_INLINE const struct window *board_find(struct channel *channel, uint64_t key)
 {
-	const struct window *window = &channel->window;
-
-	if (clt_likely(window->key == key && window->sighting.notice &&
-		       sighting_holds(window->sighting)))
-		return window;
-	return board_search(channel, key);
+	return window_shows(&channel->window, key) ? &channel->window : board_search(channel, key);
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "engine/inbox.h"
 #include "engine/report.h"
+#include "engine/view.h"
 
 static void channel_start(struct link *link, const struct address *peer)
 {
@@ -19,6 +20,8 @@ static void channel_start(struct link *link, const struct address *peer)
 	channel->states = CHANNEL_OPENING;
 	for (size_t i = 0; i < OP_STATES; i++)
 		TAILQ_INIT(&channel->ops[i]);
+	for (size_t i = 0; i < CLT_COUNT(channel->copy_from_view); i++)
+		channel->copy_from_view[i].best = true;
 	LIST_INSERT_HEAD(&engine->channels, channel, node);
 	engine->stats.links++;
 	engine->stats.remote_links += link->remote;
@@ -173,6 +176,7 @@ static void fail_ops(struct channel *channel, int error)
 static void close_link(struct channel *channel, int error)
 {
 	fail_ops(channel, error);
+	views_close(channel);
 	stop_routing_to(channel);
 	if (channel->busy)
 		LIST_REMOVE(channel, busy_node);

@@ -13,7 +13,7 @@ static bool read_region(struct channel *channel, const struct window *window, ui
 {
 	struct buffer from;
 
-	return window && transfer_may_read(channel) &&
+	return window && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
 	       !extent_slice(&window->extent, offset, to->len, FI_REMOTE_READ, &from) &&
 	       !transfer_read(channel, to, &from) && sighting_holds(window->sighting);
 }
@@ -48,25 +48,54 @@ static bool follows_nothing(struct channel *channel)
 	return !(channel->states & STATE_BIT(OP_ASKED)) && access_updates_landed(channel);
 }
 
-enum direct direct_try(struct channel *channel, const struct access *access)
+/* Where the access's memory is mapped here: or VIEW_PENDING, or NULL. */
+CLT_INLINE char *find_place(struct channel *channel, const struct access *access,
+			    const struct buffer *memory)
+{
+	if (memory->count != 1 || !peer_shares_memory(channel) ||
+	    (access->request.flags & FI_ATOMIC &&
+	     !atomic_is_native(access->atomic.type, memory->iov[0].iov_base)))
+		return NULL;
+	return view_find(channel, memory->iov[0]);
+}
+
+/* A short read of private memory, from a peer that did not answer the last one. */
+static CLT_NOINLINE bool read_unasked(struct channel *channel, const struct window *window,
+				      const struct access *access)
 {
 	const struct request *request = &access->request;
-	const struct window *window;
 	struct buffer to;
-	bool tell;
 
 	if ((request->flags & ENGINE_ACCESS_FLAGS) != (FI_RMA | FI_READ) ||
 	    request->len > SHORT_ACCESS || !direct_peer_is_absent(channel) ||
 	    !follows_nothing(channel))
-		return DIRECT_NEVER;
-	window = board_find(channel, access->key);
-	tell = window && window->extent.counted & FI_REMOTE_READ;
-	if (tell && !link_reserve(&channel->link, 1, 0))
-		return DIRECT_LATER;
+		return false;
 	buffer_set(&to, request->iov, request->count, request->len);
-	if (!read_region(channel, window, access->offset, &to))
+	return read_region(channel, window, access->offset, &to);
+}
+
+/* Only the target refuses an access: a key that is wrong now may be right when the frame comes. */
+enum direct direct_try(struct channel *channel, const struct access *access)
+{
+	const struct window *window = board_find(channel, access->key);
+	struct buffer memory;
+	bool noticed;
+	char *place;
+
+	if (!window || extent_slice(&window->extent, access->offset, access->request.len,
+				    frame_rights(access_frame_flags(access)), &memory))
 		return DIRECT_NEVER;
-	if (tell)
+	place = find_place(channel, access, &memory);
+	noticed = direct_is_noticed(window, access);
+	if (clt_unlikely(place == VIEW_PENDING || (place && !follows_nothing(channel)) ||
+			 (noticed && !link_reserve(&channel->link, 1, 0))))
+		return DIRECT_LATER;
+	if (clt_likely(place)) {
+		direct_apply(channel, access, place);
+	} else if (!read_unasked(channel, window, access)) {
+		return DIRECT_NEVER;
+	}
+	if (clt_unlikely(noticed))
 		access_publish(&channel->link, access, FRAME_TOUCHED, 0, 0);
 	return DIRECT_DONE;
 }

@@ -2,7 +2,9 @@
 #ifndef ENGINE_DIRECT_H
 #define ENGINE_DIRECT_H
 
-#include "engine/state.h"
+#include "engine/access.h"
+#include "engine/board.h"
+#include "engine/view.h"
 
 enum direct {
 	DIRECT_DONE,
@@ -10,11 +12,77 @@ enum direct {
 	DIRECT_NEVER,
 };
 
+/* A word goes in one store, since the other end may be polling it and may reset it at once. */
+CLT_INLINE void direct_move(char *to, const char *from, size_t len)
+{
+	if (len == sizeof(uint64_t))
+		memcpy(to, from, sizeof(uint64_t));
+	else if (len == sizeof(uint32_t))
+		memcpy(to, from, sizeof(uint32_t));
+	else if (len)
+		memcpy(to, from, len);
+}
+
+CLT_INLINE void direct_apply(struct channel *channel, const struct access *access, char *place)
+{
+	const struct request *request = &access->request;
+	struct atomic atomic = access->atomic;
+
+	if (request->flags & FI_ATOMIC && !request->count)
+		atomic_apply(atomic, place, NULL, request->len);
+	for (size_t i = 0, at = 0; i < request->count; at += request->iov[i++].iov_len) {
+		const struct iovec *piece = &request->iov[i];
+
+		if (request->flags & FI_ATOMIC)
+			atomic_apply(atomic_from(atomic, at), place + at, piece->iov_base,
+				     piece->iov_len);
+		else if (request->flags & FI_WRITE)
+			direct_move(place + at, piece->iov_base, piece->iov_len);
+		else
+			direct_move(piece->iov_base, place + at, piece->iov_len);
+	}
+	channel->engine->stats.mapped_bytes += request->len;
+	/* A write is complete when every core can see it, and a read before all that follows. */
+	if ((request->flags & ENGINE_ACCESS_FLAGS) == (FI_RMA | FI_WRITE))
+		atomic_thread_fence(memory_order_seq_cst);
+	else
+		atomic_thread_fence(memory_order_acquire);
+}
+
+/* Whether the target must hear of the access. */
+CLT_INLINE bool direct_is_noticed(const struct window *window, const struct access *access)
+{
+	return access->request.flags & FI_REMOTE_CQ_DATA ||
+	       window->extent.counted & frame_rights(access_frame_flags(access));
+}
+
+/* The common case, with no calls: the last region and view again, with nothing to wait for. */
+CLT_INLINE bool direct_again(struct channel *channel, const struct access *access)
+{
+	const struct window *window = &channel->window;
+	struct buffer memory;
+	char *place;
+
+	if (!channel->view || !window_shows(window, access->key) ||
+	    window->extent.memory.count != 1 || channel->states & STATE_BIT(OP_ASKED) ||
+	    channel->accesses.updating || direct_is_noticed(window, access) ||
+	    extent_slice(&window->extent, access->offset, access->request.len,
+			 frame_rights(access_frame_flags(access)), &memory))
+		return false;
+	place = view_address(channel->view, memory.iov[0]);
+	if (!place ||
+	    (access->request.flags & FI_ATOMIC && !atomic_is_native(access->atomic.type, place)))
+		return false;
+	direct_apply(channel, access, place);
+	return true;
+}
+
 enum direct direct_try(struct channel *channel, const struct access *access);
 
 CLT_INLINE enum direct direct_access(struct channel *channel, const struct access *access)
 {
-	return channel->accesses.absent ? direct_try(channel, access) : DIRECT_NEVER;
+	return peer_shares_memory(channel) || channel->accesses.absent ? direct_try(channel, access)
+								       : DIRECT_NEVER;
 }
 
 /* Until the peer has come to this read's frame, later reads do not ask it first. */

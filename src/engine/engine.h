@@ -122,6 +122,7 @@ struct access {
 	X(offered)      /* sends that waited for their receive */                                  \
 	X(staged_bytes) /* of offered messages, received through shared memory */                  \
 	X(direct_bytes) /* of offered messages, read from the sender's memory */                   \
+	X(mapped_bytes) /* that this end copied to or from a peer's shared regions */              \
 	X(accesses)     /* RMA and atomic operations started */                                    \
 	X(served)       /* those of peers that this end knows to have succeeded */                 \
 	X(refused)                                                                                 \

@@ -7,14 +7,15 @@
 #include "engine/direct.h"
 #include "engine/report.h"
 #include "engine/serve.h"
+#include "engine/share.h"
 #include "engine/span.h"
 #include "engine/transfer.h"
+#include "engine/view.h"
 
 enum {
 	PATIENCE_NS = 4000, /* a sender that is calling in stages a fragment well within this */
 	FIRST_READ = 128 * CLT_KIB, /* reads start short, in case the sender was only late */
 	LONGEST_READ = 4 * CLT_MIB,
-	SAMPLE_SIZE = 2 * CLT_MIB, /* more than is ever in flight, so it sees the waits too */
 	READ_PER_ROUND = 16 * CLT_MIB,
 };
 
@@ -73,8 +74,16 @@ static void send_replies(struct channel *channel)
 
 static bool can_read(struct channel *channel, const struct op *op)
 {
-	return op->transfer.remote.count && transfer_may_read(channel) &&
+	return op->transfer.remote.count && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
+	       (channel->link.readable || view_now(channel, &op->transfer.remote)) &&
 	       (!(op->flags & FI_READ) || access_updates_landed(channel));
+}
+
+static bool prefers_reading(struct channel *channel, const struct op *op)
+{
+	return channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
+	       (op->flags & FI_READ && direct_peer_is_absent(channel)) ||
+	       choice_pick(op->transfer.read_directly, TRANSFER_SAMPLE_SIZE, op->transfer.end);
 }
 
 static enum op_state first_state(struct channel *channel, struct op *op)
@@ -84,16 +93,18 @@ static enum op_state first_state(struct channel *channel, struct op *op)
 	/* The classes part roughly where a buffer outgrows the second-level cache, then the third.
 	 */
 	size_t size_class = (transfer->end > 512 * CLT_KIB) + (transfer->end > 8 * CLT_MIB);
+	bool in_view = !(op->flags & FI_READ) && view_now(channel, &transfer->remote);
 
-	transfer->read_directly = &channel->read_directly[both_ways][size_class];
+	transfer->read_directly = in_view ? &channel->copy_from_view[size_class]
+					  : &channel->read_directly[both_ways][size_class];
 	if (!transfer->end)
 		return OP_FINISHED;
-	if (can_read(channel, op) &&
-	    (channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
-	     (op->flags & FI_READ && direct_peer_is_absent(channel)) ||
-	     choice_pick(transfer->read_directly, SAMPLE_SIZE, transfer->end)))
+	if (!can_read(channel, op) || !prefers_reading(channel, op))
+		return OP_ACCEPTED;
+	if (!in_view)
 		return OP_READING;
-	return OP_ACCEPTED;
+	share_begin(channel, op);
+	return OP_COPYING;
 }
 
 void transfer_accept(struct channel *channel, struct op *op, const struct offer *offer)
@@ -124,7 +135,7 @@ static void finish(struct channel *channel, struct op *op)
 
 		/* One that the sender hardly helped with says nothing about staging. */
 		if (transfer->front > len / 2)
-			choice_note(transfer->read_directly, SAMPLE_SIZE, false, len,
+			choice_note(transfer->read_directly, TRANSFER_SAMPLE_SIZE, false, len,
 				    now - channel->helper.serving_since);
 		channel->helper.serving_since = now;
 	}
@@ -175,8 +186,13 @@ int transfer_on_data(struct channel *channel, const struct arrival *arrival)
 int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from)
 {
 	struct link *link = &channel->link;
-	int error = link->ops->read(link, to->iov, to->count, from->iov, from->count);
+	int error;
 
+	if (view_read(channel, to, from))
+		return 0;
+	if (!link->readable)
+		return -EPERM;
+	error = link->ops->read(link, to->iov, to->count, from->iov, from->count);
 	if (!error) {
 		channel->engine->stats.direct_bytes += to->len;
 	} else if (error != -EFAULT) {
@@ -193,8 +209,7 @@ static bool source_is_open(const struct op *op)
 	return !(op->flags & FI_READ) || sighting_holds(op->transfer.place.sighting);
 }
 
-/* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */
-static size_t read_end(struct channel *channel, struct op *op, size_t most)
+size_t transfer_read_end(struct channel *channel, struct op *op, size_t most)
 {
 	struct transfer *transfer = &op->transfer;
 	size_t len = clt_min(transfer->end - transfer->front, most);
@@ -228,7 +243,7 @@ static bool read_by_choice(struct channel *channel)
 		if (total >= READ_PER_ROUND)
 			return true;
 		start = clt_now_ns();
-		len = read_end(channel, op, LONGEST_READ);
+		len = transfer_read_end(channel, op, LONGEST_READ);
 		ns = clt_now_ns() - start;
 		total += len;
 		/* The time is this path's, not that of a staged transfer under way. */
@@ -237,7 +252,7 @@ static bool read_by_choice(struct channel *channel)
 			channel_move(op, OP_ACCEPTED);
 			continue;
 		}
-		choice_note(op->transfer.read_directly, SAMPLE_SIZE, true, len, ns);
+		choice_note(op->transfer.read_directly, TRANSFER_SAMPLE_SIZE, true, len, ns);
 		if (!op->transfer.end)
 			finish(channel, op);
 	}
@@ -270,7 +285,7 @@ static bool read_unhelped(struct channel *channel)
 			return true;
 		channel->helper.absent = true;
 		channel->helper.read_size = size;
-		total += read_end(channel, op, size);
+		total += transfer_read_end(channel, op, size);
 		if (op->transfer.front == op->transfer.end)
 			finish(channel, op);
 	}
@@ -279,9 +294,10 @@ static bool read_unhelped(struct channel *channel)
 
 bool transfer_fetch(struct channel *channel)
 {
-	bool more = read_by_choice(channel);
+	bool more = channel->states & SHARE_STATES && share_advance(channel);
 	const struct op *finished;
 
+	more |= read_by_choice(channel);
 	send_replies(channel);
 	more |= read_unhelped(channel);
 	more |= direct_take_over(channel);

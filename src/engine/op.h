@@ -26,6 +26,8 @@ enum op_state {
 	OP_PULLED,   /* DATA */
 	OP_LANDING,  /* the transport to fill its buffer */
 	OP_READING,  /* its turn to be read directly */
+	OP_COPYING,  /* its turn to be copied from a shared region */
+	OP_SHARED,   /* PLACED */
 	OP_FINISHED, /* room for its DONE */
 	OP_STATES,
 };
@@ -60,6 +62,7 @@ struct transfer {
 	enum op_state state;
 	uint32_t until; /* the sequence number after its last frame */
 	uint64_t ticket;
+	uint64_t share; /* the ticket of a SHARE that is still open, or 0 */
 	size_t front, end;
 	uint64_t landing; /* see span.h */
 	struct choice *read_directly;

@@ -5,8 +5,10 @@
 #include "engine/arrive.h"
 #include "engine/send.h"
 #include "engine/serve.h"
+#include "engine/share.h"
 #include "engine/span.h"
 #include "engine/transfer.h"
+#include "engine/view.h"
 
 enum {
 	FRAMES_PER_ROUND = 64
@@ -35,6 +37,10 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 		return span_on_decline(channel, arrival);
 	case FRAME_DONE:
 		return transfer_on_done(channel, arrival);
+	case FRAME_SHARE:
+		return share_on_request(channel, arrival);
+	case FRAME_PLACED:
+		return share_on_placed(channel, arrival);
 	case FRAME_RESULT:
 		return access_on_result(channel, arrival);
 	case FRAME_REFUSAL:
@@ -144,6 +150,8 @@ static void attend(struct link *link)
 	int end = link_end(link);
 	enum drained drained = DRAINED_ALL;
 
+	if (channel->views)
+		views_sweep(channel);
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
 	if (!(channel->states & CHANNEL_OPENING))

@@ -22,18 +22,18 @@ bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned wor
 	return true;
 }
 
-static struct op *find_offered(struct channel *channel, const struct arrival *arrival)
+struct op *transfer_find_offered(struct channel *channel, const struct arrival *arrival,
+				 unsigned words)
 {
 	struct op *op =
 		clt_table_get(&channel->engine->op_by_ticket, arrival_word(arrival, WORD_TICKET));
 
-	return op && op->transfer.channel == channel && arrival->head.words == REPLY_WORDS ? op
-											   : NULL;
+	return op && op->transfer.channel == channel && arrival->head.words == words ? op : NULL;
 }
 
 int transfer_on_pull(struct channel *channel, const struct arrival *arrival)
 {
-	struct op *op = find_offered(channel, arrival);
+	struct op *op = transfer_find_offered(channel, arrival, REPLY_WORDS);
 	size_t len = arrival_word(arrival, WORD_PULL_LEN);
 
 	if (!op || op->transfer.state != OP_OFFERED || !len || len > op->buffer.len)
@@ -46,7 +46,7 @@ int transfer_on_pull(struct channel *channel, const struct arrival *arrival)
 
 int transfer_on_done(struct channel *channel, const struct arrival *arrival)
 {
-	struct op *op = find_offered(channel, arrival);
+	struct op *op = transfer_find_offered(channel, arrival, REPLY_WORDS);
 
 	if (!op)
 		return -EPROTO;

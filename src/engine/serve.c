@@ -111,6 +111,28 @@ CLT_INLINE int serve_write(struct visit *visit)
 	return finish(visit);
 }
 
+/* Each part names the whole range, and the last one gives the verdict. */
+static int serve_write_part(struct visit *visit)
+{
+	struct channel *channel = visit->channel;
+	size_t at = channel->accesses.written_bytes, end = at + visit->payload_len;
+	int error = locate(visit), verdict = FRAME_TAKEN;
+
+	if (end > visit->shape.len)
+		return -EPROTO;
+	if (!at)
+		channel->accesses.written_region = error ? 0 : visit->region->serial;
+	if (!error && visit->region->serial != channel->accesses.written_region)
+		error = FI_EKEYREJECTED;
+	if (!error)
+		buffer_write(&visit->memory, at, visit->payload, visit->payload_len);
+	if (end == visit->shape.len)
+		verdict = error ? refuse(visit, error) : finish(visit);
+	if (verdict == FRAME_TAKEN)
+		channel->accesses.written_bytes = end < visit->shape.len ? end : 0;
+	return verdict;
+}
+
 static void apply_in_pieces(struct atomic atomic, const struct buffer *memory, size_t at,
 			    size_t len, char *result)
 {
@@ -338,6 +360,7 @@ CLT_INLINE bool is_well_formed(const struct visit *visit, unsigned kind)
 
 	switch (kind) {
 	case FRAME_WRITE:
+	case FRAME_WRITE_PART:
 	case FRAME_WRITE_OFFER:
 		return action == FRAME_WRITES;
 	case FRAME_READ:
@@ -356,6 +379,8 @@ CLT_INLINE int serve_under_lock(struct visit *visit, unsigned kind)
 	switch (kind) {
 	case FRAME_WRITE:
 		return serve_write(visit);
+	case FRAME_WRITE_PART:
+		return serve_write_part(visit);
 	case FRAME_READ:
 		return serve_read(visit);
 	case FRAME_ATOMIC:
@@ -387,7 +412,8 @@ int serve_frame(struct channel *channel, const struct arrival *arrival)
 		kind == FRAME_WRITE ? visit.payload_len : arrival_word(arrival, WORD_SHAPE);
 	visit.payload = link_arrival_payload(&channel->link, arrival,
 					     kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS);
-	if (clt_unlikely(!visit.payload || !is_well_formed(&visit, kind)))
+	if (clt_unlikely(!visit.payload || !is_well_formed(&visit, kind) ||
+			 channel->accesses.served_bytes > visit.shape.len))
 		return -EPROTO;
 	if (clt_pool_reserve(&channel->engine->ops))
 		return FRAME_LEFT;

@@ -52,7 +52,7 @@ struct channel {
 	struct {
 		bool heard;  /* DATA has come since the last look */
 		bool absent; /* none has come since we last had to read directly */
-		uint64_t heard_at, serving_since;
+		uint64_t heard_at, serving_since, copying_since;
 		size_t read_size;
 	} helper;
 
@@ -60,6 +60,8 @@ struct channel {
 
 	struct {
 		size_t count, pieces_owed; /* of our unfinished ones */
+		size_t written_bytes;      /* by the parts of the peer's unfinished write */
+		uint64_t written_region;   /* its serial, or 0 if the first part was refused */
 		size_t served_bytes;       /* of the result that the peer's next frame asks for */
 		/* The sequence numbers after our last update, and after our last withdrawn read. */
 		uint32_t updated, unheard;
@@ -67,8 +69,11 @@ struct channel {
 		uint16_t refusals;     /* read so far */
 	} accesses;
 	struct window window; /* the last one used */
+	struct view *view;    /* likewise */
+	struct views *views;  /* NULL until the peer is found to have shared regions */
 
 	struct choice past_caches[2];      /* for short and long fragments */
+	struct choice copy_from_view[3];   /* by size */
 	struct choice read_directly[2][3]; /* for one way and both, by size */
 	LIST_ENTRY(channel) node, busy_node;
 };

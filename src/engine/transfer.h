@@ -10,6 +10,11 @@
 
 #include "engine/state.h"
 
+enum {
+	TRANSFER_SAMPLE_SIZE =
+		2 * CLT_MIB, /* more than is ever in flight, so it sees the waits too */
+};
+
 /* The operation's result is filled in; its buffer may be shorter than the offer. */
 void transfer_accept(struct channel *channel, struct op *op, const struct offer *offer);
 
@@ -20,16 +25,18 @@ bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned wor
 bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket,
 		    uint64_t value);
 
-static inline bool transfer_may_read(const struct channel *channel)
-{
-	return channel->link.readable && channel->engine->tunables.copy != ENGINE_COPY_STAGED;
-}
-
-/* Copies from the peer's memory. After any error but -EFAULT, the link is not readable. */
+/* Copies from the peer's memory. After an error but -EFAULT, only what is in view can be read. */
 int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
+
+/* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */
+size_t transfer_read_end(struct channel *channel, struct op *op, size_t most);
 
 /* Whether we have waited long enough for the peer's help. */
 bool transfer_helper_is_silent(struct channel *channel);
+
+/* The send that a frame with that many words is about, or NULL. */
+struct op *transfer_find_offered(struct channel *channel, const struct arrival *arrival,
+				 unsigned words);
 
 /* Frame handlers. */
 int transfer_on_pull(struct channel *channel, const struct arrival *arrival);

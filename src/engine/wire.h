@@ -9,7 +9,8 @@
  * covers it, unless a REFUSAL names it. The credit counts refusals, so that none is missed. A short
  * READ, or an ATOMIC that fetches, is answered by RESULT, perhaps in pieces.
  *
- * A long write is a WRITE_OFFER, received like any offer. A long read is a READ_PULL, served like a
+ * A write of up to the eager size is the same, in WRITE_PARTs with nothing between them.
+ * A longer one is a WRITE_OFFER, received like any offer. A long read is a READ_PULL, served like a
  * PULL but under the reader's ticket. TOUCHED tells of an access that its initiator has finished.
  */
 #ifndef ENGINE_WIRE_H
@@ -25,12 +26,15 @@ enum frame_kind {
 	FRAME_PULL,
 	FRAME_DATA,
 	FRAME_DONE,
+	FRAME_SHARE, /* see share.h */
+	FRAME_PLACED,
 	FRAME_RESULT,
 	FRAME_REFUSAL,
 	FRAME_LAND, /* span.h has these two */
 	FRAME_DECLINE,
 	/* These start an access. */
 	FRAME_WRITE,
+	FRAME_WRITE_PART,
 	FRAME_WRITE_OFFER,
 	FRAME_READ,
 	FRAME_READ_PULL,
@@ -71,6 +75,14 @@ enum {
 	DATA_WORDS,
 	REPLY_WORDS,
 	LAND_WORDS
+};
+
+/* Those of SHARE. PLACED has the first two: the share's own ticket, and how much was placed. */
+enum {
+	WORD_SHARE_LEN = WORD_TICKET + 1,
+	WORD_SHARE_ADDR,
+	WORD_SHARE_TICKET,
+	SHARE_WORDS
 };
 
 /* Those of an access. WRITE has no shape, and a ticket of 0 if no operation waits for it. */

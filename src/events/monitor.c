@@ -40,6 +40,7 @@ static struct monitor {
 	bool keeps_idle_watches;
 	atomic_bool lost;
 	atomic_uint reading; /* odd from before the reader reads events until it has applied them */
+	atomic_bool *_Atomic reading_flag;
 	atomic_uint alerts_used;
 } monitor;
 
@@ -146,14 +147,24 @@ void monitor_unlock(void)
 	monitor_leave();
 }
 
+static void set_reading_flag(bool up)
+{
+	atomic_bool *flag = monitor.reading_flag;
+
+	if (flag)
+		*flag = up;
+}
+
 void monitor_begin_reading(void)
 {
 	monitor.reading++;
 	raise_alerts(ALERT_READING);
+	set_reading_flag(true);
 }
 
 void monitor_end_reading(void)
 {
+	set_reading_flag(false);
 	lower_alerts(ALERT_READING);
 	monitor.reading++;
 }
@@ -175,6 +186,12 @@ static void wait_for_reader(void)
 
 	for (unsigned turn = 0; reading % 2 && monitor.reading == reading; turn++)
 		give_way(turn);
+}
+
+void monitor_show_reading(atomic_bool *flag)
+{
+	monitor.reading_flag = flag;
+	wait_for_reader();
 }
 
 void monitor_lock_current(void)

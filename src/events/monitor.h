@@ -82,6 +82,9 @@ void monitor_begin_reading(void);
 bool monitor_enter_briefly(void);
 void monitor_end_reading(void);
 
+/* Keeps that flag up whenever ALERT_READING is, for other processes to see. NULL ends it. */
+void monitor_show_reading(atomic_bool *flag);
+
 /* Everything from here on needs the lock. */
 
 enum {

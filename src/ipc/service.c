@@ -25,6 +25,7 @@ static struct service {
 	LIST_HEAD(, clt_watch) watches;
 	TAILQ_HEAD(life_list, clt_life) lives;
 	size_t life_count;
+	uint64_t ledger;
 	struct robust_list_head robust;
 } service;
 
@@ -86,6 +87,7 @@ int clt_life_begin(struct clt_life *life, struct clt_pulse *pulse)
 	service.life_count++;
 	life->pulse = pulse;
 	atomic_store(&pulse->word, service.tid);
+	atomic_store(&pulse->ledger, service.ledger);
 	point_at(&pulse->kernel_node, TAILQ_FIRST(&service.lives));
 	point_at(&service.robust.list, life);
 	TAILQ_INSERT_HEAD(&service.lives, life, node);
@@ -104,6 +106,19 @@ void clt_life_end(struct clt_life *life)
 		 TAILQ_NEXT(life, node));
 	TAILQ_REMOVE(&service.lives, life, node);
 	service.life_count--;
+}
+
+void clt_pulses_announce(uint64_t ledger)
+{
+	struct clt_life *life;
+
+	clt_service_lock();
+	service.ledger = ledger;
+	TAILQ_FOREACH (life, &service.lives, node) {
+		atomic_store(&life->pulse->ledger, ledger);
+		atomic_fetch_add(&life->pulse->announcements, 1);
+	}
+	clt_service_unlock();
 }
 
 /* One event at a time, under the lock, so that none refers to a watch that has been stopped. */

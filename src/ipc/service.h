@@ -49,6 +49,10 @@ void clt_watch_stop(struct clt_watch *watch);
 struct clt_pulse {
 	struct robust_list kernel_node;
 	_Atomic uint32_t word;
+	/* The process's news: the cookie of its ledger (shared/ledger.h) or 0, and a count of it.
+	 */
+	_Atomic uint32_t announcements;
+	_Atomic uint64_t ledger;
 };
 
 struct clt_life {
@@ -59,6 +63,9 @@ struct clt_life {
 /* Under the lock. The kernel follows a limited number: past it, -EMFILE. */
 int clt_life_begin(struct clt_life *life, struct clt_pulse *pulse);
 void clt_life_end(struct clt_life *life);
+
+/* Writes the cookie into every pulse, now and from now on. Takes the lock. */
+void clt_pulses_announce(uint64_t ledger);
 
 static inline bool clt_pulse_stopped(const struct clt_pulse *pulse)
 {

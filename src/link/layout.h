@@ -5,7 +5,7 @@
 #include "ipc/service.h"
 
 enum {
-	LAYOUT_VERSION = 2,
+	LAYOUT_VERSION = 3,
 	FRAME_WORDS = 7,
 	FRAME_GROW = 0, /* the link's own kind: later frames are in the next, larger ring */
 	RING_STAGES = 6,

@@ -165,7 +165,7 @@ static ssize_t post_vector(struct fid_ep *fid, enum form form, struct pieces ope
 		.context = context,
 	};
 
-	return post_pieces(fid, form, &msg, comparands, results, send_flags(fid, 0));
+	return post_pieces(fid, form, &msg, comparands, results, access_flags(fid, 0));
 }
 
 static ssize_t post_message(struct fid_ep *fid, enum form form, const struct fi_msg_atomic *msg,
@@ -179,16 +179,17 @@ static ssize_t post_message(struct fid_ep *fid, enum form form, const struct fi_
 
 static const struct pieces none;
 
-static ssize_t base(struct fid_ep *fid, const void *buf, size_t count, void *desc, fi_addr_t peer,
-		    uint64_t offset, uint64_t key, enum fi_datatype type, enum fi_op op,
-		    void *context)
+static CLT_FLATTEN ssize_t base(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+				fi_addr_t peer, uint64_t offset, uint64_t key,
+				enum fi_datatype type, enum fi_op op, void *context)
 {
 	return post_arrays(fid, BASE, (struct atomic){ op, type, buf, NULL }, NULL, count, peer,
-			   offset, key, send_flags(fid, 0), context);
+			   offset, key, access_flags(fid, 0), context);
 }
 
-static ssize_t base_inject(struct fid_ep *fid, const void *buf, size_t count, fi_addr_t peer,
-			   uint64_t offset, uint64_t key, enum fi_datatype type, enum fi_op op)
+static CLT_FLATTEN ssize_t base_inject(struct fid_ep *fid, const void *buf, size_t count,
+				       fi_addr_t peer, uint64_t offset, uint64_t key,
+				       enum fi_datatype type, enum fi_op op)
 {
 	return post_arrays(fid, BASE, (struct atomic){ op, type, buf, NULL }, NULL, count, peer,
 			   offset, key, FI_INJECT, NULL);
@@ -207,12 +208,12 @@ static ssize_t base_message(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return post_message(fid, BASE, msg, none, none, flags);
 }
 
-static ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc, void *result,
-		     void *result_desc, fi_addr_t peer, uint64_t offset, uint64_t key,
-		     enum fi_datatype type, enum fi_op op, void *context)
+static CLT_FLATTEN ssize_t fetch(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+				 void *result, void *result_desc, fi_addr_t peer, uint64_t offset,
+				 uint64_t key, enum fi_datatype type, enum fi_op op, void *context)
 {
 	return post_arrays(fid, FETCH, (struct atomic){ op, type, buf, NULL }, result, count, peer,
-			   offset, key, send_flags(fid, 0), context);
+			   offset, key, access_flags(fid, 0), context);
 }
 
 static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc, size_t count,
@@ -232,13 +233,13 @@ static ssize_t fetch_message(struct fid_ep *fid, const struct fi_msg_atomic *msg
 	return post_message(fid, FETCH, msg, none, (struct pieces){ results, result_count }, flags);
 }
 
-static ssize_t compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
-		       const void *comparand, void *compare_desc, void *result, void *result_desc,
-		       fi_addr_t peer, uint64_t offset, uint64_t key, enum fi_datatype type,
-		       enum fi_op op, void *context)
+static CLT_FLATTEN ssize_t compare(struct fid_ep *fid, const void *buf, size_t count, void *desc,
+				   const void *comparand, void *compare_desc, void *result,
+				   void *result_desc, fi_addr_t peer, uint64_t offset, uint64_t key,
+				   enum fi_datatype type, enum fi_op op, void *context)
 {
 	return post_arrays(fid, COMPARE, (struct atomic){ op, type, buf, comparand }, result, count,
-			   peer, offset, key, send_flags(fid, 0), context);
+			   peer, offset, key, access_flags(fid, 0), context);
 }
 
 static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,

@@ -46,6 +46,12 @@ CLT_INLINE uint64_t send_flags(struct fid_ep *fid, uint64_t kind)
 	return default_flags(&endpoint_of(fid)->tx) | kind;
 }
 
+/* The mask changes nothing, but lets the compiler know what kind of access it is. */
+CLT_INLINE uint64_t access_flags(struct fid_ep *fid, uint64_t action)
+{
+	return (send_flags(fid, 0) & ~(ENGINE_ACCESS_FLAGS | FI_REMOTE_CQ_DATA)) | action;
+}
+
 CLT_INLINE ssize_t post_access(struct endpoint *ep, const struct access *access, size_t most)
 {
 	uint64_t needs = access->request.flags & ENGINE_ACCESS_FLAGS;

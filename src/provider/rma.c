@@ -79,16 +79,16 @@ CLT_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *msg
 	return post(fid, &access);
 }
 
-static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t peer,
-			uint64_t offset, uint64_t key, void *context)
+static CLT_FLATTEN ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
+				    fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_buffer(fid, buf, len, peer, offset, key, 0, send_flags(fid, READS), context);
+	return post_buffer(fid, buf, len, peer, offset, key, 0, access_flags(fid, READS), context);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_vector(fid, iov, count, peer, offset, key, send_flags(fid, READS), context);
+	return post_vector(fid, iov, count, peer, offset, key, access_flags(fid, READS), context);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -96,16 +96,16 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 	return post_message(fid, msg, flags, READS);
 }
 
-static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
-			 fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
+static CLT_FLATTEN ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+				     fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_buffer(fid, buf, len, peer, offset, key, 0, send_flags(fid, WRITES), context);
+	return post_buffer(fid, buf, len, peer, offset, key, 0, access_flags(fid, WRITES), context);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_vector(fid, iov, count, peer, offset, key, send_flags(fid, WRITES), context);
+	return post_vector(fid, iov, count, peer, offset, key, access_flags(fid, WRITES), context);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -113,8 +113,8 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 	return post_message(fid, msg, flags, WRITES);
 }
 
-static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t peer,
-			  uint64_t offset, uint64_t key)
+static CLT_FLATTEN ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len,
+				      fi_addr_t peer, uint64_t offset, uint64_t key)
 {
 	return post_buffer(fid, buf, len, peer, offset, key, 0, WRITES | FI_INJECT, NULL);
 }
@@ -124,7 +124,7 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, vo
 			     void *context)
 {
 	return post_buffer(fid, buf, len, peer, offset, key, data,
-			   send_flags(fid, WRITES) | FI_REMOTE_CQ_DATA, context);
+			   access_flags(fid, WRITES) | FI_REMOTE_CQ_DATA, context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,

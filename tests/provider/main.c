@@ -25,6 +25,7 @@ int clean_up(void **state)
 	kill_children();
 	close_endpoints();
 	free_buffers();
+	release_shared();
 	for (size_t i = 0; i < CLT_COUNT(settings); i++)
 		unsetenv(settings[i]);
 	return 0;
@@ -71,13 +72,14 @@ void require_direct_reads(void)
 int main(int argc, char **argv)
 {
 	static int (*const groups[])(void) = {
-		hint_tests,       address_tests,   object_tests,        call_tests,
-		completion_tests, matching_tests,  multi_receive_tests, size_tests,
-		copy_tests,       flow_tests,      peer_tests,          thread_tests,
-		footprint_tests,  model_tests,     counter_tests,       region_tests,
-		rma_tests,        atomic_tests,    connection_tests,    context_tests,
-		driver_tests,     extension_tests, named_av_tests,      service_tests,
-		set_tests,        trigger_tests,   waiting_tests,
+		hint_tests,       address_tests,  object_tests,        call_tests,
+		completion_tests, matching_tests, multi_receive_tests, size_tests,
+		copy_tests,       flow_tests,     peer_tests,          thread_tests,
+		footprint_tests,  model_tests,    counter_tests,       region_tests,
+		rma_tests,        atomic_tests,   zero_copy_tests,     access_model_tests,
+		connection_tests, context_tests,  driver_tests,        extension_tests,
+		named_av_tests,   service_tests,  set_tests,           trigger_tests,
+		waiting_tests,
 	};
 	struct fi_info *hints, *info = NULL;
 	int failed = 0;

@@ -421,7 +421,7 @@ static void run(unsigned long seed)
 	clean_up(NULL);
 }
 
-static unsigned long number_from(const char *variable, unsigned long otherwise)
+unsigned long number_from(const char *variable, unsigned long otherwise)
 {
 	const char *text = getenv(variable);
 

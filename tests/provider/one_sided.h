@@ -2,6 +2,8 @@
 #ifndef TESTS_PROVIDER_ONE_SIDED_H
 #define TESTS_PROVIDER_ONE_SIDED_H
 
+#include <cleat/shared.h>
+
 #include "provider/suite.h"
 #include "support/access.h"
 
@@ -16,7 +18,9 @@ static const struct options one_sided = { .caps = ONE_SIDED };
 void for_each_path(void (*check)(void));
 void for_each_memory(void (*check)(void));
 
-/* Blank, aligned and guarded, until clean_up. */
+/* Blank and guarded. The first two last until clean_up. */
 char *target_new(size_t len);
+char *shared_new(size_t len);
+struct cleat_shared *shared_open(size_t len);
 
 #endif

@@ -33,6 +33,7 @@ extern const size_t path_lengths[PATHS];
 
 /* Ends a test's children, endpoints and buffers, and unsets the provider's settings. */
 int clean_up(void **state);
+void release_shared(void);
 
 /* For a blocking call that should not time out. */
 enum {
@@ -50,6 +51,9 @@ void for_each_copy_mode(void (*check)(void));
 
 /* Skips the test where the kernel would not let this process read its children. */
 void require_direct_reads(void);
+
+/* An environment variable's value, for the model tests. */
+unsigned long number_from(const char *variable, unsigned long otherwise);
 
 int hint_tests(void);
 int address_tests(void);
@@ -69,6 +73,8 @@ int counter_tests(void);
 int region_tests(void);
 int rma_tests(void);
 int atomic_tests(void);
+int zero_copy_tests(void);
+int access_model_tests(void);
 int connection_tests(void);
 int context_tests(void);
 int driver_tests(void);

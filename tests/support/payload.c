@@ -14,7 +14,7 @@ enum {
 
 struct buffer {
 	SLIST_ENTRY(buffer) link;
-	char bytes[];
+	_Alignas(16) char bytes[];
 };
 
 static _Thread_local SLIST_HEAD(, buffer) buffers;

@@ -23,12 +23,14 @@ void local_name(char name[SOCKET_NAME_SIZE], const struct address *address)
 static void check_peer(struct local_peer *peer)
 {
 	struct link *link = peer->link;
+	uint32_t announcements = peer->announcements;
 
 	if (!atomic_load(&link->open))
 		return;
+	peer->announcements = atomic_load(&peer->segment->pulse.announcements);
 	if (clt_pulse_stopped(&peer->segment->pulse))
 		atomic_store(&link->lost, ECONNRESET);
-	if (link_end(link) || link_missed_bell(link))
+	if (link_end(link) || link_missed_bell(link) || peer->announcements != announcements)
 		port_ring(link);
 }
 

@@ -15,6 +15,7 @@ struct local_peer {
 	struct clt_watch socket; /* only during the handshake */
 	bool accepted;           /* and so ours to free, until the link is delivered */
 	pid_t pid;
+	uint32_t announcements; /* of its pulse, at the last tick */
 	/* These are constant once the link is open. */
 	struct segment *segment;
 	unsigned bell;

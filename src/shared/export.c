@@ -1,0 +1,70 @@
+#include "shared/export.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/sys.h"
+#include "ipc/socket.h"
+
+void export_name(char name[EXPORT_NAME_SIZE], uint64_t cookie)
+{
+	snprintf(name, EXPORT_NAME_SIZE, "shared-%016" PRIx64, cookie);
+}
+
+/* An asker that gets no answer sees a hang-up, and asks again. */
+static void answer_all(struct clt_watch *watch)
+{
+	const struct export *export = CLT_CONTAINER(watch, struct export, listener);
+	const int fds[] = { [EXPORT_FILE] = export->file.fd, [EXPORT_LISTENER] = watch->fd };
+	const struct export_answer answer = { EXPORT_VERSION, export->len };
+	pid_t pid;
+	int fd;
+
+	while ((fd = clt_socket_accept(watch->fd, &pid)) >= 0 || fd == -EACCES) {
+		if (fd < 0)
+			continue;
+		clt_socket_send(fd, &answer, sizeof(answer), fds, CLT_COUNT(fds));
+		close(fd);
+	}
+	watch->again = fd != -EAGAIN;
+}
+
+static int listen_anew(struct export *export)
+{
+	char name[EXPORT_NAME_SIZE];
+	int error = clt_random(&export->cookie, sizeof(export->cookie));
+
+	export->cookie |= 1;
+	export_name(name, export->cookie);
+	return error ? error : clt_socket_listen(name);
+}
+
+int export_start(struct export *export, int file, int listener)
+{
+	int error = clt_service_hold();
+
+	if (error) {
+		close(file);
+		if (listener >= 0)
+			close(listener);
+		return error;
+	}
+	clt_service_lock();
+	clt_watch_start(&export->file, file, NULL);
+	error = clt_watch_start(&export->listener, listener < 0 ? listen_anew(export) : listener,
+				answer_all);
+	clt_service_unlock();
+	if (error)
+		export_stop(export);
+	return error;
+}
+
+void export_stop(struct export *export)
+{
+	clt_service_lock();
+	clt_watch_stop(&export->listener);
+	clt_watch_stop(&export->file);
+	clt_service_unlock();
+	clt_service_release();
+}

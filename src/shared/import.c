@@ -1,0 +1,137 @@
+#include "shared/import.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "ipc/memfd.h"
+#include "shared/export.h"
+
+enum {
+	RETRY_MS = 2
+};
+
+/* Returns the socket on which the answer will come. */
+static int ask(uint64_t cookie)
+{
+	char name[EXPORT_NAME_SIZE];
+	pid_t pid;
+	int fd;
+
+	export_name(name, cookie);
+	fd = clt_socket_connect(name, &pid);
+	return fd == -ECONNREFUSED ? -ENOENT : fd;
+}
+
+void import_close(const struct import *import)
+{
+	for (size_t i = 0; i < CLT_COUNT(import->fds); i++)
+		if (import->fds[i] >= 0)
+			close(import->fds[i]);
+}
+
+/* -EAGAIN: it has not come. -ECONNRESET: it never will, but another user might give one. */
+static int take_answer(int fd, struct import *import)
+{
+	struct export_answer answer = { 0 };
+	ssize_t len = clt_socket_peek(fd, &answer, sizeof(answer), import->fds);
+	int error = -EPROTO;
+
+	if (len <= 0)
+		error = len ? (int)len : -ECONNRESET;
+	else if (answer.version != EXPORT_VERSION)
+		clt_warn("the shared region comes from another version of Cleat");
+	else if (len == sizeof(answer) && import->fds[EXPORT_LISTENER] >= 0)
+		error = clt_memfd_map(import->fds[EXPORT_FILE], answer.len, &import->base);
+	import->len = answer.len;
+	if (error)
+		import_close(import);
+	return error;
+}
+
+/* Milliseconds to wait for, as poll takes them. */
+static int time_left(uint64_t deadline)
+{
+	uint64_t now = clt_now_ns();
+
+	if (!deadline)
+		return -1;
+	return now < deadline ? (int)((deadline - now + 999999) / 1000000) : 0;
+}
+
+static int ask_once(uint64_t cookie, uint64_t deadline, struct import *import)
+{
+	struct pollfd socket = { .fd = ask(cookie), .events = POLLIN };
+	int error;
+
+	if (socket.fd < 0)
+		return socket.fd;
+	while ((error = take_answer(socket.fd, import)) == -EAGAIN && time_left(deadline))
+		poll(&socket, 1, time_left(deadline));
+	close(socket.fd);
+	return error;
+}
+
+int import_wait(uint64_t cookie, int timeout_ms, struct import *import)
+{
+	uint64_t deadline = timeout_ms < 0 ? 0 : clt_now_ns() + (uint64_t)timeout_ms * 1000000;
+	int error;
+
+	while ((error = ask_once(cookie, deadline, import)) == -EAGAIN || error == -ECONNRESET) {
+		if (!time_left(deadline))
+			return -ETIMEDOUT;
+		poll(NULL, 0, RETRY_MS);
+	}
+	return error;
+}
+
+static void settle(struct clt_loan *loan, int error)
+{
+	if (error)
+		clt_info("a peer's shared region cannot be mapped: %s", strerror(-error));
+	atomic_store(&loan->state, error);
+}
+
+static void read_answer(struct clt_watch *watch)
+{
+	struct clt_loan *loan = CLT_CONTAINER(watch, struct clt_loan, socket);
+	struct import import;
+	int error = take_answer(watch->fd, &import);
+
+	if (error == -EAGAIN)
+		return;
+	clt_watch_stop(watch);
+	if (!error) {
+		import_close(&import);
+		/* A child would keep the pages alive without knowing of them. */
+		madvise(import.base, import.len, MADV_DONTFORK);
+		loan->base = import.base;
+		loan->len = import.len;
+	}
+	settle(loan, error);
+	loan->settled(loan->context);
+}
+
+void clt_loan_start(struct clt_loan *loan, uint64_t cookie)
+{
+	int error;
+
+	atomic_store(&loan->state, -EINPROGRESS);
+	clt_service_lock();
+	error = clt_watch_start(&loan->socket, ask(cookie), read_answer);
+	clt_service_unlock();
+	if (error)
+		settle(loan, error);
+}
+
+void clt_loan_end(struct clt_loan *loan)
+{
+	clt_service_lock();
+	clt_watch_stop(&loan->socket);
+	clt_service_unlock();
+	if (loan->base)
+		munmap(loan->base, loan->len);
+}

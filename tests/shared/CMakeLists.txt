@@ -1,0 +1,1 @@
+cleat_test(shared SOURCES regions.c LIBRARIES cleat)
