@@ -138,7 +138,7 @@ static void admit(struct get *get, struct cleat_region *region, bool claimed)
 		get->verdict = CLEAT_UNCACHED_LIMIT;
 	if (get->verdict == RETAIN) {
 		region->state = REGION_REGISTERING;
-		range_insert(&cache->watcher.tree, &region->node);
+		watcher_insert(&cache->watcher, &region->node);
 		TAILQ_INSERT_TAIL(&cache->clock, region, link);
 		cache->stats.regions++;
 		cache->stats.bytes += range_length(get->pages);

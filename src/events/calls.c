@@ -244,11 +244,15 @@ static long make_madvise(const struct call *call)
 {
 	struct range pages =
 		pages_of(call->args[0], discards((int)call->args[2]) ? call->args[1] : 0);
+	uint64_t activity = monitor_activity;
 	long result;
 
 	report_unmapped(pages, CLEAT_BEFORE, CHANGE_DISCARDING);
 	result = make(call);
-	report_unmapped(pages, CLEAT_AFTER, CHANGE_REFILLED);
+	handlers_summarise(CLEAT_EVENT_UNMAPPED, CLEAT_AFTER, CLEAT_SOURCE_HOOKS, pages);
+	/* Whoever pinned an old page counted that before, and the discard's page locks order it. */
+	if (monitor_activity != activity)
+		record(pages, CHANGE_REFILLED);
 	return result;
 }
 

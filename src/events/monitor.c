@@ -44,6 +44,8 @@ static struct monitor {
 	atomic_uint alerts_used;
 } monitor;
 
+_Atomic uint64_t monitor_activity;
+
 static struct span span_storage[2 * WATCH_LIMIT];
 
 /* Set for a little longer than the thread has the lock. Signal handlers read it. */
@@ -243,6 +245,12 @@ void watcher_remove(struct watcher *watcher)
 	monitor_unlock();
 }
 
+void watcher_insert(struct watcher *watcher, struct range_node *node)
+{
+	monitor_activity++;
+	range_insert(&watcher->tree, node);
+}
+
 void watcher_fire(struct watcher *watcher, struct range range)
 {
 	struct range_node *node = range_first(&watcher->tree, range);
@@ -282,8 +290,10 @@ static void change_registration(struct range pages, unsigned change)
 	     span = spans_next(span, pages)) {
 		struct range part = range_common(span->node.range, pages);
 
-		if (change & DO_UNREGISTER)
+		if (change & DO_UNREGISTER) {
+			monitor_activity++;
 			uffd_unregister(part);
+		}
 		if (change & DO_REGISTER)
 			uffd_register(part);
 		if (!(change & DO_FORGET))

@@ -53,7 +53,8 @@ static inline bool watcher_is_inherited(const struct watcher *watcher)
 int watcher_add(struct watcher *watcher);
 void watcher_remove(struct watcher *watcher);
 
-/* These two need it. */
+/* These need it. */
+void watcher_insert(struct watcher *watcher, struct range_node *node);
 void watcher_fire(struct watcher *watcher, struct range range);
 void watcher_clear_fired(struct watcher *watcher);
 
@@ -84,6 +85,12 @@ void monitor_end_reading(void);
 
 /* Keeps that flag up whenever ALERT_READING is, for other processes to see. NULL ends it. */
 void monitor_show_reading(atomic_bool *flag);
+
+/*
+ * Moves on whenever a watcher gains a range or a watch is unregistered. While it stands still, a
+ * range that was changed has nothing to fire and nothing to register again.
+ */
+extern _Atomic uint64_t monitor_activity __attribute__((visibility("hidden")));
 
 /* Everything from here on needs the lock. */
 

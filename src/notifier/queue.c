@@ -152,7 +152,7 @@ static int add_watch(struct cleat_queue *queue, struct range pages, uint64_t coo
 	monitor_lock_current();
 	error = claimed ? 0 : cover(queue, pages);
 	if (!error)
-		range_insert(&queue->watcher.tree, &watch->node);
+		watcher_insert(&queue->watcher, &watch->node);
 	monitor_unlock();
 	if (error)
 		free_watch(queue, watch);

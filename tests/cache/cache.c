@@ -249,6 +249,27 @@ static void pages_that_change_during_registration_are_not_retained(void)
 	assert_int_equal(stats().uncached[CLEAT_UNCACHED_CHANGING], 1);
 }
 
+static void use_meanwhile(void *addr, const struct cleat_event *event)
+{
+	if (event->addr == addr && event->phase == CLEAT_AFTER)
+		hits(addr, 1);
+}
+
+static void a_region_made_during_a_discard_is_dropped(void)
+{
+	char *addr = map_fresh(PAGE);
+	struct cleat_handler_attr attr = { .handle = use_meanwhile,
+					   .context = addr,
+					   .mask = CLEAT_EVENT_UNMAPPED };
+	struct cleat_handler *handler;
+
+	open_plain();
+	assert_int_equal(cleat_events_subscribe(&attr, &handler), 0);
+	assert_int_equal(madvise(addr, PAGE, MADV_DONTNEED), 0);
+	assert_int_equal(backend.registered, 1);
+	assert_false(hits(addr, 1));
+}
+
 static void vouching_retains_anything_in_any_mode(void)
 {
 	char *addr = mmap(NULL, PAGE, WRITABLE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -429,6 +450,7 @@ int main(void)
 		ISOLATED(flush_and_invalidate_spare_holders),
 		ISOLATED(a_hold_may_end_on_another_thread),
 		ISOLATED(pages_that_change_during_registration_are_not_retained),
+		ISOLATED(a_region_made_during_a_discard_is_dropped),
 		ISOLATED(vouching_retains_anything_in_any_mode),
 		ISOLATED(an_added_source_answers_for_its_memory),
 		ISOLATED(only_libcs_memory_is_hit_without_asking),
