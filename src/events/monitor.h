@@ -28,7 +28,7 @@ struct watcher {
 	 */
 	atomic_uint *_Atomic alert;
 	atomic_uint calm;
-	struct range_tree tree;
+	struct range_tree tree; /* gains ranges only through watcher_insert */
 	/* Runs under the lock, on the event path. Must take the node out of the tree. */
 	void (*fire)(struct watcher *watcher, struct range_node *node);
 	LIST_ENTRY(watcher) link;

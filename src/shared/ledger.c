@@ -152,7 +152,7 @@ static void list(struct listing *listing, size_t len, uint64_t cookie)
 			write_entry((struct range){ pages.start, pages.start + len }, cookie);
 	seen = listing->entry;
 	listing->watched = true;
-	range_insert(&own.watcher.tree, &listing->node);
+	watcher_insert(&own.watcher, &listing->node);
 	monitor_unlock();
 	if (!seen)
 		clt_info("peers will not map a shared region: it cannot be watched, or is one too "
