@@ -175,6 +175,8 @@ static void fail_ops(struct channel *channel, int error)
 
 static void close_link(struct channel *channel, int error)
 {
+	if (channel->link.remote)
+		remote_let_go(&channel->link);
 	fail_ops(channel, error);
 	views_close(channel);
 	stop_routing_to(channel);

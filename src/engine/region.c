@@ -36,6 +36,13 @@ static void take_down_everywhere(struct regions *regions, const struct region *r
 		board_take_down(engine, region->key);
 }
 
+/* Bulk transfers with other hosts go on outside the lock. */
+static void recall(struct engine *engine, const struct region *region)
+{
+	if (engine->port.remote)
+		remote_recall(&engine->port, region->serial);
+}
+
 int regions_add(struct regions *regions, struct region *region)
 {
 	int error = -FI_ENOKEY;
@@ -59,8 +66,7 @@ void regions_remove(struct regions *regions, struct region *region)
 	clt_table_remove(&regions->by_key, region->key);
 	take_down_everywhere(regions, region);
 	LIST_FOREACH (engine, &regions->engines, regions_node)
-		if (engine->port.remote)
-			remote_recall(&engine->port, region->serial);
+		recall(engine, region);
 	regions_leave(regions);
 }
 
@@ -90,7 +96,9 @@ void regions_part(struct regions *regions, struct engine *engine)
 
 	begin_change(regions);
 	LIST_REMOVE(engine, regions_node);
-	for (size_t cursor = 0; (region = clt_table_next(&regions->by_key, &cursor));)
+	for (size_t cursor = 0; (region = clt_table_next(&regions->by_key, &cursor));) {
 		board_take_down(engine, region->key);
+		recall(engine, region);
+	}
 	regions_leave(regions);
 }

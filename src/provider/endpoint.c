@@ -382,6 +382,7 @@ void endpoint_configure(const struct attributes *granted, const struct settings 
 		.tunables = settings->tunables,
 		.remote = settings->remote,
 	};
+	config->remote.has_key = config->key != 0;
 	config->remote.wanted &= !!(granted->info.caps & FI_REMOTE_COMM);
 }
 

@@ -1,4 +1,6 @@
 /* Peers that die, are cut off, or are replaced. The others must go on. */
+#include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -6,6 +8,7 @@
 
 enum {
 	STUCK = 12 * CLT_MIB, /* more than the kernel's buffers hold */
+	DEFAULT_TIMEOUT_S = 60,
 	BYSTANDER_TAG = 77
 };
 
@@ -220,11 +223,42 @@ static void a_peer_that_closes_fails_the_receive_that_it_matched(void **state)
 	expect_blank(buf, BULK);
 }
 
+static void greet_and_idle(struct process *parent)
+{
+	greet(open_towards(parent, NULL));
+	idle_until_cue(parent);
+}
+
+static void *kill_soon(void *child)
+{
+	usleep(200000);
+	kill(((struct process *)child)->pid, SIGKILL);
+	return NULL;
+}
+
+/* The close has sent its last packet by then, and waits for word of the message. */
+static void a_close_does_not_wait_for_a_peer_that_dies(void **state)
+{
+	struct process *child = child_on(AWAY, greet_and_idle);
+	struct endpoint *self = open_towards(child, NULL);
+	time_t start = time(NULL);
+	pthread_t killer;
+
+	greet(self);
+	child_stop(child);
+	send_and_wait(self, INLINE, 1);
+	assert_ok(pthread_create(&killer, NULL, kill_soon, child));
+	endpoint_close(self);
+	pthread_join(killer, NULL);
+	assert_true(time(NULL) - start < DEFAULT_TIMEOUT_S / 2);
+}
+
 int failure_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_killed_peer_fails_its_operations_at_once),
 		cmocka_unit_test_teardown(a_cut_link_times_out_in_mid_transfer, mend_and_clean_up),
+		TEST(a_close_does_not_wait_for_a_peer_that_dies),
 		TEST(a_restarted_peer_is_reached_again),
 		TEST(a_peer_that_closes_fails_the_receive_that_it_matched),
 	};

@@ -107,7 +107,7 @@ int remote_connect(struct port *port, const struct address *peer, struct link **
 	struct address target = *peer;
 	int error;
 
-	if (!peer->token && !port->config.key) {
+	if (!peer->token && !port->config.remote.has_key) {
 		clt_warn("a peer on another host is known only by host and port, so both need the "
 			 "job's key: set FI_CLEAT_KEY, or auth_key");
 		return -EACCES;
@@ -182,7 +182,8 @@ static bool find_secret(const struct port *target, uint64_t hello, const struct 
 	LIST_FOREACH (port, &target->remote->ports, remote_node) {
 		*secret = (struct secret){ greeting->has_token ? port->config.name.token : 0,
 					   target->config.key };
-		if (port->config.name.id == greeting->target_id && (secret->token || secret->key) &&
+		if (port->config.name.id == greeting->target_id &&
+		    (secret->token || target->config.remote.has_key) &&
 		    hello_number(*secret, greeting) == hello)
 			return true;
 	}

@@ -214,6 +214,7 @@ static int try_provider(struct inner *inner, const struct wish *wish)
 	inner->is_tcp = is_provider(info, "tcp") || is_provider(info, "net");
 	/* A device that does not ask for it would register by itself, through its own cache. */
 	inner->registers = !inner->is_tcp || info->domain_attr->mr_mode & FI_MR_LOCAL;
+	inner->is_rxm = is_layered(info);
 	inner->has_socket_name = has_socket_name(info);
 	if (wish->source.inner_len)
 		socket_set_port(info->src_addr, wish->source.id);

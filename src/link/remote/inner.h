@@ -19,6 +19,7 @@ struct inner {
 	int wait_fd;               /* -1 if it has none */
 	bool is_tcp;               /* so each send is a system call */
 	bool registers;            /* it is given only registered memory */
+	bool is_rxm;               /* over another provider */
 	bool has_socket_name;      /* its address is a struct sockaddr */
 	struct cleat_cache *cache; /* of programs' buffers; NULL unless it registers */
 	struct address name;       /* only inner and inner_len are set */

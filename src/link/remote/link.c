@@ -92,8 +92,7 @@ static bool needs_buffers(const struct peer *peer)
 	return peer->borrowed || (peer->state == PEER_OPEN && pack_has_frames(peer));
 }
 
-/* The peer stays until the other side has answered, and reads what is left in the ring. */
-static void close_link(struct link *link)
+void remote_let_go(struct link *link)
 {
 	struct peer *peer = link->transport;
 	struct remote *remote = peer->remote;
@@ -105,6 +104,17 @@ static void close_link(struct link *link)
 	traffic_send(peer);
 	while (needs_buffers(peer))
 		keeper_stand_in(remote);
+	clt_unlock(&remote->lock);
+}
+
+/* The peer stays until the other side has answered, and reads what is left in the ring. */
+static void close_link(struct link *link)
+{
+	struct peer *peer = link->transport;
+	struct remote *remote = peer->remote;
+
+	remote_let_go(link);
+	clt_lock(&remote->lock);
 	errands_free(remote, &peer->in.unread);
 	peer->link = NULL;
 	remote->unsettled = true;

@@ -141,6 +141,7 @@ void packets_destroy(struct remote *remote)
 	struct errand *errand, *next;
 
 	errands_free(remote, &remote->receives);
+	errands_free(remote, &remote->abandoned);
 	TAILQ_FOREACH_SAFE (errand, &remote->spare, node, next)
 		packet_destroy(packet_of(errand));
 	clt_pool_destroy(&remote->bulk_errands);

@@ -49,10 +49,10 @@ static bool may_close(const struct peer *peer)
 
 bool pack_has_news(const struct peer *peer)
 {
-	if (peer->state == PEER_ENDED || peer->out.closed)
+	if (peer->state == PEER_ENDED)
 		return false;
 	return peer->out.due != PACKET_FRAMES ||
-	       (peer->state == PEER_OPEN &&
+	       (peer->state == PEER_OPEN && !peer->out.closed &&
 		(pack_has_frames(peer) || peer->out.asks || owes_answer(peer) || may_close(peer)));
 }
 
@@ -215,7 +215,7 @@ void pack(struct peer *peer, struct packet *packet)
 		errand->len = errand->iov[0].iov_len += sizeof(peer->greeting);
 		packet->is_awaited = false;
 		peer->out.due = PACKET_FRAMES;
-		peer->out.closed = head->kind == PACKET_REFUSAL;
+		peer->out.closed |= head->kind == PACKET_REFUSAL;
 	}
 	packet->until = peer->out.ring.sequence;
 	if (peer->connection)

@@ -48,12 +48,17 @@ static void leave_route(struct peer *peer)
 {
 	struct remote *remote = peer->remote;
 	struct inner_route *route = peer->route;
+	struct peer *other;
 
 	peer->route = NULL;
-	if (!route || --route->users || (peer->error == ESHUTDOWN && !remote->inner.is_tcp))
+	if (!route || --route->users ||
+	    (peer->error == ESHUTDOWN && (remote->inner.is_rxm || !remote->inner.is_tcp)))
 		return;
 	if (remote->inner.ep)
 		fi_av_remove(remote->inner.av, &route->addr, 1, 0);
+	if (remote->inner.is_rxm)
+		LIST_FOREACH (other, &remote->peers, node)
+			other->is_disconnected |= other->route_key == route->key;
 	clt_table_remove(&remote->routes, route->key);
 	free(route);
 }
@@ -73,6 +78,7 @@ int peer_create(struct remote *remote, const struct address *name, struct peer *
 	route->users++;
 	peer->remote = remote;
 	peer->route = route;
+	peer->route_key = route->key;
 	peer->name = *name;
 	peer->probe.fd = -1;
 	peer->active_at = peer->in.heard_at = remote->now;
@@ -161,6 +167,25 @@ static void cut_off(struct peer *peer)
 	errands_free(remote, &peer->in.early);
 	watch_stop_probing(peer);
 	leave_route(peer);
+}
+
+static void abandon(struct remote *remote, struct errand_list *list)
+{
+	struct errand *errand;
+
+	TAILQ_FOREACH (errand, list, node) {
+		errand_give_back(errand);
+		errand->abandoned = true;
+		remote->outstanding -= !errand->done;
+	}
+	TAILQ_CONCAT(&remote->abandoned, list, node);
+}
+
+void peer_abandon_errands(struct peer *peer)
+{
+	abandon(peer->remote, &peer->out.posted);
+	abandon(peer->remote, &peer->in.landings);
+	peer->remote->unsettled = true;
 }
 
 void peer_destroy(struct peer *peer)

@@ -86,6 +86,7 @@ static int start(struct remote *remote, const struct port_config *config)
 	TAILQ_INIT(&remote->queue);
 	TAILQ_INIT(&remote->spare);
 	TAILQ_INIT(&remote->receives);
+	TAILQ_INIT(&remote->abandoned);
 	clt_pool_init(&remote->bulk_errands, sizeof(struct errand));
 	if (!error)
 		error = inner_open(&remote->inner, &config->remote, source);

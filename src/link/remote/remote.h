@@ -21,6 +21,7 @@ enum {
 
 struct remote_config {
 	bool wanted;
+	bool has_key; /* the port's key holds a secret of the user's */
 	char provider[REMOTE_NAME_SIZE], interface[REMOTE_NAME_SIZE]; /* empty to choose one */
 	uint32_t timeout_ms; /* a peer that is silent for this long is lost; 0 for never */
 	const void *group;   /* ports of one group share an inner endpoint where they can */
@@ -59,6 +60,9 @@ void remote_rest(struct port *port);
 
 void remote_read_stats(struct port *port, struct remote_stats *stats);
 void remote_flush_cache(struct port *port);
+
+/* For a link that is about to close. Returns once no buffer of the program's is in use. */
+void remote_let_go(struct link *link);
 
 /* The writer has run out of room, so the peer's credit must not wait. */
 void remote_ask_for_credit(struct link *link);

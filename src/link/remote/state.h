@@ -36,7 +36,7 @@ enum errand_kind {
 struct errand {
 	struct fi_context2 context;
 	enum errand_kind kind;
-	bool done, failed, withdrawn, recalled;
+	bool done, failed, withdrawn, recalled, abandoned;
 	bool borrows; /* it uses a program's buffer */
 	struct peer *peer;
 	TAILQ_ENTRY(errand) node;
@@ -86,11 +86,13 @@ struct peer {
 	struct link *link; /* likewise */
 	struct connection *connection;
 	struct inner_route *route;
+	uint64_t route_key;
 	struct address name;
 	enum peer_state state;
 	int error; /* a positive errno value that ends it */
 	bool is_queued, end_told, is_leaving;
-	size_t borrowed; /* errands that use a program's buffer */
+	bool is_disconnected; /* it has ended, and so has the inner provider's connection */
+	size_t borrowed;      /* errands that use a program's buffer */
 	struct secret secret;
 	struct greeting greeting;
 	uint32_t timeout_ms; /* its own, which our beats must meet */
@@ -163,7 +165,7 @@ struct remote {
 	struct clt_table by_number, routes;
 
 	size_t packet_size, spare_count, receive_count, receive_goal;
-	struct errand_list spare, receives;
+	struct errand_list spare, receives, abandoned;
 	struct clt_pool bulk_errands;
 
 	/* A clock in milliseconds that stands still while the process is stopped. */
@@ -237,6 +239,8 @@ void peer_fail(struct peer *peer, int error);
 void peers_settle(struct remote *remote);
 /* The peer has sent its last packet. */
 void peer_hear_last(struct peer *peer);
+/* Gives up the errands that the inner provider will neither finish nor go on with. */
+void peer_abandon_errands(struct peer *peer);
 void peer_destroy(struct peer *peer);
 /* Rings the bell if the port wants one of these. */
 void peer_ring(const struct peer *peer, unsigned wants);

@@ -184,7 +184,7 @@ static void finish_receive(struct remote *remote, struct errand *errand, size_t 
 /* An injected packet that fails has no errand. The gap that it leaves ends its link. */
 static void finish(struct remote *remote, struct errand *errand, size_t len, int error)
 {
-	if (!errand)
+	if (!errand || errand->abandoned)
 		return;
 	if (errand->kind == ERRAND_RECEIVE)
 		finish_receive(remote, errand, len, error);

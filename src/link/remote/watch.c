@@ -68,7 +68,7 @@ static void beat(struct peer *peer)
 	uint64_t quiet = peer->out.sent_at - clt_min(peer->active_at, peer->out.sent_at);
 	uint64_t interval = clt_max(clt_min(quiet, longest_beat(peer->timeout_ms)), WATCH_TICK_MS);
 
-	if (peer->state == PEER_OPEN && !peer->out.closed && !peer->is_queued &&
+	if (peer->state == PEER_OPEN && !peer->in.closed && !peer->is_queued &&
 	    !peer->out.packets_posted && peer->remote->now - peer->out.sent_at >= interval)
 		handshake_prepare_beat(peer);
 }
@@ -109,7 +109,10 @@ static void check(struct peer *peer)
 	}
 }
 
-/* A peer that was cut off in mid-packet keeps one of the posted receives. */
+/*
+ * ofi_rxm never finishes a transfer that was waiting for an answer when its connection closed. A
+ * peer that was cut off in mid-packet keeps one of the posted receives.
+ */
 static void tick(struct remote *remote)
 {
 	size_t overdue = 0;
@@ -118,6 +121,8 @@ static void tick(struct remote *remote)
 	LIST_FOREACH (peer, &remote->peers, node) {
 		if (!peer->error)
 			check(peer);
+		else if (peer->is_disconnected)
+			peer_abandon_errands(peer);
 		else if (peer->borrowed)
 			sever(peer);
 		if (!peer->out.blocked)
