@@ -1,9 +1,10 @@
-/* Logging. Nothing is printed unless CLEAT_LOG or the sink's owner asks for it. */
+/* Logging. Only a bad setting is printed without CLEAT_LOG or the sink's owner asking for it. */
 #ifndef CLT_BASE_LOG_H
 #define CLT_BASE_LOG_H
 
 enum clt_log_level {
-	CLT_LOG_WARN = 1,
+	CLT_LOG_SETTING, /* printed once, unless CLEAT_LOG is off */
+	CLT_LOG_WARN,
 	CLT_LOG_INFO,
 	CLT_LOG_DEBUG,
 };
@@ -18,6 +19,7 @@ void clt_log_set_sink(clt_log_sink *sink);
 void clt_log(enum clt_log_level level, const char *function, int line, const char *format, ...)
 	__attribute__((format(printf, 4, 5), cold));
 
+#define clt_bad_setting(...) clt_log(CLT_LOG_SETTING, __func__, __LINE__, __VA_ARGS__)
 #define clt_warn(...) clt_log(CLT_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
 #define clt_info(...) clt_log(CLT_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
 #define clt_debug(...) clt_log(CLT_LOG_DEBUG, __func__, __LINE__, __VA_ARGS__)

@@ -2,8 +2,9 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdint.h>
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -19,6 +20,12 @@ static const char *skip_spaces(const char *text)
 bool clt_setting_is_unset(const char *text)
 {
 	return !text || !*skip_spaces(text);
+}
+
+const char *clt_setting_name(const char *fabric_name)
+{
+	return clt_setting_is_unset(getenv(fabric_name)) ? fabric_name + strlen("FI_")
+							 : fabric_name;
 }
 
 int clt_parse_choice(const char *text, const char *const choices[], unsigned *index)
@@ -79,6 +86,40 @@ int clt_parse_size(const char *text, size_t *value)
 	return 0;
 }
 
+int clt_parse_duration(const char *text, uint64_t unit_ns, uint64_t *ns)
+{
+	static const char *const units[] = { "",    "ns",     "us",      "µs",      "ms",
+					     "s",   "sec",    "second",  "seconds", "m",
+					     "min", "minute", "minutes", "h",       NULL };
+	const double lengths[] = {
+		(double)unit_ns, 1, 1e3, 1e3, 1e6, 1e9, 1e9, 1e9, 1e9, 6e10, 6e10, 6e10, 6e10,
+		3.6e12
+	};
+	long double number;
+	unsigned unit;
+
+	text = parse_decimal(skip_spaces(text), &number);
+	if (!text || clt_parse_choice(text, units, &unit) || number * lengths[unit] > 1e19)
+		return -EINVAL;
+	*ns = (uint64_t)(number * lengths[unit] + 0.5L);
+	return 0;
+}
+
+uint64_t clt_setting_duration(const char *name, const char *text, const char *unit, uint64_t max,
+			      uint64_t fallback)
+{
+	uint64_t unit_ns = strcmp(unit, "us") ? CLT_SECOND_NS : 1000, ns;
+
+	if (clt_setting_is_unset(text))
+		return fallback * unit_ns;
+	if (!clt_parse_duration(text, unit_ns, &ns) && ns <= max * unit_ns)
+		return ns;
+	clt_bad_setting("%s is \"%s\", but accepts a time from 0 to %" PRIu64 " %s, such as 20 or "
+			"1.5 ms; using %" PRIu64 " %s",
+			name, text, max, unit, fallback, unit);
+	return fallback * unit_ns;
+}
+
 size_t clt_setting_size(const char *name, const char *text, size_t min, size_t max, size_t fallback)
 {
 	size_t value;
@@ -87,9 +128,10 @@ size_t clt_setting_size(const char *name, const char *text, size_t min, size_t m
 		return fallback;
 	if (!clt_parse_size(text, &value) && value >= min && value <= max)
 		return value;
-	clt_warn("%s is \"%s\", but accepts a number from %zu to %zu, such as 4096, 64k or 1 MiB; "
-		 "using %zu",
-		 name, text, min, max, fallback);
+	clt_bad_setting(
+		"%s is \"%s\", but accepts a number from %zu to %zu, such as 4096, 64k or 1 MiB; "
+		"using %zu",
+		name, text, min, max, fallback);
 	return fallback;
 }
 
@@ -98,8 +140,8 @@ bool clt_setting_bool(const char *name, const char *text, bool fallback)
 	bool value = fallback;
 
 	if (!clt_setting_is_unset(text) && clt_parse_bool(text, &value))
-		clt_warn("%s is \"%s\", but accepts on or off; using %s", name, text,
-			 fallback ? "on" : "off");
+		clt_bad_setting("%s is \"%s\", but accepts on or off; using %s", name, text,
+				fallback ? "on" : "off");
 	return value;
 }
 
@@ -116,6 +158,7 @@ unsigned clt_setting_choice(const char *name, const char *text, const char *cons
 
 		snprintf(accepted + used, sizeof(accepted) - used, i ? ", %s" : "%s", choices[i]);
 	}
-	clt_warn("%s is \"%s\", but accepts %s; using %s", name, text, accepted, choices[fallback]);
+	clt_bad_setting("%s is \"%s\", but accepts %s; using %s", name, text, accepted,
+			choices[fallback]);
 	return fallback;
 }

@@ -22,15 +22,12 @@ static void fill_in_defaults(struct cleat_cache_attr *attr)
 	size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * getpagesize();
 
 	if (!attr->max_regions)
-		attr->max_regions = clt_setting_size("CLEAT_CACHE_MAX_REGIONS",
-						     getenv("CLEAT_CACHE_MAX_REGIONS"), 0, SIZE_MAX,
-						     DEFAULT_MAX_REGIONS);
+		attr->max_regions = clt_setting_size(CLT_LIBRARY_SETTING("CLEAT_CACHE_MAX_REGIONS"),
+						     0, SIZE_MAX, DEFAULT_MAX_REGIONS);
 	if (!attr->max_bytes)
-		attr->max_bytes =
-			clt_setting_size("CLEAT_CACHE_MAX_BYTES", getenv("CLEAT_CACHE_MAX_BYTES"),
-					 0, SIZE_MAX, memory / 4);
-	attr->trust |=
-		clt_setting_choice("CLEAT_CACHE_TRUST", getenv("CLEAT_CACHE_TRUST"), trusts, 0);
+		attr->max_bytes = clt_setting_size(CLT_LIBRARY_SETTING("CLEAT_CACHE_MAX_BYTES"), 0,
+						   SIZE_MAX, memory / 4);
+	attr->trust |= clt_setting_choice(CLT_LIBRARY_SETTING("CLEAT_CACHE_TRUST"), trusts, 0);
 }
 
 /*

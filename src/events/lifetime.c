@@ -60,7 +60,7 @@ static unsigned allowed_sources(void)
 	/* In the order that makes an index a mask of enum cleat_source_kind. */
 	static const char *const choices[] = { "none", "hooks", "kernel", "all", NULL };
 
-	return clt_setting_choice("CLEAT_SOURCES", getenv("CLEAT_SOURCES"), choices,
+	return clt_setting_choice(CLT_LIBRARY_SETTING("CLEAT_SOURCES"), choices,
 				  CLEAT_SOURCE_HOOKS | CLEAT_SOURCE_KERNEL);
 }
 

@@ -34,6 +34,7 @@ static void log_to_libfabric(enum clt_log_level level, const char *function, int
 			     const char *text)
 {
 	static const enum fi_log_level levels[] = {
+		[CLT_LOG_SETTING] = FI_LOG_WARN,
 		[CLT_LOG_WARN] = FI_LOG_WARN,
 		[CLT_LOG_INFO] = FI_LOG_INFO,
 		[CLT_LOG_DEBUG] = FI_LOG_DEBUG,
@@ -86,6 +87,27 @@ static void define_remote_settings(void)
 			engine_default_tunables.remote_eager_size / CLT_KIB);
 }
 
+/* libcleat reads these itself, under either name. */
+static void define_library_settings(void)
+{
+	fi_param_define(&provider, "log", FI_PARAM_STRING,
+			"Also CLEAT_LOG. What to print to standard error: off, warn, info or debug "
+			"(default: only bad settings)");
+	fi_param_define(&provider, "sources", FI_PARAM_STRING,
+			"Also CLEAT_SOURCES. How memory may be watched: all, hooks, kernel or none "
+			"(default: all)");
+	fi_param_define(&provider, "cache_max_regions", FI_PARAM_STRING,
+			"Also CLEAT_CACHE_MAX_REGIONS. Registrations that a cache retains "
+			"(default: 128k)");
+	fi_param_define(&provider, "cache_max_bytes", FI_PARAM_STRING,
+			"Also CLEAT_CACHE_MAX_BYTES. Memory that a cache keeps registered "
+			"(default: a quarter of the machine's)");
+	fi_param_define(
+		&provider, "cache_trust", FI_PARAM_STRING,
+		"Also CLEAT_CACHE_TRUST. The source that may be relied on alone: none, hooks, "
+		"kernel or both (default: none)");
+}
+
 static const char *setting_text(const char *name)
 {
 	char *text = NULL;
@@ -122,14 +144,15 @@ bool provider_reaches_hosts(void)
 static void read_remote_settings(struct settings *settings)
 {
 	const char *key = setting_text("key"), *inner = setting_text("inner");
+	uint64_t timeout_ns = clt_setting_duration("FI_CLEAT_TIMEOUT", setting_text("timeout"), "s",
+						   LONGEST_TIMEOUT_S, DEFAULT_TIMEOUT_S);
 	struct remote_config *remote = &settings->remote;
 	bool on;
 
 	*remote = (struct remote_config){ .wanted = provider_reaches_hosts() };
 	read_name(inner && !clt_parse_bool(inner, &on) ? NULL : inner, remote->provider);
 	read_name(setting_text("interface"), remote->interface);
-	remote->timeout_ms = 1000 * clt_setting_size("FI_CLEAT_TIMEOUT", setting_text("timeout"), 0,
-						     LONGEST_TIMEOUT_S, DEFAULT_TIMEOUT_S);
+	remote->timeout_ms = (timeout_ns + 999999) / 1000000;
 	settings->key = clt_setting_is_unset(key) ? 0 : clt_hash_bytes(key, strlen(key));
 	settings->tunables.remote_eager_size = clt_setting_size(
 		"FI_CLEAT_REMOTE_EAGER_SIZE", setting_text("remote_eager_size"),
@@ -155,8 +178,9 @@ void provider_read_settings(struct settings *settings)
 				 ENGINE_MESSAGE_LIMIT, tunables->unexpected_size);
 	tunables->copy =
 		clt_setting_choice("FI_CLEAT_COPY", setting_text("copy"), copies, tunables->copy);
-	settings->spin_us = clt_setting_size("FI_CLEAT_SPIN_US", setting_text("spin_us"), 0,
-					     LONGEST_SPIN_US, DEFAULT_SPIN_US);
+	settings->spin_us = clt_setting_duration("FI_CLEAT_SPIN_US", setting_text("spin_us"), "us",
+						 LONGEST_SPIN_US, DEFAULT_SPIN_US) /
+			    1000;
 	settings->print_stats = clt_setting_bool("FI_CLEAT_STATS", setting_text("stats"), false);
 	read_remote_settings(settings);
 }
@@ -169,6 +193,7 @@ FI_EXT_INI
 	provider.fi_version = fi_version();
 	define_settings();
 	define_remote_settings();
+	define_library_settings();
 	clt_log_set_sink(log_to_libfabric);
 	return &provider;
 }

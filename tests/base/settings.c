@@ -39,6 +39,15 @@ static void bad_sizes_are_refused(void **state)
 		assert_int_equal(clt_parse_size(cases[i], &value), -EINVAL);
 }
 
+static void times_are_read_as_typed(void **state)
+{
+	assert_int_equal(clt_setting_duration("X", "30", "s", 100, 1), 30 * CLT_SECOND_NS);
+	assert_int_equal(clt_setting_duration("X", " 1.5 min", "s", 100, 1), 90 * CLT_SECOND_NS);
+	assert_int_equal(clt_setting_duration("X", "0.1MS", "us", 100, 1), 100000);
+	assert_int_equal(clt_setting_duration("X", "2 min", "s", 100, 1), CLT_SECOND_NS);
+	assert_int_equal(clt_setting_duration("X", "soon", "us", 100, 7), 7000);
+}
+
 static void switches_are_read_as_typed(void **state)
 {
 	assert_true(clt_setting_bool("X", " On ", false));
@@ -64,6 +73,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sizes_are_read_as_typed),
 		cmocka_unit_test(bad_sizes_are_refused),
+		cmocka_unit_test(times_are_read_as_typed),
 		cmocka_unit_test(switches_are_read_as_typed),
 		cmocka_unit_test(a_bad_value_is_named_as_plain_text),
 	};
