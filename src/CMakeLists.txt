@@ -9,6 +9,7 @@ add_subdirectory(notifier)
 add_subdirectory(cache)
 add_subdirectory(shared)
 add_subdirectory(ipc)
+add_subdirectory(inspect)
 
 add_library(cleat SHARED $<TARGET_OBJECTS:cleat_objects>)
 target_include_directories(cleat PUBLIC

@@ -109,6 +109,7 @@ void channel_add(struct channel *channel, struct op *op, enum op_state state)
 	TAILQ_INSERT_TAIL(&channel->ops[state], op, transfer.node);
 	channel->states |= STATE_BIT(state);
 	channel->queued += state == OP_QUEUED;
+	engine->queued += state == OP_QUEUED;
 	if (!(STATE_BIT(state) & POLLED_STATES))
 		return;
 	if (!channel->busy)
@@ -126,6 +127,7 @@ void channel_remove(struct op *op)
 	if (TAILQ_EMPTY(&channel->ops[state]))
 		channel->states &= ~STATE_BIT(state);
 	channel->queued -= state == OP_QUEUED;
+	channel->engine->queued -= state == OP_QUEUED;
 }
 
 void channel_confirm(struct channel *channel)

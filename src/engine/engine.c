@@ -4,6 +4,7 @@
 #include "base/sys.h"
 #include "engine/inbox.h"
 #include "engine/send.h"
+#include "engine/stats.h"
 
 const struct engine_tunables engine_default_tunables = {
 	.eager_size = 64 * CLT_KIB,
@@ -35,6 +36,8 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 	clt_pool_init(&engine->ops, sizeof(struct op));
 	TAILQ_INIT(&engine->unreported);
 	inbox_init(&engine->inbox);
+	engine->status.describe = stats_describe;
+	clt_status_add(&engine->status);
 	*opened = engine;
 	return 0;
 }
@@ -90,6 +93,7 @@ void engine_close(struct engine *engine)
 	/* Its shared memory is the parent's, and another thread may have been changing the rest. */
 	if (port_is_inherited(&engine->port))
 		return;
+	clt_status_remove(&engine->status);
 	if (engine->binding.rights)
 		regions_part(engine->binding.regions, engine);
 	clt_lock(&engine->lock); /* for the sake of a shared inbox */
@@ -178,20 +182,6 @@ void engine_set_min_multi_recv(struct engine *engine, size_t len)
 	clt_lock(&engine->lock);
 	engine->inbox.min_multi_recv = len;
 	clt_unlock(&engine->lock);
-}
-
-void engine_read_stats(struct engine *engine, struct engine_stats *stats)
-{
-	struct remote_stats remote;
-
-	clt_lock(&engine->lock);
-	*stats = engine->stats;
-	remote_read_stats(&engine->port, &remote);
-	clt_unlock(&engine->lock);
-	stats->remote_packets = remote.packets;
-	stats->remote_frames = remote.frames;
-	stats->registration_hits = remote.cache_hits;
-	stats->registration_misses = remote.cache_misses;
 }
 
 void engine_flush_cache(struct engine *engine)

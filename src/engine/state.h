@@ -8,6 +8,7 @@
 #include "engine/region.h"
 #include "engine/store.h"
 #include "engine/wire.h"
+#include "inspect/status.h"
 #include "link/port.h"
 
 #define STATE_BIT(state) (1U << (state))
@@ -110,7 +111,7 @@ struct engine {
 	struct op_list unreported; /* their completion queue could not grow */
 	struct engine_stats stats;
 	struct engine_tunables tunables;
-	size_t queue_size;
+	size_t queue_size, queued; /* the second over all channels */
 	bool ordered;
 	LIST_ENTRY(engine) regions_node; /* under the regions' lock */
 	struct clt_table channel_by_key; /* the one that carries our sends to each peer */
@@ -120,6 +121,7 @@ struct engine {
 	struct inbox inbox;
 	struct port port;
 	struct route routes[ROUTE_COUNT];
+	struct clt_status status;
 };
 
 static inline struct channel *channel_of(struct link *link)

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "inspect/witness.h"
 #include "link/local/local.h"
 
 enum {
@@ -33,6 +34,7 @@ int port_open(struct port *port, const struct port_config *config)
 
 	if (error)
 		return error;
+	clt_witness_tell(CLT_DEED_OPENED);
 	port->generation = clt_service_generation();
 	error = open_transports(port, config);
 	/* A local endpoint may have the number that the network chose. */
@@ -82,6 +84,7 @@ struct link *port_new_link(struct port *port)
 {
 	struct link *link = clt_alloc(port->config.link_size);
 
+	clt_witness_tell(CLT_DEED_LINKED);
 	if (link) {
 		link->port = port;
 		link->bell = port->next_bell++ % BELL_COUNT;

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "inspect/status.h"
 #include "link/remote/sockets.h"
 
 enum {
@@ -118,8 +119,9 @@ static int without_network(const struct remote_config *config)
 		clt_info("no provider reaches other hosts, so only this one is served");
 		return 0;
 	}
-	clt_warn("no provider fits FI_CLEAT_INNER \"%s\" and FI_CLEAT_INTERFACE \"%s\"",
-		 config->provider, config->interface);
+	clt_bad_setting("no network fits FI_CLEAT_INNER \"%s\" and FI_CLEAT_INTERFACE \"%s\". They "
+			"accept auto, or a provider and a domain that fi_info -t FI_EP_RDM lists",
+			config->provider, config->interface);
 	return -ENODEV;
 }
 
@@ -246,11 +248,10 @@ void remote_read_stats(struct port *port, struct remote_stats *stats)
 	*stats = (struct remote_stats){ 0 };
 	if (!port->remote)
 		return;
-	clt_lock(&port->remote->lock);
-	*stats = port->remote_counts;
+	stats->packets = clt_peek(&port->remote_counts.packets);
+	stats->frames = clt_peek(&port->remote_counts.frames);
 	if (port->remote->inner.cache)
 		cleat_cache_stats(port->remote->inner.cache, &cache);
-	clt_unlock(&port->remote->lock);
 	stats->cache_hits = cache.hits;
 	stats->cache_misses = cache.misses;
 }

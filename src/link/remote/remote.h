@@ -58,6 +58,7 @@ void remote_flush(struct port *port);
 /* The engine is about to sleep, and polls no more. */
 void remote_rest(struct port *port);
 
+/* It needs no lock. */
 void remote_read_stats(struct port *port, struct remote_stats *stats);
 void remote_flush_cache(struct port *port);
 

@@ -1,0 +1,1 @@
+target_sources(cleat_objects PRIVATE status.c witness.c)
