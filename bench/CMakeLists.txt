@@ -1,5 +1,6 @@
 add_subdirectory(common)
 if(NOT CLEAT_SANITIZE)
+	add_subdirectory(apps)
 	add_subdirectory(cache)
 	add_subdirectory(driver)
 	add_subdirectory(worker)

@@ -1,6 +1,11 @@
-add_executable(cleat-bench main.c options.c suites.c table.c team.c)
-target_link_libraries(cleat-bench PRIVATE bench_common cleat m)
-target_compile_definitions(cleat-bench PRIVATE BENCH_MPIEXEC="${CLEAT_MPIEXEC}")
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+
+add_executable(cleat-bench main.c options.c plot.c progress.c suites.c table.c team.c)
+target_link_libraries(cleat-bench PRIVATE bench_common cleat PkgConfig::jansson m)
+set_target_properties(cleat-bench PROPERTIES INSTALL_RPATH $ORIGIN/${CLEAT_BIN_TO_LIB})
+install(TARGETS cleat-bench DESTINATION libexec COMPONENT bench)
+target_compile_definitions(cleat-bench PRIVATE BENCH_MPIEXEC="${CLEAT_MPIEXEC}"
+	BIN_TO_LIB="${CLEAT_BIN_TO_LIB}")
 if(TARGET cleat-fi)
 	add_dependencies(cleat-bench cleat-fi)
 	# Only that it runs and that its data checks pass. Speed is never tested.

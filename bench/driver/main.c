@@ -2,11 +2,17 @@
  * The side-by-side benchmark. At each point the contenders take short turns, round after round, so
  * that whatever else the machine is doing meets all of them alike.
  */
+#include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "common/measure.h"
 #include "driver/options.h"
+#include "driver/plot.h"
+#include "driver/progress.h"
 #include "driver/table.h"
 #include "driver/team.h"
 
@@ -40,7 +46,9 @@ static void start_teams(struct contest *contest)
 		if (options_want(contest->options, each))
 			team_launch(&contest->teams[launched++], each, contest->options->cpus);
 	for (struct team *team = contest->teams; team < contest->teams + launched; team++) {
+		progress_show("%s: starting %s", row->suite->title, team->contender->name);
 		team_await(team);
+		progress_clear();
 		note_outcome(contest, team);
 		if (team->state == TEAM_RUNNING) {
 			row->contenders[row->count] = team->contender;
@@ -69,9 +77,12 @@ static void measure_row(struct contest *contest)
 		for (size_t turn = 0; turn < row->count; turn++) {
 			size_t i = (round + turn) % row->count;
 
+			progress_show("measuring %s, round %u of %u", row->contenders[i]->name,
+				      round + 1, rounds);
 			figures[i][round] = team_measure(&contest->teams[i], &row->point);
 		}
 	}
+	progress_clear();
 	for (size_t i = 0; i < row->count; i++)
 		row->medians[i] = contest->teams[i].state == TEAM_RUNNING
 					  ? bench_median(figures[i], rounds)
@@ -86,7 +97,7 @@ static void run_variant(struct contest *contest, struct point point)
 
 	row->point = point;
 	row->point.budget_ns = contest->options->budget_ns;
-	table_head(row);
+	table_head(row, contest->tally);
 	for (size_t i = 0; i < count; i++) {
 		row->point.size = sizes[i];
 		measure_row(contest);
@@ -145,10 +156,33 @@ static bool run_suite(const struct suite *suite, const struct options *options, 
 	return contest.failed;
 }
 
+/* Gives the standard output for the JSON, and has the tables go nowhere. */
+static int divert_tables(void)
+{
+	int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+	if (output < 0 || !freopen("/dev/null", "w", stdout))
+		bench_fail("cannot set the output aside: %s", strerror(errno));
+	return output;
+}
+
+static void write_json(int output, const struct options *options, const struct tally *tally)
+{
+	json_t *all = json_pack("{si s[ii] si si sO}", "rounds", options->rounds, "cpus",
+				options->cpus[0], options->cpus[1], "met", tally->met, "missed",
+				tally->missed, "tables", tally->tables);
+
+	if (json_dumpfd(all, output, JSON_REAL_PRECISION(5)) || dprintf(output, "\n") < 0)
+		bench_fail("cannot write the output: %s", strerror(errno));
+	json_decref(all);
+}
+
 int main(int argc, char **argv)
 {
 	struct options options = options_parse(argc, argv);
-	struct tally tally = { 0 };
+	struct tally tally = { .tables = json_array() };
+	FILE *plot = options.plot ? plot_open(options.plot) : NULL;
+	int output = options.json ? divert_tables() : -1;
 	bool failed = false;
 
 	printf("Medians of %u rounds on CPUs %d and %d. Ratios above 1 favour Cleat.\n",
@@ -158,5 +192,10 @@ int main(int argc, char **argv)
 			failed |= run_suite(&suites[i], &options, &tally);
 	if (tally.met + tally.missed)
 		printf("\nTargets: %u met, %u missed.\n", tally.met, tally.missed);
+	if (options.json)
+		write_json(output, &options, &tally);
+	if (plot)
+		plot_write(plot, tally.tables);
+	json_decref(tally.tables);
 	return failed;
 }

@@ -32,6 +32,8 @@ static const char usage[] =
 	"  -t, --time MS          length of a turn (default: 20)\n"
 	"      --cpus A,B         where the two ranks run (default: the first two cores)\n"
 	"      --full             by default, every variant and sizes from 0 to 64 MiB\n"
+	"      --json             print the figures as JSON instead of tables\n"
+	"      --svg FILE         also plot them\n"
 	"  -h, --help\n";
 
 /* Copies the list's next item and steps past it. Gives false at the end. */
@@ -166,6 +168,12 @@ static void apply(struct options *options, int letter)
 	case 'F':
 		options->full = true;
 		break;
+	case 'J':
+		options->json = true;
+		break;
+	case 'G':
+		options->plot = optarg;
+		break;
 	case 'h':
 		fputs(usage, stdout);
 		exit(0);
@@ -205,6 +213,8 @@ struct options options_parse(int argc, char **argv)
 		{ "time", required_argument, NULL, 't' },
 		{ "cpus", required_argument, NULL, 'C' },
 		{ "full", no_argument, NULL, 'F' },
+		{ "json", no_argument, NULL, 'J' },
+		{ "svg", required_argument, NULL, 'G' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};

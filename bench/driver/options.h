@@ -16,7 +16,8 @@ struct options {
 	unsigned rounds;
 	uint64_t budget_ns;
 	int cpus[2];
-	bool full;
+	bool full, json;
+	const char *plot; /* the file for it, or NULL */
 };
 
 /* Exits on a mistake, and after --help. */

@@ -5,6 +5,8 @@
 
 #include "base/util.h"
 
+#define TEXT_SIZE 128
+
 struct unit {
 	const char *name;
 	double scale;
@@ -29,7 +31,7 @@ static double in_unit(struct unit unit, double value)
 	return unit.per_time ? unit.scale / value : value / unit.scale;
 }
 
-static void print_variant(const struct point *point)
+static void name_variant(const struct point *point, char text[TEXT_SIZE])
 {
 	static const char *const orders[ORDER_COUNT] = { "in order", "in reverse", "at random" };
 	static const char *const patterns[PATTERN_COUNT] = {
@@ -40,37 +42,43 @@ static void print_variant(const struct point *point)
 		[PATTERN_RESIDENT] = "resident for an endpoint with one peer, after streaming",
 	};
 
-	fputs(patterns[point->pattern], stdout);
 	if (is_match_pattern(point->pattern))
-		printf(", matched %s", orders[point->order]);
+		snprintf(text, TEXT_SIZE, "%s, matched %s", patterns[point->pattern],
+			 orders[point->order]);
 	else
-		printf(", %s, %s, %s", point->both_ways ? "both ways" : "one way",
-		       point->checked ? "written and checked" : "untouched",
-		       point->unaligned ? "unaligned" : "aligned");
+		snprintf(text, TEXT_SIZE, "%s, %s, %s, %s", patterns[point->pattern],
+			 point->both_ways ? "both ways" : "one way",
+			 point->checked ? "written and checked" : "untouched",
+			 point->unaligned ? "unaligned" : "aligned");
 }
 
-void table_head(const struct row *row)
+void table_head(const struct row *row, struct tally *tally)
 {
-	printf("\n%s: ", row->suite->title);
-	print_variant(&row->point);
+	char variant[TEXT_SIZE];
+
+	name_variant(&row->point, variant);
+	json_array_append_new(tally->tables,
+			      json_pack("{ss ss ss s[]}", "interface", row->suite->name, "title",
+					row->suite->title, "variant", variant, "rows"));
+	printf("\n%s: %s", row->suite->title, variant);
 	printf("\n%9s %-4s", is_match_pattern(row->point.pattern) ? "waiting" : "size", "");
 	for (size_t i = 0; i < row->count; i++)
 		printf(" %8s", row->contenders[i]->name);
 	printf("  vs best  target\n");
 }
 
-static void print_size(const struct point *point)
+static void name_size(const struct point *point, char text[TEXT_SIZE])
 {
 	size_t size = point->size;
 
 	if (is_match_pattern(point->pattern))
-		printf("%9zu", size);
+		snprintf(text, TEXT_SIZE, "%zu", size);
 	else if (size && size % CLT_MIB == 0)
-		printf("%5zu MiB", size / CLT_MIB);
+		snprintf(text, TEXT_SIZE, "%zu MiB", size / CLT_MIB);
 	else if (size && size % CLT_KIB == 0)
-		printf("%5zu KiB", size / CLT_KIB);
+		snprintf(text, TEXT_SIZE, "%zu KiB", size / CLT_KIB);
 	else
-		printf("%7zu B", size);
+		snprintf(text, TEXT_SIZE, "%zu B", size);
 }
 
 static void print_figure(double figure)
@@ -114,13 +122,39 @@ static void print_target(const struct row *row, const struct target *target, str
 	tally->missed += !met;
 }
 
+/* Speeds are relative to the fastest peer, or where there is none to the fastest of all. */
+static void record_row(const struct row *row, const char *label, double ratio, bool met,
+		       struct tally *tally)
+{
+	json_t *table = json_array_get(tally->tables, json_array_size(tally->tables) - 1);
+	json_t *figures = json_object(), *speeds = json_object();
+	double best = best_of(row, isnan(ratio) ? ROLE_CLEAT | ROLE_PEERS : ROLE_PEERS);
+	struct unit unit = unit_of(&row->point);
+
+	/* Jansson makes no value of a NAN, and so no entry. */
+	for (size_t i = 0; i < row->count; i++) {
+		const char *name = row->contenders[i]->name;
+
+		json_object_set_new(figures, name, json_real(in_unit(unit, row->medians[i])));
+		if (row->contenders[i]->role != ROLE_FLOOR)
+			json_object_set_new(speeds, name, json_real(best / row->medians[i]));
+	}
+	json_array_append_new(json_object_get(table, "rows"),
+			      json_pack("{sI ss ss so so so? sb}", "size",
+					(json_int_t)row->point.size, "label", label, "unit",
+					unit.name, "figures", figures, "speeds", speeds, "ratio",
+					json_real(ratio), "missed", !met));
+}
+
 void table_row(const struct row *row, struct tally *tally)
 {
 	struct unit unit = unit_of(&row->point);
 	double ratio = best_of(row, ROLE_PEERS) / best_of(row, ROLE_CLEAT);
+	unsigned missed = tally->missed;
+	char label[TEXT_SIZE];
 
-	print_size(&row->point);
-	printf(" %-4s", unit.name);
+	name_size(&row->point, label);
+	printf("%9s %-4s", label, unit.name);
 	for (size_t i = 0; i < row->count; i++)
 		print_figure(in_unit(unit, row->medians[i]));
 	if (isnan(ratio))
@@ -135,4 +169,5 @@ void table_row(const struct row *row, struct tally *tally)
 	}
 	putchar('\n');
 	fflush(stdout);
+	record_row(row, label, ratio, tally->missed == missed, tally);
 }

@@ -1,6 +1,8 @@
-/* The printed table. */
+/* The printed table, and the same figures as JSON. */
 #ifndef BENCH_DRIVER_TABLE_H
 #define BENCH_DRIVER_TABLE_H
+
+#include <jansson.h>
 
 #include "driver/suites.h"
 
@@ -14,10 +16,11 @@ struct row {
 
 struct tally {
 	unsigned met, missed;
+	json_t *tables; /* as docs/benchmarks.md describes */
 };
 
 /* Names the variant and the columns. */
-void table_head(const struct row *row);
+void table_head(const struct row *row, struct tally *tally);
 void table_row(const struct row *row, struct tally *tally);
 
 #endif

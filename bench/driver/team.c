@@ -33,7 +33,7 @@ static int listen_anywhere(struct sockaddr_un *address)
 	return listener;
 }
 
-/* The workers lie beside this program, and the provider in ../lib/libfabric. */
+/* The workers lie beside this program, and the provider among the libraries. */
 static char *beside_me(const char *prefix, const char *name)
 {
 	char *self = realpath("/proc/self/exe", NULL), *path;
@@ -65,7 +65,7 @@ static _Noreturn void become_worker(const struct contender *contender, const cha
 		putenv((char *)*setting);
 	if (contender->role == ROLE_CLEAT ||
 	    (contender->argument && !strcmp(contender->argument, "cleat")))
-		setenv("FI_PROVIDER_PATH", beside_me("../lib/", "libfabric"), true);
+		setenv("FI_PROVIDER_PATH", beside_me(BIN_TO_LIB, "/libfabric"), true);
 	unsetenv("FI_PROVIDER");
 	/* Launchers read the terminal, and libraries' messages must stay out of the table. */
 	dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);

@@ -6,6 +6,9 @@ function(bench_worker name)
 	add_executable(cleat-bench-${name} ${name}.c)
 	target_link_libraries(cleat-bench-${name} PRIVATE bench_worker ${ARGN})
 	add_dependencies(cleat-bench cleat-bench-${name})
+	set_target_properties(cleat-bench-${name} PROPERTIES
+		INSTALL_RPATH $ORIGIN/${CLEAT_BIN_TO_LIB} INSTALL_RPATH_USE_LINK_PATH ON)
+	install(TARGETS cleat-bench-${name} DESTINATION libexec COMPONENT bench)
 endfunction()
 
 bench_worker(fabric client_fabric)

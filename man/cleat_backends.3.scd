@@ -1,0 +1,93 @@
+cleat_backends(3) "Cleat"
+
+# NAME
+
+cleat_uring_open, cleat_uring_close, cleat_uring_index, cleat_verbs_open,
+cleat_verbs_close, cleat_verbs_mr, cleat_cuda_open, cleat_cuda_close,
+cleat_cuda_source_add, cleat_cuda_source_remove, cleat_fabric_monitor - join
+Cleat's cache to io_uring, verbs, CUDA and libfabric
+
+# SYNOPSIS
+
+```
+#include <cleat/uring.h>
+int cleat_uring_open(struct io_uring *ring, unsigned slots,
+    struct cleat_backend *backend);
+int cleat_uring_close(struct cleat_backend *backend);
+int cleat_uring_index(const struct cleat_region *region);
+
+#include <cleat/verbs.h>
+int cleat_verbs_open(struct ibv_pd *pd, unsigned flags,
+    struct cleat_backend *backend);
+int cleat_verbs_close(struct cleat_backend *backend);
+struct ibv_mr *cleat_verbs_mr(const struct cleat_region *region);
+
+#include <cleat/cuda.h>
+int cleat_cuda_open(struct cleat_backend *backend);
+int cleat_cuda_close(struct cleat_backend *backend);
+int cleat_cuda_source_add(void);
+int cleat_cuda_source_remove(void);
+
+#include <cleat/fabric.h>
+int cleat_fabric_monitor(void);
+```
+
+Each group is a library, known to pkg-config as cleat-uring, cleat-verbs,
+cleat-cuda or cleat-fabric.
+
+# DESCRIPTION
+
+An open call fills in the *backend* of a *struct cleat_cache_attr*. Close the
+caches before their backend. Hold a region until the work that uses it is done.
+
+## io_uring
+
+The ring gets a table of 1 to 16,384 buffer slots, one for each region.
+*cleat_uring_index*() is the buf_index for a fixed read or write in the region.
+
+## Verbs
+
+With _flags_ of 0, peers cannot reach the memory. IBV_ACCESS_REMOTE_READ, \_WRITE
+and \_ATOMIC are given to regions with the matching access. A remote key opens
+whole pages, for as long as the cache keeps the region. *cleat_verbs_mr*() gives
+the region's keys.
+
+## CUDA
+
+This has been tested against a stand-in driver, and has not run on a GPU.
+
+*cleat_cuda_open*() loads the driver, and pins host memory through the calling
+thread's context. CUDA finds a registration by its address, so hold a region
+around every copy from or to memory that has been through the cache. CUDA pins a
+page only once, so a get that shares a page with another held region may give
+*-EEXIST*.
+
+*cleat_cuda_source_add*() reports device allocations to handlers, queues and
+caches. It needs CUPTI. Without it, and for pools, graphs and cuMemMap, device
+memory is registered afresh on each get.
+
+## libfabric
+
+*cleat_fabric_monitor*() gives libfabric Cleat's monitor, which keeps the caches
+of its other providers from going stale. Call it before the first fi_domain.
+
+# RETURN VALUE
+
+0, the index, or a negative errno value.
+
+*-EBUSY*
+	The backend has registrations; the ring has a table; CUPTI has a subscriber;
+	or libfabric has another monitor.
+
+*-ELIBACC*, *-ENODEV*, *-ENXIO*
+	One of NVIDIA's libraries, a GPU, or a current context is missing.
+
+*-EEXIST*, *-ENOENT*
+	The source has been added already, or has not.
+
+*-EINVAL*
+	A null pointer, bad flags, or another kind of backend.
+
+# SEE ALSO
+
+*cleat_cache*(3), *cleat_events*(3), _/usr/share/doc/cleat/backends.md_

@@ -1,0 +1,24 @@
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+
+# The cleat command, as a user meets it. Each script takes the folder of the programs first.
+function(cleat_command_test name)
+	add_test(NAME command_${name}
+		COMMAND ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+		${CLEAT_MPIEXEC})
+	set_tests_properties(command_${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+cleat_command_test(launch)
+cleat_test(command_ls SOURCES ls.c LIBRARIES harness PkgConfig::jansson)
+target_compile_definitions(test_command_ls PRIVATE COMMAND="$<TARGET_FILE:cleat-command>")
+add_dependencies(test_command_ls cleat-command)
+if(CLEAT_SANITIZE)
+	return()
+endif()
+cleat_command_test(doctor)
+cleat_command_test(bench)
+cleat_command_test(mpi)
+cleat_command_test(hosts ${PROJECT_SOURCE_DIR}/scripts/hosts)
+add_dependencies(mpi_tests cleat-command)
+set_tests_properties(command_bench PROPERTIES RUN_SERIAL ON)
+set_tests_properties(command_mpi command_hosts PROPERTIES LABELS mpi)

@@ -1,0 +1,242 @@
+#include "environment.h"
+
+#include <fnmatch.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "hosts.h"
+#include "output.h"
+
+#define OPEN_MPI "OMPI_MCA_"
+
+enum {
+	MOST_NAMES = 32
+};
+
+static const char *names[MOST_NAMES];
+static size_t name_count;
+static char obstacle[256];
+
+bool file_has_line(const char *path, const char *pattern)
+{
+	FILE *file = fopen(path, "re");
+	char *line = NULL;
+	bool found = false;
+	size_t size = 0;
+
+	while (file && !found && getline(&line, &size, file) > 0)
+		found = !fnmatch(pattern, line + strspn(line, " \t\r\n"), 0);
+	free(line);
+	if (file)
+		fclose(file);
+	return found;
+}
+
+bool open_mpi_user_file_has(const char *pattern)
+{
+	const char *home = getenv("HOME");
+	char *path = text_of("%s/.openmpi/mca-params.conf", home ? home : "");
+	bool found = file_has_line(path, pattern);
+
+	free(path);
+	return found;
+}
+
+static void set(const char *name, const char *value)
+{
+	if (setenv(name, value, true))
+		fail(EXIT_FAILURE, "out of memory");
+	if (name_count < MOST_NAMES - 1)
+		names[name_count++] = name;
+}
+
+/* The environment outranks all of Open MPI's files, and only the system's are to be overridden. */
+static bool is_in_user_file(const char *name)
+{
+	char *pattern;
+	bool found;
+
+	if (strncmp(name, OPEN_MPI, strlen(OPEN_MPI)) != 0)
+		return false;
+	pattern = text_of("%s[ \t=]*", name + strlen(OPEN_MPI));
+	found = open_mpi_user_file_has(pattern);
+	free(pattern);
+	return found;
+}
+
+static bool is_chosen(const char *name)
+{
+	return !clt_setting_is_unset(getenv(name)) || is_in_user_file(name);
+}
+
+static void offer(const char *name, const char *value)
+{
+	if (!is_chosen(name))
+		set(name, value);
+}
+
+/* The same, for a setting without which Cleat is not used. */
+static void need(const char *name, const char *value)
+{
+	const char *chosen = getenv(name);
+
+	if (!*obstacle && !clt_setting_is_unset(chosen) && strcmp(chosen, value) != 0)
+		snprintf(obstacle, sizeof(obstacle), "%s=%s", name, chosen);
+	else if (!*obstacle && !chosen && is_in_user_file(name))
+		snprintf(obstacle, sizeof(obstacle), "%s in ~/.openmpi/mca-params.conf",
+			 name + strlen(OPEN_MPI));
+	offer(name, value);
+}
+
+const char *environment_obstacle(void)
+{
+	return *obstacle ? obstacle : NULL;
+}
+
+static bool list_has(const char *list, const char *item, char separator)
+{
+	char *wrapped = text_of("%c%s%c", separator, list, separator);
+	char *sought = text_of("%c%s%c", separator, item, separator);
+	bool found = strstr(wrapped, sought);
+
+	free(wrapped);
+	free(sought);
+	return found;
+}
+
+/* Takes the list, and gives another. */
+static char *list_add(char *list, const char *item, char separator)
+{
+	char *longer;
+
+	if (list_has(list, item, separator))
+		return list;
+	longer = *list ? text_of("%s%c%s", list, separator, item) : text_of("%s", item);
+	free(list);
+	return longer;
+}
+
+static char *list_from(const char *name, const char *fallback)
+{
+	const char *value = getenv(name);
+
+	return text_of("%s", clt_setting_is_unset(value) ? fallback : value);
+}
+
+/* The variable replaces libfabric's own folder, where a site may keep the inner provider. */
+void environment_find_provider(void)
+{
+	bool others_only =
+		!access(SYSTEM_PROVIDERS, F_OK) && access(SYSTEM_PROVIDERS "/libcleat-fi.so", F_OK);
+	char *provider = beside_me(BIN_TO_LIB "/libfabric/libcleat-fi.so"), *path;
+
+	if (!provider)
+		fail(EXIT_FAILURE,
+		     "the provider is not in " BIN_TO_LIB "/libfabric beside this program");
+	if (strchr(provider, ':'))
+		fail(EXIT_FAILURE, "libfabric cannot search %s, since it has a colon", provider);
+	path = list_from("FI_PROVIDER_PATH", others_only ? SYSTEM_PROVIDERS : "");
+	path = list_add(path, dirname(provider), ':');
+	set("FI_PROVIDER_PATH", path);
+	free(path);
+	free(provider);
+}
+
+static bool is_forwarded(const char *entry)
+{
+	return !strncmp(entry, "FI_", 3) || !strncmp(entry, "CLEAT_", 6);
+}
+
+/*
+ * Open MPI gives ranks on other hosts only its own variables. Its public list of further ones makes
+ * mpirun -x an error in 4.1, so that is only added to where the user has it already.
+ */
+static void forward_through_open_mpi(void)
+{
+	const char *variable = getenv(OPEN_MPI "mca_base_env_list") ? OPEN_MPI "mca_base_env_list"
+								    : OPEN_MPI
+				       "mca_base_env_list_internal";
+	char *list = list_from(variable, "");
+
+	for (char **entry = environ; *entry; entry++) {
+		char *name = text_of("%.*s", (int)strcspn(*entry, "="), *entry);
+
+		if (is_forwarded(name))
+			list = list_add(list, name, ';');
+		free(name);
+	}
+	if (!is_in_user_file(OPEN_MPI "mca_base_env_list"))
+		set(variable, list);
+	free(list);
+	offer("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_*,CLEAT_*");
+}
+
+/* Within a host, windows are best left to Open MPI, which needs no help from their targets. */
+static void configure_open_mpi(bool one_host)
+{
+	need(OPEN_MPI "pml", "cm");
+	need(OPEN_MPI "mtl", "ofi");
+	if (!is_chosen(OPEN_MPI "mtl_ofi_provider_exclude") &&
+	    !is_chosen(OPEN_MPI "opal_common_ofi_provider_include"))
+		need(OPEN_MPI "mtl_ofi_provider_include", "cleat");
+	/* A user who has turned to another pml needs the transports that go with it. */
+	if (*obstacle)
+		return;
+	offer(OPEN_MPI "btl", one_host ? "self,vader" : "self,vader,ofi");
+	if (one_host)
+		return;
+	offer(OPEN_MPI "osc_rdma_btls", "ofi");
+	/* Else it serves RMA from a receive context that has no queue, which nothing drives. */
+	offer(OPEN_MPI "btl_ofi_disable_sep", "1");
+}
+
+const char *const *environment_apply(const struct arguments *arguments)
+{
+	bool one_host = arguments->hosts == HOSTS_AUTO ? stays_on_one_host(arguments->words)
+						       : arguments->hosts == HOSTS_ONE;
+
+	environment_find_provider();
+	configure_open_mpi(one_host);
+	/* The second entry lets libfabric open verbs underneath, and hides it from the program. */
+	need("FI_PROVIDER", one_host ? "cleat" : "cleat,verbs;cleat");
+	need("MPIR_CVAR_CH4_NETMOD", "ofi");
+	if (arguments->mpich_nolocal)
+		set("MPIR_CVAR_NOLOCAL", "1");
+	if (one_host)
+		offer("FI_CLEAT_INNER", "off");
+	else
+		forward_through_open_mpi();
+	return names;
+}
+
+static void print_export(const char *name, const char *value)
+{
+	printf("export %s='", name);
+	for (; *value; value++)
+		if (*value == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*value);
+	puts("'");
+}
+
+int command_env(const struct arguments *arguments)
+{
+	json_t *all = json_object();
+
+	for (const char *const *name = environment_apply(arguments); *name; name++) {
+		const char *value = getenv(*name);
+
+		if (value && json_wanted)
+			json_object_set_new(all, *name, json_plain(value));
+		else if (value)
+			print_export(*name, value);
+	}
+	if (json_wanted)
+		print_json(json_incref(all));
+	json_decref(all);
+	return 0;
+}

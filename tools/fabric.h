@@ -1,0 +1,18 @@
+/* The provider as the command itself uses it, whatever FI_PROVIDER says. */
+#ifndef TOOLS_FABRIC_H
+#define TOOLS_FABRIC_H
+
+#include <rdma/fabric.h>
+
+#define FABRIC_VERSION FI_VERSION(1, 17)
+
+struct fabric {
+	struct fi_info *info; /* for this host only */
+	struct fid_fabric *fabric;
+};
+
+/* The first call comes before any other into libfabric. */
+int fabric_open(struct fabric *fabric);
+void fabric_close(struct fabric *fabric);
+
+#endif

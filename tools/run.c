@@ -1,0 +1,123 @@
+/* cleat run: starts the command, stands in for it towards the caller, and says if Cleat went
+ * unused. */
+#include <errno.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "environment.h"
+#include "inspect/witness.h"
+#include "output.h"
+
+enum {
+	EXIT_CANNOT_RUN = 126,
+	EXIT_NOT_FOUND = 127
+};
+
+static sigset_t awaited_signals(void)
+{
+	static const int numbers[] = { SIGCHLD, SIGHUP,  SIGINT,  SIGQUIT,
+				       SIGTERM, SIGUSR1, SIGUSR2, SIGALRM };
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < sizeof(numbers) / sizeof(*numbers); i++)
+		sigaddset(&set, numbers[i]);
+	return set;
+}
+
+static pid_t start(char *const command[], const sigset_t *mask)
+{
+	posix_spawnattr_t attr;
+	pid_t child;
+	int error;
+
+	posix_spawnattr_init(&attr);
+	posix_spawnattr_setsigmask(&attr, mask);
+	posix_spawnattr_setflags(&attr, POSIX_SPAWN_SETSIGMASK);
+	error = posix_spawnp(&child, *command, NULL, &attr, command, environ);
+	posix_spawnattr_destroy(&attr);
+	if (error)
+		fail(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s",
+		     *command, strerror(error));
+	return child;
+}
+
+/* A terminal signals the child by itself, and to mpirun a second interrupt means "at once". */
+static int await(pid_t child, const sigset_t *awaited)
+{
+	siginfo_t info;
+	int status = 0;
+
+	while (!waitpid(child, &status, WNOHANG))
+		if (sigwaitinfo(awaited, &info) > 0 && info.si_signo != SIGCHLD &&
+		    (info.si_code != SI_KERNEL || info.si_signo == SIGHUP))
+			kill(child, info.si_signo);
+	return status;
+}
+
+static int run_to_the_end(char *const command[])
+{
+	sigset_t awaited = awaited_signals(), before;
+
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &awaited, &before);
+	return await(start(command, &before), &awaited);
+}
+
+/* A shell tells a death by signal from an exit status, and stops a loop only for the first. */
+static int end_like(int status)
+{
+	sigset_t fatal;
+
+	if (WIFEXITED(status))
+		return WEXITSTATUS(status);
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+	signal(WTERMSIG(status), SIG_DFL);
+	sigemptyset(&fatal);
+	sigaddset(&fatal, WTERMSIG(status));
+	sigprocmask(SIG_UNBLOCK, &fatal, NULL);
+	raise(WTERMSIG(status));
+	return 128 + WTERMSIG(status);
+}
+
+static void report(const struct clt_witness *witness, const struct arguments *arguments)
+{
+	const char *name = *arguments->words;
+
+	if (clt_witness_saw(witness, CLT_DEED_LINKED))
+		return;
+	if (clt_witness_saw(witness, CLT_DEED_OPENED))
+		say("%s opened Cleat, but sent nothing through it.%s", name,
+		    arguments->mpich_nolocal ? ""
+					     : " MPICH does so within a host only with "
+					       "cleat run --mpich-nolocal.");
+	else if (environment_obstacle())
+		say("%s finished without using Cleat on this host. Your setting %s was kept.", name,
+		    environment_obstacle());
+	else
+		say("%s finished without using Cleat on this host. See cleat doctor.", name);
+}
+
+int command_run(const struct arguments *arguments)
+{
+	struct clt_witness witness;
+	bool watching;
+	int status;
+
+	if (!*arguments->words)
+		fail(EXIT_USAGE, "run needs a command, as in: cleat run -- mpirun -n 4 ./app");
+	environment_apply(arguments);
+	watching = !arguments->quiet && !clt_witness_open(&witness);
+	status = run_to_the_end(arguments->words);
+	/* After a failure, the program's own last words matter more. */
+	if (watching && !status)
+		report(&witness, arguments);
+	if (watching)
+		clt_witness_close(&witness);
+	return end_like(status);
+}
