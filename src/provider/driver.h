@@ -10,7 +10,7 @@
 
 #include "provider/domain.h"
 
-int driver_start(struct domain *domain, struct driver **driver);
+int driver_start(struct domain *domain, struct driver **started);
 void driver_stop(struct driver *driver);
 
 struct alarm *driver_alarm(struct driver *driver);

@@ -66,7 +66,7 @@ void endpoint_go_live(struct endpoint *ep);
 
 /* Opening in steps. The caller gives it an engine, and then settles it with the outcome. */
 int endpoint_create(struct domain *domain, const struct attributes *granted, size_t fclass,
-		    struct object *parent, void *context, struct endpoint **ep);
+		    struct object *parent, void *context, struct endpoint **created);
 int endpoint_settle(struct endpoint *ep, int error, struct fid_ep **result);
 
 /* All of an engine's configuration but the name, which the last reads. NULL asks for any name. */

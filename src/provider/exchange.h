@@ -79,8 +79,8 @@ struct exchange {
 };
 
 /* These two give an exchange with one more user. The second shares the queue's, for a new name. */
-int exchange_open(const struct engine_config *config, struct exchange **exchange);
-int exchange_find(struct eq *eq, const struct engine_config *config, struct exchange **exchange);
+int exchange_open(const struct engine_config *config, struct exchange **opened);
+int exchange_find(struct eq *eq, const struct engine_config *config, struct exchange **found);
 void exchange_release(struct exchange *exchange);
 
 int exchange_join(struct exchange *exchange, struct eq *eq);

@@ -14,7 +14,7 @@
 struct named_av;
 
 /* Without create, a name that no process has open gives -FI_ENOENT. */
-int named_av_open(const char *name, bool create, struct named_av **av);
+int named_av_open(const char *name, bool create, struct named_av **opened);
 void named_av_close(struct named_av *av);
 
 /* As in struct directory. */

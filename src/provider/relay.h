@@ -12,7 +12,7 @@
 struct relay;
 
 /* Ringing the alarm makes the descriptor readable. */
-int relay_open(int fd, struct alarm *alarm, struct relay **relay);
+int relay_open(int fd, struct alarm *alarm, struct relay **opened);
 struct fi_mutex_cond relay_condition(struct relay *relay);
 
 /* Has the next wake-up passed on. These two do nothing with NULL. */

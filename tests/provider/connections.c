@@ -52,8 +52,7 @@ static void each_type_is_listed_and_nothing_is_layered_on_it(void **state)
 		if (!strstr(info->fabric_attr->prov_name, "cleat"))
 			continue;
 		assert_string_equal(info->fabric_attr->prov_name, "cleat");
-		assert_true(count < CLT_COUNT(types));
-		assert_int_equal(info->ep_attr->type, types[count++]);
+		assert_int_equal(info->ep_attr->type, types[count++ % CLT_COUNT(types)]);
 	}
 	assert_int_equal(count, CLT_COUNT(types));
 	fi_freeinfo(list);

@@ -7,7 +7,7 @@ function(cleat_hosts_test name)
 	set_tests_properties(${name} PROPERTIES LABELS hosts SKIP_RETURN_CODE 77)
 endfunction()
 
-add_executable(test_remote accesses.c failures.c main.c messages.c names.c strangers.c
+add_executable(test_remote accesses.c failures.c main.c messages.c names.c objects.c strangers.c
 	${PROJECT_SOURCE_DIR}/src/link/remote/secret.c)
 target_link_libraries(test_remote PRIVATE harness)
 cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)

@@ -123,7 +123,7 @@ int main(int argc, char **argv)
 	clean_up(NULL);
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
-	return message_tests() + access_tests() + name_tests() + failure_tests() +
+	return message_tests() + access_tests() + name_tests() + failure_tests() + object_tests() +
 		       stranger_tests() !=
 	       0;
 }

@@ -41,6 +41,7 @@ int message_tests(void);
 int access_tests(void);
 int name_tests(void);
 int failure_tests(void);
+int object_tests(void);
 int stranger_tests(void);
 
 #endif
