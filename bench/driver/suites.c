@@ -93,6 +93,55 @@ static const struct contender quiet_contenders[] = {
 	{ 0 }
 };
 
+/* One kind of endpoint beside the reliable datagram's. */
+#define BESIDE_RDM(kind)                                                                           \
+	(const struct contender[])                                                                 \
+	{                                                                                          \
+		{ "cleat", ROLE_CLEAT, "fabric", "cleat",                                          \
+		  .environment = { "BENCH_ENDPOINT=" kind } },                                     \
+			{ "rdm", ROLE_RIVAL, "fabric", .argument = "cleat" },                      \
+		{                                                                                  \
+			0                                                                          \
+		}                                                                                  \
+	}
+
+#define BLOCKING "BENCH_WAIT=blocking"
+#define ONE_CORE "BENCH_WAIT=one-core"
+#define LOOPBACK "FI_TCP_IFACE=lo", "FI_NET_IFACE=lo"
+
+static const struct contender blocking_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat", .environment = { BLOCKING } },
+	{ "polling", ROLE_FLOOR, "fabric", .argument = "cleat" },
+	{ "shm", ROLE_RIVAL, "fabric", "shm", .environment = { BLOCKING } },
+	{ "tcp", ROLE_RIVAL, "fabric", "tcp", .environment = { BLOCKING, LOOPBACK } },
+	{ "net", ROLE_RIVAL, "fabric", "net", .environment = { BLOCKING, LOOPBACK } },
+	{ 0 }
+};
+
+static const struct contender one_core_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat", .environment = { ONE_CORE } },
+	{ "shm", ROLE_OUTSIDER, "fabric", "shm", .environment = { ONE_CORE } },
+	{ "tcp", ROLE_RIVAL, "fabric", "tcp", .environment = { ONE_CORE, LOOPBACK } },
+	{ "net", ROLE_RIVAL, "fabric", "net", .environment = { ONE_CORE, LOOPBACK } },
+	{ 0 }
+};
+
+static const struct target endpoint_targets[] = {
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_RIVAL, "rdm" },
+	{ PATTERN_STREAM, 0, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_RIVAL, "rdm" },
+	{ 0 }
+};
+
+static const struct target blocking_targets[] = {
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_WITHIN, 1.3, ROLE_FLOOR, "polling" },
+	{ PATTERN_BLOCKED, 0, SIZE_MAX, BOUND_UNDER, .value = 1 },
+	{ 0 }
+};
+
+static const struct target one_core_targets[] = {
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_FASTER, 1, ROLE_RIVAL, "tcp" }, { 0 }
+};
+
 static const struct target hosts_targets[] = {
 	{ PATTERN_STREAM, 0, 256, BOUND_FASTER, 2, ROLE_RIVAL, "tcp" },
 	{ PATTERN_STREAM, 0, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_RIVAL, "tcp" },
@@ -136,6 +185,7 @@ static const struct target memory_targets[] = {
 #define MESSAGES (1 << PATTERN_LATENCY | 1 << PATTERN_STREAM)
 #define MATCHES (1 << PATTERN_UNEXPECTED | 1 << PATTERN_POSTED)
 #define SIZES "8,256,4k,16k,64k,256k,1m,4m"
+#define FEW_SIZES "8,4k,1m"
 #define FULL_SIZES                                                                                 \
 	"0,1,8,32,64,100,256,1000,2k,4k,4097,8k,12000,16k,32k,50001,64k,128k,256k,700001,1m,"      \
 	"3000001,4m,16m,64m"
@@ -152,6 +202,20 @@ const struct suite suites[] = {
 	  "8", "8,256,4k" },
 	{ "quiet", "One host, quiet remote peer", quiet_contenders, quiet_targets,
 	  1 << PATTERN_LATENCY, "8", "8,256,4k" },
+	{ "connected", "Connected endpoints", BESIDE_RDM("connected"), endpoint_targets, MESSAGES,
+	  FEW_SIZES, SIZES },
+	{ "datagram", "Datagram endpoints", BESIDE_RDM("datagram"), endpoint_targets, MESSAGES,
+	  FEW_SIZES, SIZES },
+	{ "scalable", "Scalable endpoints", BESIDE_RDM("scalable"), endpoint_targets, MESSAGES,
+	  FEW_SIZES, SIZES },
+	{ "shared", "Shared contexts", BESIDE_RDM("shared"), endpoint_targets, MESSAGES, FEW_SIZES,
+	  SIZES },
+	{ "blocking", "fi_cq_sread", blocking_contenders, blocking_targets, 1 << PATTERN_LATENCY,
+	  FEW_SIZES, SIZES },
+	{ "one-core", "fi_cq_sread on one core", one_core_contenders, one_core_targets,
+	  1 << PATTERN_LATENCY, FEW_SIZES, SIZES },
+	{ "blocked", "fi_cq_sread", blocking_contenders, blocking_targets, 1 << PATTERN_BLOCKED,
+	  "8", "8" },
 	{ 0 }
 };
 

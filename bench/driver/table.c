@@ -15,6 +15,8 @@ struct unit {
 
 static struct unit unit_of(const struct point *point)
 {
+	if (point->pattern == PATTERN_BLOCKED)
+		return (struct unit){ "%", 1, false };
 	if (point->pattern == PATTERN_RESIDENT)
 		return (struct unit){ "KiB", CLT_KIB, false };
 	if (point->pattern == PATTERN_STREAM && point->size < CLT_KIB)
@@ -39,10 +41,13 @@ static void name_variant(const struct point *point, char text[TEXT_SIZE])
 		[PATTERN_STREAM] = "streaming",
 		[PATTERN_UNEXPECTED] = "unexpected messages",
 		[PATTERN_POSTED] = "posted receives",
+		[PATTERN_BLOCKED] = "share of a core while blocked",
 		[PATTERN_RESIDENT] = "resident for an endpoint with one peer, after streaming",
 	};
 
-	if (is_match_pattern(point->pattern))
+	if (point->pattern == PATTERN_BLOCKED)
+		snprintf(text, TEXT_SIZE, "%s", patterns[point->pattern]);
+	else if (is_match_pattern(point->pattern))
 		snprintf(text, TEXT_SIZE, "%s, matched %s", patterns[point->pattern],
 			 orders[point->order]);
 	else

@@ -2,6 +2,9 @@
  * The worker for libfabric providers. Its own argument is the provider's name. Under scripts/hosts,
  * BENCH_HOSTS may say what the network is for: "apart" puts the second rank on another host, "open"
  * only asks for it, and "quiet" gives each rank a peer there that has fallen silent.
+ *
+ * BENCH_ENDPOINT may be "connected", "datagram", "scalable" or "shared" (contexts). BENCH_WAIT may
+ * be "blocking", for fi_cq_sread, or "one-core", which also puts both ranks on one CPU.
  */
 #include <fcntl.h>
 #include <rdma/fabric.h>
@@ -12,15 +15,21 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "worker/match.h"
 
 struct transport {
-	struct fid_ep *ep;
+	struct fid_ep *ep, *receiver; /* the same, unless it has contexts */
 	struct fid_cq *cq;
 	fi_addr_t peer;
 	size_t inject_size, in_flight;
+	bool blocks;
+	struct fid *opened[8]; /* to close, from the last */
+	size_t opened_count;
+	struct fid_ep *named;
+	struct fid_eq *eq;
 	struct fid_av *av;
 	struct fid_domain *domain;
 	struct fid_fabric *fabric;
@@ -43,10 +52,11 @@ static void fail_completion(struct transport *transport, ssize_t result)
 	bench_fail("a transfer failed: %s", fi_strerror((int)-result));
 }
 
-CLT_INLINE void progress(struct transport *transport)
+CLT_INLINE void progress(struct transport *transport, bool blocks)
 {
 	struct fi_cq_tagged_entry entries[WINDOW];
-	ssize_t count = fi_cq_read(transport->cq, entries, WINDOW);
+	ssize_t count = blocks ? fi_cq_sread(transport->cq, entries, WINDOW, NULL, -1)
+			       : fi_cq_read(transport->cq, entries, WINDOW);
 
 	if (count > 0)
 		transport->in_flight -= (size_t)count;
@@ -60,7 +70,7 @@ CLT_INLINE bool must_retry(struct transport *transport, ssize_t result)
 		return false;
 	if (result != -FI_EAGAIN)
 		must(result, "posting a transfer");
-	progress(transport);
+	progress(transport, false);
 	return true;
 }
 
@@ -85,7 +95,7 @@ CLT_INLINE void transport_recv(struct transport *transport, void *buffer, size_t
 	ssize_t result;
 
 	do
-		result = fi_trecv(transport->ep, buffer, len, NULL, FI_ADDR_UNSPEC, tag, 0,
+		result = fi_trecv(transport->receiver, buffer, len, NULL, FI_ADDR_UNSPEC, tag, 0,
 				  transport);
 	while (must_retry(transport, result));
 	transport->in_flight++;
@@ -94,7 +104,7 @@ CLT_INLINE void transport_recv(struct transport *transport, void *buffer, size_t
 CLT_INLINE void transport_wait_until(struct transport *transport, size_t count)
 {
 	while (transport->in_flight > count)
-		progress(transport);
+		progress(transport, transport->blocks);
 }
 
 CLT_INLINE void transport_wait(struct transport *transport)
@@ -102,11 +112,21 @@ CLT_INLINE void transport_wait(struct transport *transport)
 	transport_wait_until(transport, 0);
 }
 
+static bool is_set(const char *variable, const char *value)
+{
+	const char *chosen = getenv(variable);
+
+	return chosen && !strcmp(chosen, value);
+}
+
 static bool hosts_are(const char *use)
 {
-	const char *chosen = getenv("BENCH_HOSTS");
+	return is_set("BENCH_HOSTS", use);
+}
 
-	return chosen && !strcmp(chosen, use);
+static bool endpoint_is(const char *kind)
+{
+	return is_set("BENCH_ENDPOINT", kind);
 }
 
 static void move_to_second_host(void)
@@ -140,12 +160,19 @@ static struct fi_info *find_provider(const char *name)
 
 	if (!hints)
 		bench_fail("out of memory");
-	hints->caps = FI_TAGGED | (getenv("BENCH_HOSTS") ? FI_REMOTE_COMM : FI_LOCAL_COMM);
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->caps = FI_TAGGED | (getenv("BENCH_HOSTS") ? FI_REMOTE_COMM : 0);
+	/* Only then does cleat leave the network shut. libfabric 1.17's shm lacks this bit. */
+	if (!getenv("BENCH_HOSTS") && !strcmp(name, "cleat"))
+		hints->caps |= FI_LOCAL_COMM;
+	hints->ep_attr->type = endpoint_is("connected")  ? FI_EP_MSG
+			       : endpoint_is("datagram") ? FI_EP_DGRAM
+							 : FI_EP_RDM;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (endpoint_is("shared"))
+		hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
 	hints->fabric_attr->prov_name = strdup(name);
 	result = fi_getinfo(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), NULL, NULL, 0, hints,
 			    &info);
@@ -156,40 +183,147 @@ static struct fi_info *find_provider(const char *name)
 	return first_unlayered(info);
 }
 
-static void open_endpoint(struct transport *transport, struct fi_info *info)
+#define OPEN(call, object)                                                                         \
+	(MUST(call), transport->opened[transport->opened_count++] = &(object)->fid)
+
+static void open_domain(struct transport *transport, struct fi_info *info)
 {
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_NONE };
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE, .count = 2 };
 
-	MUST(fi_fabric(info->fabric_attr, &transport->fabric, NULL));
-	MUST(fi_domain(transport->fabric, info, &transport->domain, NULL));
-	MUST(fi_cq_open(transport->domain, &cq_attr, &transport->cq, NULL));
-	MUST(fi_av_open(transport->domain, &av_attr, &transport->av, NULL));
-	MUST(fi_endpoint(transport->domain, info, &transport->ep, NULL));
-	MUST(fi_ep_bind(transport->ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV));
-	MUST(fi_ep_bind(transport->ep, &transport->av->fid, 0));
-	MUST(fi_enable(transport->ep));
+	transport->blocks = getenv("BENCH_WAIT");
+	cq_attr.wait_obj = transport->blocks ? FI_WAIT_UNSPEC : FI_WAIT_NONE;
+	OPEN(fi_fabric(info->fabric_attr, &transport->fabric, NULL), transport->fabric);
+	OPEN(fi_domain(transport->fabric, info, &transport->domain, NULL), transport->domain);
+	OPEN(fi_cq_open(transport->domain, &cq_attr, &transport->cq, NULL), transport->cq);
+	OPEN(fi_av_open(transport->domain, &av_attr, &transport->av, NULL), transport->av);
 	transport->inject_size = info->tx_attr->inject_size;
 }
 
-static void meet_peer(struct transport *transport, const struct rank *rank)
+static void enable(struct transport *transport, struct fid_ep *ep, uint64_t directions)
+{
+	MUST(fi_ep_bind(ep, &transport->cq->fid, directions));
+	MUST(fi_enable(ep));
+}
+
+static void open_plain(struct transport *transport, struct fi_info *info)
+{
+	struct fid_stx *stx = NULL;
+
+	if (endpoint_is("shared")) {
+		OPEN(fi_stx_context(transport->domain, info->tx_attr, &stx, NULL), stx);
+		OPEN(fi_srx_context(transport->domain, info->rx_attr, &transport->receiver, NULL),
+		     transport->receiver);
+	}
+	OPEN(fi_endpoint(transport->domain, info, &transport->ep, NULL), transport->ep);
+	MUST(fi_ep_bind(transport->ep, transport->eq ? &transport->eq->fid : &transport->av->fid,
+			0));
+	if (stx) {
+		MUST(fi_ep_bind(transport->ep, &stx->fid, 0));
+		MUST(fi_ep_bind(transport->ep, &transport->receiver->fid, 0));
+	} else {
+		transport->receiver = transport->ep;
+	}
+	enable(transport, transport->ep, FI_TRANSMIT | FI_RECV);
+	transport->named = transport->ep;
+}
+
+static void open_scalable(struct transport *transport, struct fi_info *info)
+{
+	OPEN(fi_scalable_ep(transport->domain, info, &transport->named, NULL), transport->named);
+	MUST(fi_scalable_ep_bind(transport->named, &transport->av->fid, 0));
+	OPEN(fi_tx_context(transport->named, 0, NULL, &transport->ep, NULL), transport->ep);
+	OPEN(fi_rx_context(transport->named, 0, NULL, &transport->receiver, NULL),
+	     transport->receiver);
+	enable(transport, transport->ep, FI_TRANSMIT);
+	enable(transport, transport->receiver, FI_RECV);
+	MUST(fi_enable(transport->named));
+}
+
+static void open_endpoint(struct transport *transport, struct fi_info *info)
+{
+	open_domain(transport, info);
+	(endpoint_is("scalable") ? open_scalable : open_plain)(transport, info);
+}
+
+static void *swap_names(struct fid *own, const struct rank *rank)
 {
 	char name[256];
 	size_t len = sizeof(name);
 
-	MUST(fi_getname(&transport->ep->fid, name, &len));
-	if (fi_av_insert(transport->av, rank_swap(rank, name, len), 1, &transport->peer, 0, NULL) !=
-	    1)
+	MUST(fi_getname(own, name, &len));
+	return rank_swap(rank, name, len);
+}
+
+static void meet_peer(struct transport *transport, const struct rank *rank)
+{
+	if (fi_av_insert(transport->av, swap_names(&transport->named->fid, rank), 1,
+			 &transport->peer, 0, NULL) != 1)
 		bench_fail("the other rank's address was refused");
+}
+
+static struct fi_info *await_event(struct transport *transport)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t event;
+
+	MUST(fi_eq_sread(transport->eq, &event, &entry, sizeof(entry), -1, 0));
+	return entry.info;
+}
+
+/* The first rank calls the second. */
+static void connect_ranks(struct transport *transport, struct fi_info *info,
+			  const struct rank *rank)
+{
+	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
+	struct fid_pep *pep;
+	void *other;
+
+	open_domain(transport, info);
+	OPEN(fi_eq_open(transport->fabric, &attr, &transport->eq, NULL), transport->eq);
+	OPEN(fi_passive_ep(transport->fabric, info, &pep, NULL), pep);
+	MUST(fi_pep_bind(pep, &transport->eq->fid, 0));
+	MUST(fi_listen(pep));
+	other = swap_names(&pep->fid, rank);
+	info = rank->index ? await_event(transport) : fi_dupinfo(info);
+	open_plain(transport, info);
+	fi_freeinfo(info);
+	MUST(rank->index ? fi_accept(transport->ep, NULL, 0)
+			 : fi_connect(transport->ep, other, NULL, 0));
+	await_event(transport);
 }
 
 static void close_endpoint(struct transport *transport)
 {
-	MUST(fi_close(&transport->ep->fid));
-	MUST(fi_close(&transport->av->fid));
-	MUST(fi_close(&transport->cq->fid));
-	MUST(fi_close(&transport->domain->fid));
-	MUST(fi_close(&transport->fabric->fid));
+	while (transport->opened_count)
+		MUST(fi_close(transport->opened[--transport->opened_count]));
+}
+
+static double process_time_ns(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+	return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+/* The provider's threads count too. The traffic before it leaves the link as busy as it gets. */
+static double measure_blocked(const struct rank *rank, const struct point *point)
+{
+	const unsigned silence_us = 200000;
+	uint64_t start;
+	double used;
+
+	measure_messages(rank, &(struct point){ .size = 8, .budget_ns = point->budget_ns / 8 });
+	if (rank->index) {
+		usleep(silence_us);
+		send_word(rank->transport, 0);
+		return 0;
+	}
+	start = bench_now_ns();
+	used = process_time_ns();
+	recv_word(rank->transport);
+	return (process_time_ns() - used) / (double)(bench_now_ns() - start) * 100;
 }
 
 static _Noreturn void be_quiet_peer(struct rank *rank)
@@ -210,7 +344,8 @@ static _Noreturn void be_quiet_peer(struct rank *rank)
 int main(int argc, char **argv)
 {
 	static measure_fn *const patterns[PATTERN_COUNT] = {
-		MESSAGE_PATTERNS, MATCH_PATTERNS, [PATTERN_RESIDENT] = measure_resident
+		MESSAGE_PATTERNS, MATCH_PATTERNS, [PATTERN_RESIDENT] = measure_resident,
+		[PATTERN_BLOCKED] = measure_blocked
 	};
 	struct rank rank = rank_fork(argc, argv, 1);
 	struct transport transport = { 0 };
@@ -224,17 +359,22 @@ int main(int argc, char **argv)
 		be_quiet_peer(&quiet);
 	}
 	/* Forking has pinned it afresh. */
-	bench_pin((int)strtol(argv[2 + rank.index], NULL, 10));
+	bench_pin(
+		(int)strtol(argv[is_set("BENCH_WAIT", "one-core") ? 2 : 2 + rank.index], NULL, 10));
 	info = find_provider(argv[4]);
 	rank.transport = &transport;
 	rank.resident_base = resident_bytes();
-	open_endpoint(&transport, info);
+	if (endpoint_is("connected"))
+		connect_ranks(&transport, info, &rank);
+	else
+		open_endpoint(&transport, info);
 	if (hosts_are("quiet")) {
 		meet_peer(&transport, &quiet);
 		send_word(&transport, 0);
 		recv_word(&transport);
 	}
-	meet_peer(&transport, &rank);
+	if (!endpoint_is("connected"))
+		meet_peer(&transport, &rank);
 	rank_serve(&rank, patterns);
 	close_endpoint(&transport);
 	fi_freeinfo(info);

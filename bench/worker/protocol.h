@@ -20,6 +20,7 @@ enum pattern {
 	PATTERN_UNEXPECTED, /* a receive finds one of `size` waiting messages */
 	PATTERN_POSTED,     /* a message finds one of `size` waiting receives */
 	PATTERN_RESIDENT,   /* bytes that the transport keeps resident after streaming */
+	PATTERN_BLOCKED,    /* per cent of a core that a process uses while it waits */
 	PATTERN_COUNT
 };
 
