@@ -9,6 +9,8 @@ enum {
 	BURST = 300,
 	MIXED = 12,
 	FLOOD = 2000,
+	PATIENCE_MS = 20000,
+	NAP_MS = 300,
 	THREADS = 3,
 	PER_THREAD = 2 * WAYS
 };
@@ -347,6 +349,53 @@ static void threads_share_an_endpoint(void **state)
 	child_finish(child);
 }
 
+static const struct options sleeping = { .wait_obj = FI_WAIT_FD };
+
+static void sleep_for(struct fid_cq *cq, const void *context)
+{
+	struct fi_cq_tagged_entry entry;
+
+	assert_int_equal(fi_cq_sread(cq, &entry, 1, NULL, PATIENCE_MS), 1);
+	assert_ptr_equal(entry.op_context, context);
+}
+
+/* The pauses let the other side fall asleep at each step of each protocol. */
+static void send_sleepily(struct process *parent)
+{
+	static const uint64_t levels[] = { 0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE };
+	struct endpoint *self = open_towards(parent, &sleeping);
+
+	for (size_t i = 0; i < WAYS * CLT_COUNT(levels); i++) {
+		usleep(i == 1 ? NAP_MS * 1000 : 2000);
+		sleep_for(self->tx, post_send(self, way_lengths[i % WAYS], i,
+					      FI_COMPLETION | levels[i / WAYS]));
+	}
+}
+
+static long processor_ms(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
+static void sleepers_are_woken_and_use_no_processor(void **state)
+{
+	struct process *child = child_on(AWAY, send_sleepily);
+	struct endpoint *self = open_towards(child, &sleeping);
+
+	for (size_t i = 0; i < WAYS * 3; i++) {
+		char *buf = post_receive(self, way_lengths[i % WAYS], i);
+		long before = processor_ms();
+
+		sleep_for(self->rx, buf);
+		assert_true(i != 1 || processor_ms() - before < NAP_MS / 3);
+		expect_payload(buf, way_lengths[i % WAYS], i);
+	}
+	child_finish(child);
+}
+
 int message_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -358,6 +407,7 @@ int message_tests(void)
 		TEST(injects_outlive_their_sender),
 		TEST(completion_levels_wait_for_what_they_name),
 		TEST(a_flood_is_held_back_and_nothing_is_lost),
+		TEST(sleepers_are_woken_and_use_no_processor),
 		TEST(threads_share_an_endpoint),
 	};
 

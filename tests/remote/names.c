@@ -5,6 +5,7 @@
 
 #include "link/address.h"
 #include "remote/suite.h"
+#include "support/connection.h"
 
 #define PORT "7471"
 #define KEY "correct horse battery staple"
@@ -156,6 +157,45 @@ static void a_wrong_token_is_refused(void **state)
 	admit(child, self);
 }
 
+static const struct options connected = { .type = FI_EP_MSG };
+
+static struct fi_info *look_up_listener(uint64_t flags)
+{
+	struct fi_info *hints = default_hints(), *info;
+
+	hints->ep_attr->type = FI_EP_MSG;
+	assert_ok(fi_getinfo(API_VERSION, AWAY, PORT, flags, hints, &info));
+	fi_freeinfo(hints);
+	return info;
+}
+
+static void accept_one(struct process *parent)
+{
+	struct listener listener =
+		listener_open(endpoint_open(&connected), look_up_listener(FI_SOURCE));
+
+	tell(parent, &listener.name, sizeof(listener.name));
+	greet(listener_accept(&listener, &connected));
+	listener_close(&listener);
+}
+
+static void a_listener_without_a_key_admits_only_its_token(void **state)
+{
+	struct process *child = child_on(AWAY, accept_one);
+	struct endpoint *stranger = endpoint_open(&connected), *client = endpoint_open(&connected);
+	struct fi_info *info = look_up_listener(0);
+	struct name name;
+
+	hear(child, &name, sizeof(name));
+	assert_ok(fi_connect(stranger->ep, info->dest_addr, NULL, 0));
+	fi_freeinfo(info);
+	expect_failure(stranger, FI_EACCES, NULL);
+	assert_ok(fi_connect(client->ep, name.bytes, NULL, 0));
+	expect_notice(client->eq, FI_CONNECTED, NULL);
+	greet(client);
+	child_finish(child);
+}
+
 static void greet_by_string(struct process *other)
 {
 	struct fi_info *info = look_up(NULL, NULL, 0);
@@ -270,6 +310,7 @@ int name_tests(void)
 		TEST(host_and_port_work_with_the_jobs_key),
 		TEST(a_wrong_key_is_refused),
 		TEST(a_wrong_token_is_refused),
+		TEST(a_listener_without_a_key_admits_only_its_token),
 		TEST(a_string_carries_the_whole_address),
 		TEST(a_local_program_opens_no_port),
 		TEST(the_provider_and_interface_can_be_named),
