@@ -123,7 +123,7 @@ static void read_name(const char *text, char name[REMOTE_NAME_SIZE])
 	size_t len;
 
 	name[0] = '\0';
-	if (clt_setting_is_unset(text) ||
+	if (!text || clt_setting_is_unset(text) ||
 	    !clt_parse_choice(text, (const char *const[]){ "auto", NULL }, &choice))
 		return;
 	while (isspace((unsigned char)*text))

@@ -67,8 +67,10 @@ static void verbs_reuses_only_registrations_that_kept_their_pages(void **state)
 	struct fid_domain *domain;
 	struct fi_info *info;
 
-	if (!device)
+	if (!device) {
 		skip();
+		return;
+	}
 	assert_ok(cleat_fabric_monitor());
 	info = find_verbs(device);
 	assert_ok(fi_fabric(info->fabric_attr, &fabric, NULL));

@@ -62,11 +62,12 @@ static void send_raw(const struct forger *forger, void *bytes, size_t len)
 /* Says hello with that token. Returns the number for what follows, or 0 if it is refused. */
 static uint64_t call(const struct forger *forger, uint64_t token)
 {
-	static uint64_t nonce;
+	static uint64_t calls;
+	const uint64_t nonce = ++calls;
 	const struct secret secret = { token, 0 };
 	struct greeting_packet hello = {
 		.head = { .version = PACKET_VERSION, .kind = PACKET_HELLO },
-		.greeting = { .nonce = ++nonce,
+		.greeting = { .nonce = nonce,
 			      .target_id = forger->target.id,
 			      .has_token = token != 0,
 			      .name = { .version = ADDRESS_VERSION,

@@ -232,7 +232,7 @@ void errands_free(struct remote *remote, struct errand_list *list);
 void packets_destroy(struct remote *remote);
 
 /* peer.c */
-int peer_create(struct remote *remote, const struct address *name, struct peer **peer);
+int peer_create(struct remote *remote, const struct address *name, struct peer **created);
 int peer_add_link(struct peer *peer, struct port *port);
 /* Takes effect in peers_settle, once all that has arrived has been read. */
 void peer_fail(struct peer *peer, int error);

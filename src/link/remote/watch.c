@@ -30,14 +30,31 @@ static void advance_clock(struct remote *remote)
 	remote->now += clt_min(elapsed_ms, LONGEST_STEP_MS);
 }
 
+/* These send no beat, which would find that the connection has gone. */
+static bool awaits_in_silence(const struct peer *peer)
+{
+	return (peer->state == PEER_CALLING || peer->out.packets_posted) &&
+	       peer->remote->now - clt_max(peer->in.heard_at, peer->out.sent_at) >
+		       2 * WATCH_TICK_MS;
+}
+
+static bool is_suspect(const struct peer *peer)
+{
+	const struct remote *remote = peer->remote;
+
+	return remote->inner.is_tcp && !peer->error && peer->state != PEER_REFUSED &&
+	       (awaits_in_silence(peer) ||
+		(peer->out.blocked &&
+		 remote->now - peer->out.blocked_at >= BLOCKED_BEFORE_PROBE_MS));
+}
+
 static void probe(struct peer *peer)
 {
 	struct remote *remote = peer->remote;
 	int result;
 
 	if (peer->probe.fd < 0) {
-		if (remote->now - peer->out.blocked_at < BLOCKED_BEFORE_PROBE_MS ||
-		    remote->now < peer->probe.next_at)
+		if (remote->now < peer->probe.next_at)
 			return;
 		peer->probe.next_at = remote->now + PROBE_INTERVAL_MS;
 		peer->probe.fd = socket_probe(&remote->inner.name, &peer->name);
@@ -125,7 +142,9 @@ static void tick(struct remote *remote)
 			peer_abandon_errands(peer);
 		else if (peer->borrowed)
 			sever(peer);
-		if (!peer->out.blocked)
+		if (is_suspect(peer))
+			probe(peer);
+		else
 			watch_stop_probing(peer);
 		overdue += remote->now - peer->in.heard_at > 2 * longest_beat(remote->timeout_ms);
 	}
@@ -138,7 +157,7 @@ void watch_peers(struct remote *remote)
 
 	advance_clock(remote);
 	TAILQ_FOREACH (peer, &remote->queue, queue_node)
-		if (remote->inner.is_tcp && peer->out.blocked && peer->state != PEER_REFUSED)
+		if (is_suspect(peer))
 			probe(peer);
 	if (remote->now - remote->ticked_at >= WATCH_TICK_MS) {
 		remote->ticked_at = remote->now;
