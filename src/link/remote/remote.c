@@ -137,7 +137,7 @@ int remote_open(struct port *port)
 	port->remote = join(config);
 	if (!port->remote)
 		error = create(config, &port->remote);
-	if (error)
+	if (!port->remote)
 		return error == -FI_ENODATA ? without_network(&config->remote) : error;
 	name->inner_len = port->remote->inner.name.inner_len;
 	memcpy(name->inner, port->remote->inner.name.inner, sizeof(name->inner));
