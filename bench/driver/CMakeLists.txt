@@ -5,11 +5,12 @@ target_link_libraries(cleat-bench PRIVATE bench_common cleat PkgConfig::jansson 
 set_target_properties(cleat-bench PROPERTIES INSTALL_RPATH $ORIGIN/${CLEAT_BIN_TO_LIB})
 install(TARGETS cleat-bench DESTINATION libexec COMPONENT bench)
 target_compile_definitions(cleat-bench PRIVATE BENCH_MPIEXEC="${CLEAT_MPIEXEC}"
-	BIN_TO_LIB="${CLEAT_BIN_TO_LIB}")
+	BENCH_MPICH=$<BOOL:${CLEAT_MPICH}> BIN_TO_LIB="${CLEAT_BIN_TO_LIB}")
 if(TARGET cleat-fi)
 	add_dependencies(cleat-bench cleat-fi)
 	# Only that it runs and that its data checks pass. Speed is never tested.
-	add_test(NAME bench COMMAND cleat-bench --interface fabric,match --contenders cleat,floor
+	add_test(NAME bench COMMAND cleat-bench --interface fabric,match,mapped
+		--contenders cleat,floor
 		--sizes 8,100001 --payload untouched,checked --ways one,both --rounds 1 --time 1)
 	set_tests_properties(bench PROPERTIES RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "two CPUs")
 endif()

@@ -99,6 +99,8 @@ static void run_variant(struct contest *contest, struct point point)
 	row->point.budget_ns = contest->options->budget_ns;
 	table_head(row, contest->tally);
 	for (size_t i = 0; i < count; i++) {
+		if (point.pattern == PATTERN_FETCH_ADD && sizes[i] != sizeof(uint64_t))
+			continue;
 		row->point.size = sizes[i];
 		measure_row(contest);
 		table_row(row, contest->tally);
@@ -136,6 +138,10 @@ static void run_pattern(struct contest *contest, enum pattern pattern)
 			if (has(contest->options->orders, order))
 				run_variant(contest,
 					    (struct point){ .pattern = pattern, .order = order });
+	} else if (is_access_pattern(pattern)) {
+		run_variant(contest, (struct point){ .pattern = pattern, .singly = true });
+		if (contest->options->full)
+			run_variant(contest, (struct point){ .pattern = pattern });
 	} else {
 		run_variant(contest, (struct point){ .pattern = pattern, .both_ways = true });
 	}

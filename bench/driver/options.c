@@ -18,12 +18,15 @@ static const char usage[] =
 	"Runs Cleat, its peers and the hardware floor in turn, and prints medians and ratios.\n"
 	"Lists are separated by commas.\n"
 	"\n"
-	"  -i, --interface LIST   fabric, mpi, match, memory (default: all of these); under\n"
-	"                         scripts/hosts also hosts, open, quiet\n"
-	"  -v, --variant LIST     latency, stream; for match: unexpected, posted (default: all)\n"
+	"  -i, --interface LIST   fabric, mpi, match, memory (default: all of these), rma,\n"
+	"                         mapped, mapped-messages; under scripts/hosts: hosts, open, "
+	"quiet\n"
+	"  -v, --variant LIST     latency, stream; for match: unexpected, posted; for rma and\n"
+	"                         mapped: write, read, fetch-add (default: all)\n"
 	"  -s, --sizes LIST       bytes, such as 8,1000,64k,4m; for match, how many are waiting\n"
-	"  -c, --contenders LIST  cleat, shm, shm-2c, sm2, ucx, ucx-2c, ompi, ompi-2c, floor\n"
-	"                         (default: all; -2c is that peer without cross-process copies)\n"
+	"  -c, --contenders LIST  cleat, shm, shm-2c, sm2, ucx, ucx-2c, ompi, ompi-2c, floor,\n"
+	"                         shm-cma, mpich (default: all; -2c is that peer without\n"
+	"                         cross-process copies)\n"
 	"      --payload LIST     untouched, checked (default: latency checked, stream untouched)\n"
 	"      --buffers LIST     aligned, unaligned (default: aligned)\n"
 	"      --ways LIST        one, both (default: one)\n"
@@ -135,8 +138,8 @@ static void apply(struct options *options, int letter)
 		options->suites = parse_suites(optarg);
 		break;
 	case 'v':
-		options->patterns =
-			PARSE_SET("variant", "latency", "stream", "unexpected", "posted");
+		options->patterns = PARSE_SET("variant", "latency", "stream", "unexpected",
+					      "posted", "write", "read", "fetch-add");
 		break;
 	case 's':
 		options->sizes = optarg;
@@ -186,6 +189,8 @@ static void fill_defaults(struct options *options)
 {
 	unsigned variants = options->full ? 3 : 1;
 
+	if (BENCH_MPICH && !options->suites)
+		options->suites = parse_suites("mpi");
 	/* A size means something else to the other suites, so they run only when named. */
 	if (!options->suites)
 		options->suites =

@@ -55,6 +55,59 @@ static const struct contender mpi_contenders[] = {
 	{ 0 }
 };
 
+static const char *const mpich[] = { BENCH_MPIEXEC, "-n", "2", NULL };
+
+/* Unless told otherwise, MPICH uses its own shared memory on one host. */
+#define MPICH_OFI "MPIR_CVAR_CH4_NETMOD=ofi", "MPIR_CVAR_NOLOCAL=1"
+
+static const struct contender mpich_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "mpi", NULL, mpich,
+	  .environment = { MPICH_OFI, "FI_PROVIDER=cleat", "FI_CLEAT_INTERFACE=lo" } },
+	{ "shm", ROLE_RIVAL, "mpi", NULL, mpich, .environment = { MPICH_OFI, "FI_PROVIDER=shm" } },
+	{ "mpich", ROLE_OUTSIDER, "mpi", NULL, mpich, .environment = { UCX_DEFAULT } },
+	{ "floor", ROLE_FLOOR, "floor", .argument = NULL },
+	{ 0 }
+};
+
+#define DELIVERED "BENCH_ACCESS=delivered"
+#define STOPPED "BENCH_TARGET=stopped"
+#define IN_SHARED "BENCH_MEMORY=shared"
+
+/* Without FI_DELIVERY_COMPLETE, shm's initiator makes one cross-process copy by itself. */
+#define SHM_ACCESSES                                                                               \
+	{ "shm", ROLE_RIVAL, "fabric", "shm", .environment = { DELIVERED } },                      \
+		{ "shm-cma", ROLE_RIVAL, "fabric", "shm",                                          \
+		  .environment = { "BENCH_ACCESS=plain" } },                                       \
+	{                                                                                          \
+		"shm-2c", ROLE_RIVAL, "fabric", "shm", .environment = {                            \
+			DELIVERED,                                                                 \
+			"FI_SHM_DISABLE_CMA=1"                                                     \
+		}                                                                                  \
+	}
+
+static const struct contender rma_contenders[] = { { "cleat", ROLE_CLEAT, "fabric", "cleat",
+						     .environment = { DELIVERED } },
+						   SHM_ACCESSES,
+						   { 0 } };
+
+static const struct contender shared_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat",
+	  .environment = { DELIVERED, IN_SHARED, STOPPED } },
+	SHM_ACCESSES,
+	{ "ucx", ROLE_OUTSIDER, "ucx", .environment = { UCX_DEFAULT, DELIVERED, STOPPED } },
+	{ "ucx-2c", ROLE_OUTSIDER, "ucx", .environment = { UCX_TWO_COPIES, DELIVERED } },
+	{ "floor", ROLE_FLOOR, "floor", .argument = NULL },
+	{ 0 }
+};
+
+static const struct contender shared_stream_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", "cleat", .environment = { IN_SHARED } },
+	{ "shm", ROLE_RIVAL, "fabric", .argument = "shm" },
+	{ "shm-2c", ROLE_RIVAL, "fabric", "shm", .environment = { "FI_SHM_DISABLE_CMA=1" } },
+	{ "floor", ROLE_FLOOR, "floor", .argument = NULL },
+	{ 0 }
+};
+
 static const struct contender match_contenders[] = {
 	{ "cleat", ROLE_CLEAT, "fabric", .argument = "cleat" },
 	/* In libfabric 1.17 this setting limits both of shm's queues, and can go no higher. */
@@ -172,6 +225,39 @@ static const struct target mpi_targets[] = {
 	{ 0 }
 };
 
+static const struct target mpich_targets[] = {
+	{ PATTERN_LATENCY, 32 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_RIVAL, "shm" },
+	{ PATTERN_STREAM, 32 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_RIVAL, "shm" },
+	{ PATTERN_LATENCY, 0, SIZE_MAX, BOUND_FASTER, 1, ROLE_RIVAL, "shm" },
+	{ PATTERN_STREAM, 0, SIZE_MAX, BOUND_FASTER, 1, ROLE_RIVAL, "shm" },
+	{ 0 }
+};
+
+static const struct target rma_targets[] = {
+	{ PATTERN_WRITE, 8, 8, BOUND_FASTER, 1.5, ROLE_RIVAL, "shm" },
+	{ PATTERN_FETCH_ADD, 8, 8, BOUND_FASTER, 1.5, ROLE_RIVAL, "shm" },
+	{ PATTERN_READ, 8, 8, BOUND_FASTER, 2, ROLE_RIVAL, "shm" },
+	{ PATTERN_WRITE, 64 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_RIVAL, "shm" },
+	{ PATTERN_READ, 64 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 2, ROLE_RIVAL, "shm" },
+	{ 0 }
+};
+
+static const struct target shared_targets[] = {
+	{ PATTERN_WRITE, 8, 8, BOUND_FASTER, 8, ROLE_RIVAL, "shm" },
+	{ PATTERN_READ, 8, 8, BOUND_FASTER, 8, ROLE_RIVAL, "shm" },
+	{ PATTERN_FETCH_ADD, 8, 8, BOUND_FASTER, 8, ROLE_RIVAL, "shm" },
+	{ PATTERN_WRITE, 8, 8, BOUND_UNDER, .value = 40 },
+	{ PATTERN_READ, 8, 8, BOUND_UNDER, .value = 40 },
+	{ PATTERN_FETCH_ADD, 8, 8, BOUND_UNDER, .value = 40 },
+	{ PATTERN_WRITE, 64 * CLT_KIB, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_FLOOR, "memcpy" },
+	{ PATTERN_READ, 64 * CLT_KIB, SIZE_MAX, BOUND_FASTER, 0.9, ROLE_FLOOR, "memcpy" },
+	{ 0 }
+};
+
+static const struct target shared_stream_targets[] = {
+	{ PATTERN_STREAM, 256 * CLT_KIB, 256 * CLT_KIB, BOUND_FASTER, 5, ROLE_RIVAL, "shm" }, { 0 }
+};
+
 static const struct target match_targets[] = {
 	{ PATTERN_UNEXPECTED, 0, 100000, BOUND_UNDER, .value = 200 },
 	{ PATTERN_POSTED, 0, 100000, BOUND_UNDER, .value = 200 },
@@ -184,6 +270,8 @@ static const struct target memory_targets[] = {
 
 #define MESSAGES (1 << PATTERN_LATENCY | 1 << PATTERN_STREAM)
 #define MATCHES (1 << PATTERN_UNEXPECTED | 1 << PATTERN_POSTED)
+#define ACCESSES (1 << PATTERN_WRITE | 1 << PATTERN_READ | 1 << PATTERN_FETCH_ADD)
+#define ACCESS_SIZES "8,4k,64k,256k,1m,4m"
 #define SIZES "8,256,4k,16k,64k,256k,1m,4m"
 #define FEW_SIZES "8,4k,1m"
 #define FULL_SIZES                                                                                 \
@@ -192,11 +280,18 @@ static const struct target memory_targets[] = {
 
 const struct suite suites[] = {
 	{ "fabric", "libfabric", fabric_contenders, fabric_targets, MESSAGES, SIZES, FULL_SIZES },
-	{ "mpi", "MPI", mpi_contenders, mpi_targets, MESSAGES, SIZES, FULL_SIZES },
+	{ "mpi", "MPI", BENCH_MPICH ? mpich_contenders : mpi_contenders,
+	  BENCH_MPICH ? mpich_targets : mpi_targets, MESSAGES, SIZES, FULL_SIZES },
 	{ "match", "Matching", match_contenders, match_targets, MATCHES, "20000,100000",
 	  "100,1000,20000,100000" },
 	{ "memory", "Memory", memory_contenders, memory_targets, 1 << PATTERN_RESIDENT, "8,4m",
 	  "8,4k,64k,4m" },
+	{ "rma", "Ordinary memory", rma_contenders, rma_targets, ACCESSES, ACCESS_SIZES,
+	  FULL_SIZES },
+	{ "mapped", "Shared regions", shared_contenders, shared_targets, ACCESSES, ACCESS_SIZES,
+	  FULL_SIZES },
+	{ "mapped-messages", "Messages in shared regions", shared_stream_contenders,
+	  shared_stream_targets, MESSAGES, "256k,1m,4m", FULL_SIZES },
 	{ "hosts", "Between hosts", hosts_contenders, hosts_targets, MESSAGES, SIZES, FULL_SIZES },
 	{ "open", "One host, network open", open_contenders, open_targets, 1 << PATTERN_LATENCY,
 	  "8", "8,256,4k" },

@@ -67,6 +67,11 @@ static inline bool is_match_pattern(enum pattern pattern)
 	return pattern == PATTERN_UNEXPECTED || pattern == PATTERN_POSTED;
 }
 
+static inline bool is_access_pattern(enum pattern pattern)
+{
+	return pattern >= PATTERN_WRITE && pattern <= PATTERN_FETCH_ADD;
+}
+
 /* NULL if the point has no target with that bound. */
 const struct target *target_find(const struct suite *suite, const struct point *point,
 				 enum bound bound);

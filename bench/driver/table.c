@@ -19,6 +19,8 @@ static struct unit unit_of(const struct point *point)
 		return (struct unit){ "%", 1, false };
 	if (point->pattern == PATTERN_RESIDENT)
 		return (struct unit){ "KiB", CLT_KIB, false };
+	if (is_access_pattern(point->pattern) && point->size >= CLT_KIB)
+		return (struct unit){ "GB/s", (double)point->size, true };
 	if (point->pattern == PATTERN_STREAM && point->size < CLT_KIB)
 		return (struct unit){ "M/s", 1000, true };
 	if (point->pattern == PATTERN_STREAM)
@@ -42,6 +44,9 @@ static void name_variant(const struct point *point, char text[TEXT_SIZE])
 		[PATTERN_UNEXPECTED] = "unexpected messages",
 		[PATTERN_POSTED] = "posted receives",
 		[PATTERN_BLOCKED] = "share of a core while blocked",
+		[PATTERN_WRITE] = "write",
+		[PATTERN_READ] = "read",
+		[PATTERN_FETCH_ADD] = "fetch and add",
 		[PATTERN_RESIDENT] = "resident for an endpoint with one peer, after streaming",
 	};
 
@@ -50,6 +55,8 @@ static void name_variant(const struct point *point, char text[TEXT_SIZE])
 	else if (is_match_pattern(point->pattern))
 		snprintf(text, TEXT_SIZE, "%s, matched %s", patterns[point->pattern],
 			 orders[point->order]);
+	else if (is_access_pattern(point->pattern))
+		fputs(point->singly ? ", one at a time" : ", in windows", stdout);
 	else
 		snprintf(text, TEXT_SIZE, "%s, %s, %s, %s", patterns[point->pattern],
 			 point->both_ways ? "both ways" : "one way",

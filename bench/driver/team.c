@@ -61,12 +61,12 @@ static _Noreturn void become_worker(const struct contender *contender, const cha
 	}
 	words[count] = contender->argument;
 
+	unsetenv("FI_PROVIDER");
 	for (const char *const *setting = contender->environment; *setting; setting++)
 		putenv((char *)*setting);
 	if (contender->role == ROLE_CLEAT ||
 	    (contender->argument && !strcmp(contender->argument, "cleat")))
 		setenv("FI_PROVIDER_PATH", beside_me(BIN_TO_LIB, "/libfabric"), true);
-	unsetenv("FI_PROVIDER");
 	/* Launchers read the terminal, and libraries' messages must stay out of the table. */
 	dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
 	dup2(STDERR_FILENO, STDOUT_FILENO);

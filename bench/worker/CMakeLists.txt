@@ -1,5 +1,5 @@
 add_library(bench_worker STATIC payload.c worker.c)
-target_link_libraries(bench_worker PUBLIC bench_common)
+target_link_libraries(bench_worker PUBLIC bench_common cleat)
 target_compile_options(bench_worker PRIVATE -O3)
 
 function(bench_worker name)
@@ -11,7 +11,10 @@ function(bench_worker name)
 	install(TARGETS cleat-bench-${name} DESTINATION libexec COMPONENT bench)
 endfunction()
 
-bench_worker(fabric client_fabric)
+# A prefix with MPICH need not have the other libraries' headers.
+if(NOT CLEAT_MPICH)
+	bench_worker(fabric client_fabric)
+	bench_worker(ucx client_ucx)
+endif()
 bench_worker(floor Threads::Threads)
 bench_worker(mpi client_mpi)
-bench_worker(ucx client_ucx)

@@ -3,11 +3,14 @@
  * BENCH_HOSTS may say what the network is for: "apart" puts the second rank on another host, "open"
  * only asks for it, and "quiet" gives each rank a peer there that has fallen silent.
  *
+ * BENCH_ACCESS asks for RMA and atomics: "delivered" with FI_DELIVERY_COMPLETE, "plain" without.
+ *
  * BENCH_ENDPOINT may be "connected", "datagram", "scalable" or "shared" (contexts). BENCH_WAIT may
  * be "blocking", for fi_cq_sread, or "one-core", which also puts both ranks on one CPU.
  */
 #include <fcntl.h>
 #include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_errno.h>
@@ -18,6 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "worker/access.h"
 #include "worker/match.h"
 
 struct transport {
@@ -33,6 +37,10 @@ struct transport {
 	struct fid_av *av;
 	struct fid_domain *domain;
 	struct fid_fabric *fabric;
+	struct fi_rma_iov target;
+	struct memory exposed;
+	struct fid_mr *mr;
+	bool virtual_addresses;
 };
 
 #define MUST(call) must(call, #call)
@@ -119,6 +127,48 @@ static bool is_set(const char *variable, const char *value)
 	return chosen && !strcmp(chosen, value);
 }
 
+static char *transport_expose(const struct rank *rank, size_t len)
+{
+	struct transport *transport = rank->transport;
+	struct fi_rma_iov mine = { .len = len };
+
+	transport->exposed = memory_create(len);
+	MUST(fi_mr_reg(transport->domain, transport->exposed.bytes, len,
+		       FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &transport->mr, NULL));
+	mine.addr = transport->virtual_addresses ? (uintptr_t)transport->exposed.bytes : 0;
+	mine.key = fi_mr_key(transport->mr);
+	memcpy(&transport->target, rank_swap(rank, &mine, sizeof(mine)), sizeof(mine));
+	return transport->exposed.bytes;
+}
+
+static void transport_conceal(const struct rank *rank)
+{
+	MUST(fi_close(&rank->transport->mr->fid));
+	memory_destroy(&rank->transport->exposed);
+}
+
+CLT_INLINE void transport_access(struct transport *transport, enum pattern pattern, void *buffer,
+				 size_t len)
+{
+	static const uint64_t one = 1;
+	uint64_t addr = transport->target.addr, key = transport->target.key;
+	struct fid_ep *ep = transport->ep;
+	ssize_t result;
+
+	do {
+		if (pattern == PATTERN_WRITE)
+			result = fi_write(ep, buffer, len, NULL, transport->peer, addr, key,
+					  transport);
+		else if (pattern == PATTERN_READ)
+			result = fi_read(ep, buffer, len, NULL, transport->peer, addr, key,
+					 transport);
+		else
+			result = fi_fetch_atomic(ep, &one, 1, NULL, buffer, NULL, transport->peer,
+						 addr, key, FI_UINT64, FI_SUM, transport);
+	} while (must_retry(transport, result));
+	transport->in_flight++;
+}
+
 static bool hosts_are(const char *use)
 {
 	return is_set("BENCH_HOSTS", use);
@@ -156,6 +206,7 @@ static struct fi_info *first_unlayered(struct fi_info *list)
 static struct fi_info *find_provider(const char *name)
 {
 	struct fi_info *hints = fi_allocinfo(), *info;
+	const char *access = getenv("BENCH_ACCESS");
 	int result;
 
 	if (!hints)
@@ -164,6 +215,10 @@ static struct fi_info *find_provider(const char *name)
 	/* Only then does cleat leave the network shut. libfabric 1.17's shm lacks this bit. */
 	if (!getenv("BENCH_HOSTS") && !strcmp(name, "cleat"))
 		hints->caps |= FI_LOCAL_COMM;
+	if (access)
+		hints->caps |= FI_RMA | FI_ATOMIC;
+	if (access && !strcmp(access, "delivered"))
+		hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	hints->ep_attr->type = endpoint_is("connected")  ? FI_EP_MSG
 			       : endpoint_is("datagram") ? FI_EP_DGRAM
 							 : FI_EP_RDM;
@@ -198,6 +253,7 @@ static void open_domain(struct transport *transport, struct fi_info *info)
 	OPEN(fi_cq_open(transport->domain, &cq_attr, &transport->cq, NULL), transport->cq);
 	OPEN(fi_av_open(transport->domain, &av_attr, &transport->av, NULL), transport->av);
 	transport->inject_size = info->tx_attr->inject_size;
+	transport->virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 }
 
 static void enable(struct transport *transport, struct fid_ep *ep, uint64_t directions)
@@ -344,8 +400,8 @@ static _Noreturn void be_quiet_peer(struct rank *rank)
 int main(int argc, char **argv)
 {
 	static measure_fn *const patterns[PATTERN_COUNT] = {
-		MESSAGE_PATTERNS, MATCH_PATTERNS, [PATTERN_RESIDENT] = measure_resident,
-		[PATTERN_BLOCKED] = measure_blocked
+		MESSAGE_PATTERNS, MATCH_PATTERNS, ACCESS_PATTERNS,
+		[PATTERN_RESIDENT] = measure_resident, [PATTERN_BLOCKED] = measure_blocked
 	};
 	struct rank rank = rank_fork(argc, argv, 1);
 	struct transport transport = { 0 };

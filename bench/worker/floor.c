@@ -6,13 +6,15 @@
  * The loops receive in the order of sending and are never more than two windows ahead, so the
  * ring needs neither tags nor credits. A ping-pong, which has one message in flight, stays on one
  * line each way, because that is faster than moving along the ring.
+ *
+ * A one-sided operation is a memcpy or an atomic instruction on the other thread's memory.
  */
 #include <pthread.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "worker/loops.h"
+#include "worker/access.h"
 
 #define SLOTS (4 * WINDOW)
 #define SLOT_BYTES (CLT_CACHE_LINE - sizeof(uint64_t))
@@ -108,6 +110,34 @@ CLT_INLINE void transport_wait(struct transport *transport)
 	await(&transport->out->copied, transport->last_lent);
 }
 
+static struct memory exposed;
+
+static char *transport_expose(const struct rank *rank, size_t len)
+{
+	if (!rank->index)
+		return NULL;
+	exposed = memory_create(len);
+	return exposed.bytes;
+}
+
+static void transport_conceal(const struct rank *rank)
+{
+	if (rank->index)
+		memory_destroy(&exposed);
+}
+
+CLT_INLINE void transport_access(struct transport *transport, enum pattern pattern, void *buffer,
+				 size_t len)
+{
+	if (pattern == PATTERN_WRITE)
+		copy(exposed.bytes, buffer, len);
+	else if (pattern == PATTERN_READ)
+		copy(buffer, exposed.bytes, len);
+	else
+		*(uint64_t *)buffer = atomic_fetch_add((_Atomic uint64_t *)exposed.bytes, 1);
+	bench_keep(buffer);
+}
+
 struct side {
 	struct transport transport;
 	unsigned index;
@@ -117,7 +147,7 @@ struct side {
 
 static void *serve(void *argument)
 {
-	static measure_fn *const patterns[PATTERN_COUNT] = { MESSAGE_PATTERNS };
+	static measure_fn *const patterns[PATTERN_COUNT] = { MESSAGE_PATTERNS, ACCESS_PATTERNS };
 	struct side *side = argument;
 	struct rank rank = rank_start(side->index, side->argc, side->argv, 0);
 

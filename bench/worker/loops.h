@@ -32,6 +32,7 @@ struct run {
 	struct buffers buffers;
 	size_t size;
 	bool checked;
+	bool alone;              /* the other rank is stopped */
 	uint64_t sent, received; /* stamps: each counts checked messages */
 };
 
@@ -147,11 +148,14 @@ static inline uint64_t lead_batch(struct run *run, loop_fn *loop, uint64_t itera
 {
 	uint64_t start;
 
-	send_word(run->transport, iterations);
-	recv_word(run->transport);
+	if (!run->alone) {
+		send_word(run->transport, iterations);
+		recv_word(run->transport);
+	}
 	start = bench_now_ns();
 	loop(run, iterations);
-	recv_word(run->transport);
+	if (!run->alone)
+		recv_word(run->transport);
 	return bench_now_ns() - start;
 }
 

@@ -19,8 +19,11 @@ enum pattern {
 	PATTERN_STREAM,
 	PATTERN_UNEXPECTED, /* a receive finds one of `size` waiting messages */
 	PATTERN_POSTED,     /* a message finds one of `size` waiting receives */
-	PATTERN_RESIDENT,   /* bytes that the transport keeps resident after streaming */
-	PATTERN_BLOCKED,    /* per cent of a core that a process uses while it waits */
+	PATTERN_WRITE,      /* these three are for each one-sided operation */
+	PATTERN_READ,
+	PATTERN_FETCH_ADD,
+	PATTERN_RESIDENT, /* bytes that the transport keeps resident after streaming */
+	PATTERN_BLOCKED,  /* per cent of a core that a process uses while it waits */
 	PATTERN_COUNT
 };
 
@@ -37,6 +40,7 @@ struct point {
 	bool checked; /* every payload is written before it is sent and checked on arrival */
 	bool unaligned;
 	bool both_ways;
+	bool singly; /* each one-sided operation completes before the next starts */
 	size_t size;
 	uint64_t budget_ns;
 };

@@ -1,6 +1,8 @@
-/* The worker for UCX's tag interface. */
+/* The worker for UCX's tag interface, and with BENCH_ACCESS for its one-sided operations. */
+#include <string.h>
 #include <ucp/api/ucp.h>
 
+#include "worker/access.h"
 #include "worker/match.h"
 
 struct transport {
@@ -9,6 +11,9 @@ struct transport {
 	size_t in_flight;
 	ucp_request_param_t send, recv;
 	ucp_context_h context;
+	ucp_mem_h exposed;
+	ucp_rkey_h key;
+	uint64_t target;
 };
 
 #define MUST(call) must(call, #call)
@@ -65,6 +70,57 @@ CLT_INLINE void transport_wait(struct transport *transport)
 	transport_wait_until(transport, 0);
 }
 
+/* Memory that UCX allocates is the only kind that it can map into a peer. */
+static char *transport_expose(const struct rank *rank, size_t len)
+{
+	struct transport *transport = rank->transport;
+	const ucp_mem_map_params_t params = { .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+							    UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+					      .length = len,
+					      .flags = UCP_MEM_MAP_ALLOCATE };
+	ucp_mem_attr_t attr = { .field_mask = UCP_MEM_ATTR_FIELD_ADDRESS };
+	size_t key_len;
+	void *key;
+
+	MUST(ucp_mem_map(transport->context, &params, &transport->exposed));
+	MUST(ucp_mem_query(transport->exposed, &attr));
+	MUST(ucp_rkey_pack(transport->context, transport->exposed, &key, &key_len));
+	MUST(ucp_ep_rkey_unpack(transport->ep, rank_swap(rank, key, key_len), &transport->key));
+	ucp_rkey_buffer_release(key);
+	memcpy(&transport->target, rank_swap(rank, &attr.address, sizeof(attr.address)),
+	       sizeof(transport->target));
+	return attr.address;
+}
+
+static void transport_conceal(const struct rank *rank)
+{
+	ucp_rkey_destroy(rank->transport->key);
+	MUST(ucp_mem_unmap(rank->transport->context, rank->transport->exposed));
+}
+
+/* A put to mapped memory has landed when it completes, so nothing is flushed. */
+CLT_INLINE void transport_access(struct transport *transport, enum pattern pattern, void *buffer,
+				 size_t len)
+{
+	static const uint64_t one = 1;
+	ucp_request_param_t *param = &transport->send, fetch;
+
+	if (pattern == PATTERN_WRITE) {
+		track(transport, ucp_put_nbx(transport->ep, buffer, len, transport->target,
+					     transport->key, param));
+	} else if (pattern == PATTERN_READ) {
+		track(transport, ucp_get_nbx(transport->ep, buffer, len, transport->target,
+					     transport->key, param));
+	} else {
+		fetch = *param;
+		fetch.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+		fetch.datatype = ucp_dt_make_contig(sizeof(one));
+		fetch.reply_buffer = buffer;
+		track(transport, ucp_atomic_op_nbx(transport->ep, UCP_ATOMIC_OP_ADD, &one, 1,
+						   transport->target, transport->key, &fetch));
+	}
+}
+
 static void open_worker(struct transport *transport)
 {
 	ucp_params_t params = { .field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -75,6 +131,8 @@ static void open_worker(struct transport *transport)
 							UCP_OP_ATTR_FIELD_USER_DATA,
 					.user_data = transport };
 
+	if (getenv("BENCH_ACCESS"))
+		params.features |= UCP_FEATURE_RMA | UCP_FEATURE_AMO64;
 	MUST(ucp_init(&params, NULL, &transport->context));
 	MUST(ucp_worker_create(transport->context, &worker_params, &transport->worker));
 	transport->send = transport->recv = request;
@@ -96,7 +154,8 @@ static void meet_peer(struct transport *transport, const struct rank *rank)
 
 int main(int argc, char **argv)
 {
-	static measure_fn *const patterns[PATTERN_COUNT] = { MESSAGE_PATTERNS, MATCH_PATTERNS };
+	static measure_fn *const patterns[PATTERN_COUNT] = { MESSAGE_PATTERNS, MATCH_PATTERNS,
+							     ACCESS_PATTERNS };
 	struct rank rank = rank_fork(argc, argv, 0);
 	struct transport transport = { 0 };
 

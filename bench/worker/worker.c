@@ -1,5 +1,6 @@
 #include "worker/worker.h"
 
+#include <cleat/shared.h>
 #include <errno.h>
 #include <malloc.h>
 #include <signal.h>
@@ -46,6 +47,7 @@ struct rank rank_fork(int argc, char **argv, int extra)
 	if (child == 0)
 		prctl(PR_SET_PDEATHSIG, SIGTERM);
 	rank = rank_start(child == 0, argc, argv, extra);
+	rank.child = child;
 	rank.sibling = pair[rank.index];
 	close(pair[!rank.index]);
 	return rank;
@@ -104,15 +106,38 @@ static unsigned window_of(const struct point *point)
 {
 	size_t most_bytes = (point->checked ? 64 : 256) * CLT_MIB;
 
-	if (point->pattern == PATTERN_LATENCY)
+	if (point->pattern == PATTERN_LATENCY || point->singly)
 		return 1;
 	return clt_max(1, clt_min(WINDOW, most_bytes / clt_max(point->size, 1)));
 }
 
-static char *place(void **allocation, size_t len, size_t offset)
+struct memory memory_create(size_t len)
 {
-	*allocation = bench_alloc(len + PAGE + offset);
-	return (char *)clt_align_up((size_t)*allocation, PAGE) + offset;
+	struct memory memory = { .shared = NULL };
+	int error;
+
+	if (!getenv("BENCH_MEMORY")) {
+		memory.allocation = bench_alloc(len + PAGE);
+		memory.bytes = (char *)clt_align_up((size_t)memory.allocation, PAGE);
+		return memory;
+	}
+	error = cleat_shared_alloc(clt_max(len, 1), 0, &memory.shared);
+	if (error)
+		bench_fail("cannot allocate a shared region: %s", strerror(-error));
+	memory.bytes = cleat_shared_base(memory.shared);
+	return memory;
+}
+
+void memory_destroy(struct memory *memory)
+{
+	free(memory->allocation);
+	cleat_shared_release(memory->shared);
+}
+
+static char *place(struct memory *memory, size_t len, size_t offset)
+{
+	*memory = memory_create(len + offset);
+	return memory->bytes + offset;
 }
 
 /* Unchecked messages of a window share one buffer, as in the OSU benchmarks and fabtests. */
@@ -123,8 +148,8 @@ struct buffers buffers_create(const struct point *point, unsigned rank)
 
 	buffers.stride = point->checked ? clt_align_up(point->size, CLT_CACHE_LINE) : 0;
 	len = (buffers.window - 1) * buffers.stride + point->size;
-	buffers.out = place(&buffers.allocations[0], len, point->unaligned ? 1 : 0);
-	buffers.in = place(&buffers.allocations[1], len, point->unaligned ? 35 : 0);
+	buffers.out = place(&buffers.memory[0], len, point->unaligned ? 1 : 0);
+	buffers.in = place(&buffers.memory[1], len, point->unaligned ? 35 : 0);
 	payload_write(buffers.out, len, rank);
 	memset(buffers.in, 0xff, len);
 	return buffers;
@@ -132,8 +157,8 @@ struct buffers buffers_create(const struct point *point, unsigned rank)
 
 void buffers_destroy(struct buffers *buffers)
 {
-	free(buffers->allocations[0]);
-	free(buffers->allocations[1]);
+	memory_destroy(&buffers->memory[0]);
+	memory_destroy(&buffers->memory[1]);
 }
 
 /* Counts shared pages in full. The kernel walks the page tables for this file, so it is exact. */

@@ -2,6 +2,8 @@
 #ifndef BENCH_WORKER_WORKER_H
 #define BENCH_WORKER_WORKER_H
 
+#include <sys/types.h>
+
 #include "worker/protocol.h"
 
 #define WINDOW 64
@@ -13,8 +15,16 @@ struct rank {
 	struct transport *transport;
 	char **argv;
 	int sibling;          /* a socket to the other rank, after rank_fork */
+	pid_t child;          /* the other rank, in rank 0 after rank_fork */
 	int driver;           /* a socket that has yet to connect */
 	double resident_base; /* what was resident before the transport was opened */
+};
+
+/* From malloc, or with BENCH_MEMORY=shared from cleat_shared_alloc. It starts on a page. */
+struct memory {
+	char *bytes;
+	void *allocation;
+	struct cleat_shared *shared;
 };
 
 /* Message i of a window is sent from out + i * stride and received at in + i * stride. */
@@ -22,7 +32,7 @@ struct buffers {
 	char *out, *in;
 	size_t stride;
 	unsigned window;
-	void *allocations[2];
+	struct memory memory[2];
 };
 
 typedef double measure_fn(const struct rank *rank, const struct point *point);
@@ -41,6 +51,9 @@ void rank_serve(const struct rank *rank, measure_fn *const patterns[PATTERN_COUN
 
 /* The exit status for main, once the sibling has gone. */
 int rank_join(const struct rank *rank);
+
+struct memory memory_create(size_t len);
+void memory_destroy(struct memory *memory);
 
 struct buffers buffers_create(const struct point *point, unsigned rank);
 void buffers_destroy(struct buffers *buffers);

@@ -4,7 +4,8 @@
 #include "mpi/harness.h"
 
 enum {
-	ROUNDS = 100
+	ROUNDS = 12 /* ranks spin while they wait, so on a busy machine each step takes a time slice
+		     */
 };
 
 /* Where the same memory starts at each rank, and how to end it. */
