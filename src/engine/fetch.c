@@ -95,6 +95,7 @@ static enum op_state first_state(struct channel *channel, struct op *op)
 	size_t size_class = (transfer->end > 512 * CLT_KIB) + (transfer->end > 8 * CLT_MIB);
 	bool in_view = !(op->flags & FI_READ) && view_now(channel, &transfer->remote);
 
+	transfer->both_ways = both_ways && !in_view;
 	transfer->read_directly = in_view ? &channel->copy_from_view[size_class]
 					  : &channel->read_directly[both_ways][size_class];
 	if (!transfer->end)
@@ -125,6 +126,15 @@ void transfer_accept(struct channel *channel, struct op *op, const struct offer 
 	send_replies(channel);
 }
 
+/*
+ * With traffic both ways, staging also costs a copy for the peer's sake. While the peer reads
+ * directly that copy is not in our time, and without it we would never follow the peer.
+ */
+static uint64_t staging_cost(const struct channel *channel, const struct op *op, uint64_t ns)
+{
+	return op->transfer.both_ways && channel->helper.needs_none ? 2 * ns : ns;
+}
+
 static void finish(struct channel *channel, struct op *op)
 {
 	struct transfer *transfer = &op->transfer;
@@ -136,7 +146,7 @@ static void finish(struct channel *channel, struct op *op)
 		/* One that the sender hardly helped with says nothing about staging. */
 		if (transfer->front > len / 2)
 			choice_note(transfer->read_directly, TRANSFER_SAMPLE_SIZE, false, len,
-				    now - channel->helper.serving_since);
+				    staging_cost(channel, op, now - channel->helper.serving_since));
 		channel->helper.serving_since = now;
 	}
 	channel_move(op, OP_FINISHED);

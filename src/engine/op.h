@@ -59,7 +59,8 @@ struct place {
 struct transfer {
 	TAILQ_ENTRY(op) node;
 	struct channel *channel;
-	enum op_state state;
+	enum op_state state : 8;
+	bool both_ways; /* we had offers of our own out when it started */
 	uint32_t until; /* the sequence number after its last frame */
 	uint64_t ticket;
 	uint64_t share; /* the ticket of a SHARE that is still open, or 0 */
@@ -83,7 +84,8 @@ struct op {
 	};
 	struct buffer buffer;
 	union {
-		struct match_entry entry; /* while it is a posted receive */
+		/* While it is a posted receive. Aligned, so that a search touches one line. */
+		_Alignas(CLT_CACHE_LINE) struct match_entry entry;
 		struct transfer transfer; /* afterwards */
 	};
 };

@@ -51,8 +51,9 @@ struct channel {
 	} arriving;
 
 	struct {
-		bool heard;  /* DATA has come since the last look */
-		bool absent; /* none has come since we last had to read directly */
+		bool heard;      /* DATA has come since the last look */
+		bool absent;     /* none has come since we last had to read directly */
+		bool needs_none; /* it took our last offer without a PULL */
 		uint64_t heard_at, serving_since, copying_since;
 		size_t read_size;
 	} helper;
