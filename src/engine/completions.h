@@ -50,6 +50,8 @@ CLT_INLINE void completion_copy(struct completion *to, const struct completion *
 
 /* The lock comes after every engine's. head and tail change only under it. */
 struct completions {
+	/* The reader's own array, while it drives progress on an empty queue that needs no lock. */
+	struct fi_cq_tagged_entry *lent, *lent_end;
 	struct completion *ring;
 	size_t mask;
 	size_t limit; /* the capacity, or 0 so that the next push rings the alarm */
@@ -77,6 +79,14 @@ CLT_INLINE int completions_push(struct completions *queue, const struct completi
 {
 	int error = 0;
 
+	if (queue->lent < queue->lent_end) {
+		if (clt_likely(!completion->error)) {
+			completion_copy_entry(queue->lent++, &completion->entry,
+					      sizeof(*queue->lent));
+			return 0;
+		}
+		queue->lent_end = queue->lent; /* later entries stay behind this one */
+	}
 	clt_lock(&queue->lock);
 	if (clt_unlikely(completions_count(queue) >= queue->limit))
 		error = completions_make_room(queue);
@@ -88,6 +98,19 @@ CLT_INLINE int completions_push(struct completions *queue, const struct completi
 	}
 	clt_unlock(&queue->lock);
 	return error;
+}
+
+static inline void completions_lend(struct completions *queue, void *entries, size_t count)
+{
+	queue->lent = entries;
+	queue->lent_end = queue->lent + count;
+}
+
+/* Returns how many entries went into the lent array. */
+static inline size_t completions_take_back(struct completions *queue, const void *entries)
+{
+	queue->lent_end = queue->lent;
+	return (size_t)(queue->lent - (const struct fi_cq_tagged_entry *)entries);
 }
 
 /* The reader holds the lock around these two. index < completions_count(). */

@@ -45,7 +45,13 @@ CLT_INLINE ssize_t read_entries(struct cq *cq, void *buf, size_t count, fi_addr_
 
 	/* A count of 0 wraps round, so such a read always makes progress. */
 	if (count - 1 >= completions_count(&cq->queue)) {
+		bool lend = cq->lends && !sources && count && !completions_count(&cq->queue);
+
+		if (lend)
+			completions_lend(&cq->queue, buf, count);
 		roster_progress(&cq->engines);
+		if (lend && (copied = completions_take_back(&cq->queue, buf)))
+			return (ssize_t)copied;
 		if (!completions_count(&cq->queue))
 			return -FI_EAGAIN;
 	}
@@ -293,6 +299,7 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
 	cq->engines.lock.needed = domain->locked;
 	cq->format = attr->format;
+	cq->lends = cq->format == FI_CQ_FORMAT_TAGGED && !cq->queue.lock.needed;
 	cq->domain = domain;
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	error = waitable_init(&cq->waitable, &cq_waiting, attr->wait_obj, attr->wait_set,

@@ -11,6 +11,7 @@ struct cq {
 	struct completions queue;
 	struct roster engines;
 	enum fi_cq_format format;
+	bool lends; /* a read may have entries written straight to its array */
 	struct object object;
 	struct domain *domain;
 
