@@ -85,7 +85,7 @@ static void announce(const struct batch *batch)
 }
 
 /* Reading an event lets its caller go on, so the alerts are up from before that. */
-static bool serve_batch(void)
+static bool serve_batch(bool is_own_probe)
 {
 	struct batch batch = { .count = 0 };
 	bool still_open;
@@ -97,7 +97,8 @@ static bool serve_batch(void)
 	apply(&batch, still_open);
 	monitor_leave();
 	monitor_end_reading();
-	announce(&batch);
+	if (!is_own_probe)
+		announce(&batch);
 	if (!still_open)
 		uffd_reset();
 	return still_open;
@@ -117,7 +118,7 @@ static void *serve(void *unused)
 {
 	if (wait_for_event())
 		reader.saw_change_under_way = !uffd_is_quiet();
-	while (wait_for_event() && serve_batch())
+	for (bool first = true; wait_for_event() && serve_batch(first); first = false)
 		continue;
 	/* Ending a thread discards its stack, which may share a watched mapping. */
 	uffd_close();
