@@ -9,7 +9,7 @@
  * ends' blocks are resident in each, and an endpoint with one peer must stay under 2 MiB.
  */
 enum {
-	MOST_HELD = 40
+	MOST_HELD = 36
 };
 
 void staging_init(struct staging *staging, struct segment *segment)
