@@ -38,6 +38,13 @@ static inline long clt_result(long result)
 	return result < 0 ? clt_errno() : result;
 }
 
+/* Whether a negative errno value means that the same call may succeed later. */
+static inline bool clt_is_shortage(long error)
+{
+	return error == -ENOMEM || error == -ENOBUFS || error == -EMFILE || error == -ENFILE ||
+	       error == -ENOSPC || error == -ETOOMANYREFS;
+}
+
 /* Evaluates a call that reports through errno. Gives its result, or a negative errno value. */
 #define CLT_SYS(call) clt_result(clt_fault(#call) ? -1 : (long)(call))
 

@@ -55,7 +55,7 @@ void channel_adopt(struct link *link)
 		clt_table_set(&channel->engine->channel_by_key, channel->key, channel);
 }
 
-static int connect_to(struct engine *engine, const struct address *peer, struct channel **channel)
+int channel_connect(struct engine *engine, const struct address *peer, struct channel **channel)
 {
 	struct clt_table *table = &engine->channel_by_key;
 	struct link *link;
@@ -86,8 +86,11 @@ int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 		stop_routing_to(route.channel);
 		route.channel = NULL;
 	}
-	if (!route.channel && connect)
-		error = connect_to(engine, &peer, &route.channel);
+	if (!route.channel)
+		error = connect ? channel_connect(engine, &peer, &route.channel)
+				: seek_source(engine, &peer);
+	if (error)
+		route.version = 0;
 	*route_slot(engine, addr) = route;
 	return error;
 }
@@ -110,6 +113,7 @@ void channel_add(struct channel *channel, struct op *op, enum op_state state)
 	channel->states |= STATE_BIT(state);
 	channel->queued += state == OP_QUEUED;
 	engine->queued += state == OP_QUEUED;
+	engine->has_chores = true;
 	if (!(STATE_BIT(state) & POLLED_STATES))
 		return;
 	if (!channel->busy)
@@ -198,20 +202,15 @@ static void report_departure(struct engine *engine, uint64_t source, int error)
 	report(engine, &departure, 0);
 }
 
-/* A peer that closed may come back under its name, so receives directed at it stay posted. */
 void channel_end(struct channel *channel, int error)
 {
-	bool lost = error != ESHUTDOWN;
-
-	if (lost) {
+	if (error != ESHUTDOWN) {
 		clt_warn("lost the link with endpoint %" PRIu64 ": %s", channel->id,
 			 strerror(error));
 		channel->engine->stats.lost_links++;
 	}
 	close_link(channel, error);
-	/* The twin may still hold messages that the peer completed. */
-	if (lost && !has_open_twin(channel))
-		inbox_fail_receives_from(channel->engine, channel->source, error);
+	seek_after_end(channel, error);
 	if (channel->engine->binding.report_departures && !has_open_twin(channel))
 		report_departure(channel->engine, channel->source, error);
 	channel_release(channel);

@@ -19,6 +19,7 @@ static inline bool route_is_for(const struct engine *engine, const struct route 
 /* Makes route_slot() right for addr. With connect, it then has a channel too. */
 int route_resolve(struct engine *engine, fi_addr_t addr, bool connect);
 
+int channel_connect(struct engine *engine, const struct address *peer, struct channel **channel);
 void channel_adopt(struct link *link);
 
 /* Completes the sends that waited for the link to open, if it has. */

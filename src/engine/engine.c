@@ -29,6 +29,7 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 		return error;
 	}
 	engine->home = engine;
+	LIST_INSERT_HEAD(&engine->members, engine, member_node);
 	engine->lock.needed = config->locked;
 	engine->tunables = config->tunables;
 	engine->ordered = config->ordered;
@@ -61,6 +62,10 @@ void engine_share_inbox(struct engine *engine, struct engine *home)
 {
 	engine->home = home;
 	clt_lock_share(&engine->lock, &home->lock);
+	clt_lock(&engine->lock);
+	LIST_REMOVE(engine, member_node);
+	LIST_INSERT_HEAD(&home->members, engine, member_node);
+	clt_unlock(&engine->lock);
 }
 
 static void discard_channels(struct engine *engine)
@@ -102,6 +107,8 @@ void engine_close(struct engine *engine)
 	engine->counted = 0;
 	discard_channels(engine);
 	inbox_drop_messages(engine);
+	seek_stop(engine);
+	LIST_REMOVE(engine, member_node);
 	clt_unlock(&engine->lock);
 	inbox_destroy(&engine->inbox);
 	port_close(&engine->port);

@@ -18,7 +18,7 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 {
 	switch (arrival->head.kind) {
 	case FRAME_GROW:
-		return link_follow(&channel->link) ? FRAME_TAKEN : -EPROTO;
+		return link_follow(&channel->link, arrival->head.flags) ? FRAME_TAKEN : -EPROTO;
 	case FRAME_MESSAGE:
 		return arrive_message(channel, arrival);
 	case FRAME_FIRST:
@@ -48,7 +48,7 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 	case FRAME_WRITE ... FRAME_TOUCHED:
 		return serve_frame(channel, arrival);
 	default:
-		return -EPROTO;
+		return -ENOSYS;
 	}
 }
 
@@ -78,6 +78,19 @@ static CLT_FLATTEN bool drain_to_home(struct channel *channel)
 	return count;
 }
 
+static const char *fault_of(const struct link *link, const struct arrival *arrival, int verdict)
+{
+	if (verdict == -ENOSYS)
+		return "its kind is unknown";
+	if (arrival->head.kind == FRAME_GROW)
+		return "there is no such ring";
+	if (arrival->head.words > FRAME_WORDS)
+		return "its header is too long";
+	if (!link_arrival_payload(link, arrival, arrival->head.words))
+		return "its payload lies outside the shared memory";
+	return "its fields do not suit its kind, each other or earlier frames";
+}
+
 /* After an error the channel is gone. */
 static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 {
@@ -88,8 +101,9 @@ static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 		return FRAME_LEFT;
 	verdict = link_peek(&channel->link, &arrival) ? dispatch(channel, &arrival) : -EPROTO;
 	if (verdict < 0) {
-		clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes",
-			 arrival.head.kind, arrival.head.words, arrival.head.len);
+		clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes: %s",
+			 arrival.head.kind, arrival.head.words, arrival.head.len,
+			 fault_of(&channel->link, &arrival, verdict));
 		channel_end(channel, FI_EIO);
 	}
 	return verdict;
@@ -165,10 +179,17 @@ static void attend(struct link *link)
 	}
 }
 
+static CLT_NOINLINE void answer_bells(struct engine *engine)
+{
+	port_answer(&engine->port, channel_adopt, attend);
+	if (!LIST_EMPTY(&engine->search.list))
+		seek_run(engine);
+}
+
 void progress_bells(struct engine *engine)
 {
 	if (clt_unlikely(port_rang(&engine->port)))
-		port_answer(&engine->port, channel_adopt, attend);
+		answer_bells(engine);
 }
 
 static bool advance(struct channel *channel)
@@ -194,18 +215,25 @@ static bool advance(struct channel *channel)
 
 static CLT_NOINLINE bool advance_busy(struct engine *engine)
 {
+	uint64_t activity = engine->stats.sent + engine->stats.received + engine->stats.accesses +
+			    engine->stats.served + engine->op_by_ticket.count;
 	struct channel *channel, *next;
 	bool more = false;
 
 	LIST_FOREACH_SAFE (channel, &engine->busy, busy_node, next) {
 		more |= advance(channel);
+		activity += channel->link.tx.sequence + channel->link.rx.consumed;
 		if (!(channel->states & POLLED_STATES)) {
 			LIST_REMOVE(channel, busy_node);
 			channel->busy = false;
 		}
 	}
 	report_again(engine);
-	return more || !TAILQ_EMPTY(&engine->unreported);
+	more |= !TAILQ_EMPTY(&engine->unreported);
+	engine->has_chores = more || !LIST_EMPTY(&engine->busy) || engine->op_by_ticket.count;
+	if (!more)
+		courtesy_note_round(&engine->courtesy, activity);
+	return more;
 }
 
 CLT_INLINE bool run_round(struct engine *engine)
@@ -226,8 +254,7 @@ CLT_INLINE bool run_round(struct engine *engine)
 		if (awaits_answer && !engine->completed)
 			clt_relax();
 	}
-	return clt_unlikely(!LIST_EMPTY(&engine->busy) || !TAILQ_EMPTY(&engine->unreported)) &&
-	       advance_busy(engine);
+	return clt_unlikely(engine->has_chores) && advance_busy(engine);
 }
 
 static CLT_NOINLINE bool run_round_across_hosts(struct engine *engine)

@@ -74,6 +74,7 @@ CLT_INLINE void report_later(struct engine *engine, const struct completion *res
 	if (op) {
 		completion_copy(&op->result, result);
 		TAILQ_INSERT_TAIL(&engine->unreported, op, transfer.node);
+		engine->has_chores = true;
 	}
 }
 

@@ -259,8 +259,10 @@ ssize_t send_settle(struct engine *engine, const struct request *request, uint64
 	struct completion result = result_of(request, direction);
 
 	/* A program that only retries must still learn of a death, and still let its peer send. */
-	if (error == -FI_EAGAIN)
+	if (error == -FI_EAGAIN) {
+		engine->has_chores = true;
 		progress(engine);
+	}
 	if (!fails_by_completion(request, error) || clt_pool_reserve(&engine->ops))
 		return error;
 	result.entry.len = 0;

@@ -10,6 +10,10 @@
 #include "engine/transfer.h"
 #include "link/baton.h"
 
+enum {
+	MOST_UNREAD = 1 << 18
+};
+
 /* A private copy of a frame's header, and what its key leads to. */
 struct visit {
 	struct channel *channel;
@@ -394,6 +398,15 @@ CLT_INLINE int serve_under_lock(struct visit *visit, unsigned kind)
 	}
 }
 
+/* Nothing that the program posts limits these completions, so their writer is held up instead. */
+CLT_INLINE bool would_flood_queue(const struct visit *visit)
+{
+	const struct completions *queue = visit->channel->engine->binding.rx;
+
+	return clt_unlikely(visit->flags & FRAME_HAS_DATA) && queue &&
+	       completions_count(queue) >= MOST_UNREAD;
+}
+
 int serve_frame(struct channel *channel, const struct arrival *arrival)
 {
 	struct regions *regions = channel->engine->binding.regions;
@@ -415,7 +428,7 @@ int serve_frame(struct channel *channel, const struct arrival *arrival)
 	if (clt_unlikely(!visit.payload || !is_well_formed(&visit, kind) ||
 			 channel->accesses.served_bytes > visit.shape.len))
 		return -EPROTO;
-	if (clt_pool_reserve(&channel->engine->ops))
+	if (clt_pool_reserve(&channel->engine->ops) || would_flood_queue(&visit))
 		return FRAME_LEFT;
 	if (kind == FRAME_WRITE_OFFER)
 		return serve_long_write(&visit);

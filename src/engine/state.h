@@ -4,8 +4,10 @@
 
 #include "base/pool.h"
 #include "engine/choice.h"
+#include "engine/courtesy.h"
 #include "engine/op.h"
 #include "engine/region.h"
+#include "engine/seek.h"
 #include "engine/store.h"
 #include "engine/wire.h"
 #include "inspect/status.h"
@@ -103,6 +105,7 @@ struct engine {
 	bool completed;  /* a receive has, in this round of progress */
 	bool unattended; /* there has been no round since engine_stand_in */
 	bool is_closing;
+	bool has_chores; /* some operation waits for a peer, or to be reported */
 	enum pressure pressure;
 	uint64_t counted; /* the COUNTED_EVENTS that have a counter */
 	struct engine_binding binding;
@@ -123,6 +126,10 @@ struct engine {
 	struct port port;
 	struct route routes[ROUTE_COUNT];
 	struct clt_status status;
+	struct courtesy courtesy;
+	struct search search;
+	LIST_HEAD(, engine) members; /* those that it is home to, with itself last */
+	LIST_ENTRY(engine) member_node;
 };
 
 static inline struct channel *channel_of(struct link *link)

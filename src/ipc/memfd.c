@@ -1,6 +1,7 @@
 #include "ipc/memfd.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -29,11 +30,16 @@ int clt_memfd_map(int fd, size_t size, void **addr)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
+	int error;
 
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
 	    status.st_size != (off_t)size)
 		return -EPROTO;
-	return clt_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0, addr);
+	error = clt_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0, addr);
+	/* EAGAIN is about the limit on locked memory, and would be taken for a socket's. */
+	if (error == -EAGAIN)
+		return -ENOMEM;
+	return error == -EPERM || error == -EACCES ? -EPROTO : error;
 }
 
 int clt_memfd_populate(void *addr, size_t len)
@@ -44,4 +50,16 @@ int clt_memfd_populate(void *addr, size_t len)
 
 	/* Before Linux 5.14 the advice is unknown, and pages come on first use. */
 	return error && error != -EINVAL ? -ENOMEM : 0;
+}
+
+int clt_memfd_discard(void *addr, size_t len)
+{
+	size_t page = (size_t)getpagesize();
+	size_t head = clt_min(len, clt_align_up((uintptr_t)addr, page) - (uintptr_t)addr);
+	size_t whole = clt_align_down(len - head, page);
+	char *bytes = addr;
+
+	memset(bytes, 0, head);
+	memset(bytes + head + whole, 0, len - head - whole);
+	return CLT_SYS(madvise(bytes + head, whole, MADV_REMOVE));
 }

@@ -13,4 +13,7 @@ int clt_memfd_map(int fd, size_t size, void **addr);
 /* Allocates pages now, so that a shortage is an error code here and not SIGBUS later. */
 int clt_memfd_populate(void *addr, size_t len);
 
+/* Zeroes the range, and frees the whole pages in it. */
+int clt_memfd_discard(void *addr, size_t len);
+
 #endif

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "ipc/directory.h"
 
 enum {
 	FULL_NAME_SIZE = 100,
@@ -111,13 +112,16 @@ static char *listener_in(char *line, const char *prefix)
 int clt_name_list(const char *kind, int (*visit)(const char *name, void *context), void *context)
 {
 	char stem[FULL_NAME_SIZE], prefix[FULL_NAME_SIZE + 16], line[256];
-	FILE *sockets = clt_fault("fopen") ? NULL : fopen("/proc/net/unix", "re");
+	FILE *sockets;
 	int result = 0;
 
-	if (!sockets)
-		return (int)clt_errno();
 	spell(stem, kind, "");
 	snprintf(prefix, sizeof(prefix), " @" CLT_SOCKET_PREFIX "%s", stem);
+	if (clt_directory())
+		return clt_directory_list(prefix + strlen(" @"), visit, context);
+	sockets = clt_fault("fopen") ? NULL : fopen("/proc/net/unix", "re");
+	if (!sockets)
+		return (int)clt_errno();
 	while (!result && fgets(line, sizeof(line), sockets)) {
 		const char *name = listener_in(line, prefix);
 

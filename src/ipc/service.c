@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
+#include "ipc/socket.h"
 
 #define TICK_NS ((uint64_t)CLT_SERVICE_TICK_MS * 1000000)
 
@@ -21,7 +22,9 @@ static struct service {
 	pthread_t thread;
 	sem_t started;
 	int tid; /* or why the thread could not start */
-	int epoll_fd, stop_fd;
+	int epoll_fd, wake_fd;
+	bool ticking; /* under the service lock */
+	atomic_bool stopping;
 	LIST_HEAD(, clt_watch) watches;
 	TAILQ_HEAD(life_list, clt_life) lives;
 	size_t life_count;
@@ -44,21 +47,34 @@ unsigned clt_service_generation(void)
 	return atomic_load_explicit(&generation, memory_order_relaxed);
 }
 
-int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_watch *watch))
+int clt_watch_arm(struct clt_watch *watch, void (*ready)(struct clt_watch *watch))
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.ptr = watch };
+	int error = CLT_SYS(epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event));
+
+	watch->ready = ready;
+	return error == -EEXIST ? 0 : error;
+}
+
+int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_watch *watch))
+{
 	int error;
 
 	if (fd < 0)
 		return fd;
-	error = ready ? CLT_SYS(epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, fd, &event)) : 0;
-	if (error) {
-		close(fd);
-		return error;
-	}
-	*watch = (struct clt_watch){ .fd = fd, .ready = ready };
+	*watch = (struct clt_watch){ .fd = fd };
 	LIST_INSERT_HEAD(&service.watches, watch, node);
-	return 0;
+	error = ready ? clt_watch_arm(watch, ready) : 0;
+	if (error)
+		clt_watch_stop(watch);
+	return error;
+}
+
+void clt_watch_again(struct clt_watch *watch)
+{
+	watch->again = true;
+	if (!service.ticking)
+		eventfd_write(service.wake_fd, 1);
 }
 
 void clt_watch_stop(struct clt_watch *watch)
@@ -68,7 +84,7 @@ void clt_watch_stop(struct clt_watch *watch)
 	/* Closing alone would leave the entry while a vforked child has a copy. */
 	if (watch->ready)
 		epoll_ctl(service.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
-	close(watch->fd);
+	clt_socket_close(watch->fd);
 	LIST_REMOVE(watch, node);
 	watch->node.le_prev = NULL;
 }
@@ -146,6 +162,8 @@ static int run_tick(uint64_t *due)
 	int timeout = -1;
 
 	clt_service_lock();
+	if (!service.ticking)
+		*due = now + TICK_NS;
 	if (now >= *due) {
 		*due = now + TICK_NS;
 		LIST_FOREACH_SAFE (watch, &service.watches, node, next) {
@@ -159,6 +177,7 @@ static int run_tick(uint64_t *due)
 	LIST_FOREACH (watch, &service.watches, node)
 		if (watch->again)
 			timeout = (int)((*due - now) / 1000000) + 1;
+	service.ticking = timeout >= 0;
 	clt_service_unlock();
 	return timeout;
 }
@@ -178,15 +197,16 @@ static int announce_thread(void)
 
 static void *serve(void *unused)
 {
-	struct pollfd fds[] = { { service.stop_fd, POLLIN, 0 }, { service.epoll_fd, POLLIN, 0 } };
+	struct pollfd fds[] = { { service.wake_fd, POLLIN, 0 }, { service.epoll_fd, POLLIN, 0 } };
 	uint64_t due = 0;
 
 	if (announce_thread())
 		return NULL;
-	while (!fds[0].revents) {
+	while (!atomic_load(&service.stopping)) {
 		while (run_one_event())
 			continue;
-		poll(fds, CLT_COUNT(fds), run_tick(&due));
+		if (poll(fds, CLT_COUNT(fds), run_tick(&due)) > 0 && fds[0].revents)
+			eventfd_read(service.wake_fd, &(eventfd_t){ 0 });
 	}
 	return NULL;
 }
@@ -195,8 +215,8 @@ static void close_descriptors(void)
 {
 	if (service.epoll_fd >= 0)
 		close(service.epoll_fd);
-	if (service.stop_fd >= 0)
-		close(service.stop_fd);
+	if (service.wake_fd >= 0)
+		close(service.wake_fd);
 }
 
 static int start_thread(void)
@@ -204,6 +224,7 @@ static int start_thread(void)
 	int error;
 
 	TAILQ_INIT(&service.lives);
+	service.stopping = service.ticking = false;
 	sem_init(&service.started, 0, 0);
 	error = clt_thread_start(&service.thread, "cleat-service", serve, NULL);
 	if (error)
@@ -221,11 +242,11 @@ static int start(void)
 	int error;
 
 	service.epoll_fd = CLT_SYS(epoll_create1(EPOLL_CLOEXEC));
-	service.stop_fd = CLT_SYS(eventfd(0, EFD_CLOEXEC));
+	service.wake_fd = CLT_SYS(eventfd(0, EFD_CLOEXEC));
 	if (service.epoll_fd < 0)
 		error = service.epoll_fd;
 	else
-		error = service.stop_fd < 0 ? service.stop_fd : start_thread();
+		error = service.wake_fd < 0 ? service.wake_fd : start_thread();
 	if (error)
 		close_descriptors();
 	return error;
@@ -279,7 +300,8 @@ void clt_service_release(void)
 {
 	pthread_mutex_lock(&lifecycle_lock);
 	if (!--service.holds) {
-		eventfd_write(service.stop_fd, 1);
+		atomic_store(&service.stopping, true);
+		eventfd_write(service.wake_fd, 1);
 		pthread_join(service.thread, NULL);
 		close_descriptors();
 	}

@@ -38,6 +38,12 @@ struct clt_watch {
 /* Under the lock. Takes fd, also when it fails; passes on a negative one as the error. */
 int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_watch *watch));
 
+/* Under the lock. Gives ready to a watch that began without. If this fails, only ticks call it. */
+int clt_watch_arm(struct clt_watch *watch, void (*ready)(struct clt_watch *watch));
+
+/* Under the lock, from any thread. Has ready called at the next tick. */
+void clt_watch_again(struct clt_watch *watch);
+
 /* Under the lock. Does nothing to a zeroed watch. At a tick, a callback stops only its own. */
 void clt_watch_stop(struct clt_watch *watch);
 

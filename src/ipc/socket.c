@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "ipc/directory.h"
 
 enum {
 	OVERFLOW_UID = 65534
@@ -20,57 +21,111 @@ union fd_buffer {
 	char bytes[CMSG_SPACE(CLT_SOCKET_MAX_FDS * sizeof(int))];
 };
 
+/* Only then is the overflow ID a real user, and not every stranger's alias. */
+static atomic_bool every_user_is_mapped;
+
+/* Gives 0 for a path that is too long. */
 static socklen_t make_address(struct sockaddr_un *address, int type, const char *name)
 {
+	const char *directory = clt_directory();
+	int len;
+
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, CLT_SOCKET_PREFIX "%s%s",
-		 name, type == SOCK_DGRAM ? ".wake" : "");
-	return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
+	len = snprintf(address->sun_path, sizeof(address->sun_path),
+		       "%s%c" CLT_SOCKET_PREFIX "%s%s", directory ? directory : "",
+		       directory ? '/' : '\0', name, type == SOCK_DGRAM ? ".wake" : "");
+	if (len >= (int)sizeof(address->sun_path))
+		return 0;
+	if (directory)
+		clt_directory_escape(address->sun_path + strlen(directory) + 1);
+	return offsetof(struct sockaddr_un, sun_path) + len;
 }
 
 static int keep_unless(int error, int fd)
 {
 	if (!error)
 		return fd;
-	close(fd);
+	clt_socket_close(fd);
 	return error;
+}
+
+/* Done ahead of any check, so that a shortage then cannot turn a peer away. */
+static int read_user_map(void)
+{
+	int fd = CLT_SYS(open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC)), len = fd;
+	char map[64] = "";
+
+	if (fd >= 0) {
+		len = CLT_SYS(read(fd, map, sizeof(map) - 1));
+		close(fd);
+	}
+	if (clt_is_shortage(len))
+		return len;
+	every_user_is_mapped = strstr(map, " 4294967295\n") != NULL;
+	return 0;
+}
+
+static int bind_to(int fd, const struct sockaddr_un *address, socklen_t len)
+{
+	int error;
+
+	if (clt_directory())
+		clt_directory_clear(address->sun_path);
+	error = CLT_SYS(bind(fd, (const struct sockaddr *)address, len));
+	if (error && error != -EADDRINUSE && clt_directory())
+		clt_warn("cannot make a socket in CLEAT_SOCKET_DIR, \"%s\": %s", clt_directory(),
+			 strerror(-error));
+	return error;
+}
+
+static int connect_to(int fd, const struct sockaddr_un *address, socklen_t len)
+{
+	int error = CLT_SYS(connect(fd, (const struct sockaddr *)address, len));
+
+	if (error == -ECONNREFUSED && clt_directory())
+		clt_directory_clear(address->sun_path);
+	if (error == -EACCES)
+		clt_warn("may not connect to another user's socket, %s", address->sun_path);
+	return error == -ENOENT ? -ECONNREFUSED : error;
 }
 
 static int open_named(int type, const char *name, bool own)
 {
 	struct sockaddr_un address;
 	socklen_t len = make_address(&address, type, name);
-	int fd = CLT_SYS(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	int fd, error = geteuid() == OVERFLOW_UID ? read_user_map() : 0;
 
-	if (fd < 0)
-		return fd;
-	if (own)
-		return keep_unless(CLT_SYS(bind(fd, (struct sockaddr *)&address, len)), fd);
-	return keep_unless(CLT_SYS(connect(fd, (struct sockaddr *)&address, len)), fd);
+	if (error)
+		return error;
+	if (!len) {
+		clt_warn("CLEAT_SOCKET_DIR and the name \"%s\" are too long for a socket's path",
+			 name);
+		return -ENAMETOOLONG;
+	}
+	fd = CLT_SYS(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	return fd < 0 ? fd : keep_unless((own ? bind_to : connect_to)(fd, &address, len), fd);
 }
 
-/* Only then is the overflow ID a real user, and not every stranger's alias. */
-static bool every_user_is_mapped(void)
+void clt_socket_close(int fd)
 {
-	int fd = CLT_SYS(open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC));
-	char map[64] = "";
+	struct sockaddr_un address = { 0 };
+	socklen_t len = sizeof(address) - 1;
 
-	if (fd < 0)
-		return false;
-	(void)CLT_SYS(read(fd, map, sizeof(map) - 1));
+	if (clt_directory())
+		getsockname(fd, (struct sockaddr *)&address, &len);
 	close(fd);
-	return strstr(map, " 4294967295\n");
+	if (address.sun_family == AF_UNIX && *address.sun_path)
+		clt_directory_clear(address.sun_path);
 }
 
 static int check_user(int fd, pid_t *pid)
 {
-	struct ucred peer = { 0 };
+	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t len = sizeof(peer);
-	int error = CLT_SYS(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len));
 
-	if (error)
-		return error;
-	if (peer.uid != geteuid() || (peer.uid == OVERFLOW_UID && !every_user_is_mapped())) {
+	/* This needs no resource. If a filter forbids it, the peer is a stranger. */
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len);
+	if (peer.uid != geteuid() || (peer.uid == OVERFLOW_UID && !every_user_is_mapped)) {
 		clt_warn("refused process %d: its user %u is not ours (%u), or is not mapped",
 			 peer.pid, peer.uid, geteuid());
 		return -EACCES;

@@ -1,6 +1,7 @@
 /*
- * Local sockets with abstract names, which leave nothing behind. None of these calls blocks or
- * raises SIGPIPE. Those that make a socket return its descriptor.
+ * Local sockets. Their names are abstract and leave nothing behind, unless directory.h says
+ * otherwise. None of these calls blocks or raises SIGPIPE. Those that make a socket return its
+ * descriptor.
  */
 #ifndef CLT_IPC_SOCKET_H
 #define CLT_IPC_SOCKET_H
@@ -14,6 +15,9 @@ enum {
 };
 
 int clt_socket_listen(const char *name);
+
+/* Closes any descriptor, and removes the file of a socket that no one else has open. */
+void clt_socket_close(int fd);
 
 /*
  * Anyone can take an abstract name, so both of these give -EACCES for another user's process.

@@ -5,9 +5,10 @@
 #include "ipc/service.h"
 
 enum {
-	LAYOUT_VERSION = 3,
+	LAYOUT_VERSION = 4,
 	FRAME_WORDS = 7,
-	FRAME_GROW = 0, /* the link's own kind: later frames are in the next, larger ring */
+	/* The link's own kind. Later frames are in the next ring, or in ring flags - 1. */
+	FRAME_GROW = 0,
 	RING_STAGES = 6,
 	LAST_REQUEST_STAGE = 3, /* only replies grow a ring past it */
 	FIRST_RING_SLOTS = 16,

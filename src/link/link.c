@@ -2,12 +2,14 @@
 
 #include <errno.h>
 
+#include "base/sys.h"
 #include "ipc/memfd.h"
 #include "link/port.h"
 
 enum {
 	STEADY_STAGE = 2, /* for a link that is used often but never fills */
 	LAPS_BEFORE_GROWING = 4,
+	IDLE_NS = 100000000,
 	RING_BUDGET = 1536 * CLT_KIB, /* for all of a port's rings; replies may exceed it */
 };
 
@@ -54,39 +56,105 @@ void link_refresh(struct link *link)
 	set_limit(tx);
 }
 
-static bool grow(struct link *link)
+static size_t ring_size(unsigned stage)
+{
+	return RING_SLOTS(stage) * sizeof(struct frame);
+}
+
+static void move_to_ring(struct link *link, unsigned stage)
 {
 	struct link_writer *tx = &link->tx;
-	unsigned stage = tx->stage + 1;
-	size_t bytes = RING_SLOTS(stage) * sizeof(struct frame);
-	struct frame *ring;
 
-	if (stage == RING_STAGES)
-		return false;
-	ring = connection_ring(link->connection, link->side, stage);
-	if (clt_memfd_populate(ring, bytes))
-		return false;
-	link_publish(link, FRAME_GROW, 0, 0, 0);
-	tx->ring = ring;
+	link_publish(link, FRAME_GROW, stage == tx->stage + 1 ? 0 : stage + 1, 0, 0);
+	tx->ring = connection_ring(link->connection, link->side, stage);
 	tx->mask = RING_SLOTS(stage) - 1;
 	tx->stage = stage;
 	tx->stage_start = tx->sequence;
 	set_limit(tx);
-	link->ring_bytes += bytes;
-	link->port->ring_bytes += bytes;
+}
+
+static bool reader_is_still_in(const struct link *link, unsigned stage)
+{
+	return stage == link->left_stage &&
+	       link_is_unread(link, link->left_at, link->tx.credit.consumed);
+}
+
+static bool grow(struct link *link)
+{
+	unsigned stage = link->tx.stage + 1;
+	struct frame *ring;
+
+	stage += reader_is_still_in(link, stage);
+	if (stage >= RING_STAGES)
+		return false;
+	ring = connection_ring(link->connection, link->side, stage);
+	if (clt_memfd_populate(ring, ring_size(stage)))
+		return false;
+	if (stage == link->left_stage)
+		memset(ring, 0, ring_size(stage));
+	move_to_ring(link, stage);
+	link->ring_bytes += ring_size(stage);
+	link->port->ring_bytes += ring_size(stage);
 	return true;
 }
 
-static bool should_grow(const struct link *link, uint32_t frames)
+/* Every frame has been consumed. Old ones are wiped, as their stamps could come round again. */
+static void shrink(struct link *link)
+{
+	struct frame *rings = link->connection->from[link->side].rings;
+
+	if (clt_memfd_discard(rings, sizeof(link->connection->from[0].rings)) ||
+	    clt_memfd_populate(link_slot(link), sizeof(struct frame)))
+		return;
+	memset(connection_ring(link->connection, link->side, 0), 0, ring_size(0));
+	link->left_stage = link->tx.stage;
+	move_to_ring(link, 0);
+	link->left_at = link->tx.sequence;
+	link->port->ring_bytes -= link->ring_bytes;
+	link->ring_bytes = 0;
+}
+
+/* A link is idle if nothing was written to it between two of these looks. */
+static void shrink_idle_links(struct port *port, const struct link *busy)
+{
+	uint64_t now = clt_now_ns();
+	struct link *link;
+
+	if (now < port->next_shrink_ns)
+		return;
+	port->next_shrink_ns = now + IDLE_NS;
+	for (size_t bell = 0; bell < BELL_COUNT; bell++) {
+		LIST_FOREACH (link, &port->by_bell[bell], node) {
+			if (link != busy && !link->remote && link->tx.stage > 1 &&
+			    link->tx.sequence == link->sequence_at_look &&
+			    !link_still_unread(link, link->tx.sequence))
+				shrink(link);
+			link->sequence_at_look = link->tx.sequence;
+		}
+	}
+}
+
+/* The last part of the budget is kept for the smallest step, so that more links can take it. */
+static bool is_affordable(const struct port *port, unsigned stage, bool is_full)
+{
+	size_t budget = !is_full ? RING_BUDGET / 2 : stage > 1 ? RING_BUDGET / 4 * 3 : RING_BUDGET;
+
+	return port->ring_bytes + ring_size(stage) <= budget;
+}
+
+static bool should_grow(struct link *link, uint32_t frames)
 {
 	const struct link_writer *tx = &link->tx;
+	bool is_full = !link_has_slots(link, frames);
+	bool is_steady = tx->stage < STEADY_STAGE &&
+			 tx->sequence - link->left_at > LAPS_BEFORE_GROWING * RING_SLOTS(tx->stage);
 
-	if (tx->stage >= LAST_REQUEST_STAGE ||
-	    link->port->ring_bytes + RING_SLOTS(tx->stage + 1) * sizeof(struct frame) > RING_BUDGET)
+	if (tx->stage >= LAST_REQUEST_STAGE || !(is_full || is_steady) ||
+	    reader_is_still_in(link, tx->stage + 1))
 		return false;
-	return !link_has_slots(link, frames) ||
-	       (tx->stage < STEADY_STAGE &&
-		tx->sequence > LAPS_BEFORE_GROWING * RING_SLOTS(tx->stage));
+	if (!is_affordable(link->port, tx->stage + 1, is_full))
+		shrink_idle_links(link->port, link);
+	return is_affordable(link->port, tx->stage + 1, is_full);
 }
 
 bool link_find_slots(struct link *link, uint32_t frames)
@@ -105,13 +173,14 @@ bool link_reserve_reply(struct link *link)
 	       slots_in_use(&link->tx) < link->tx.mask || grow(link);
 }
 
-bool link_follow(struct link *link)
+bool link_follow(struct link *link, unsigned flags)
 {
 	struct link_reader *rx = &link->rx;
+	unsigned stage = flags ? flags - 1 : rx->stage + 1U;
 
-	if (rx->stage + 1 == RING_STAGES)
+	if (stage >= RING_STAGES || (flags && link->remote))
 		return false;
-	rx->stage++;
+	rx->stage = stage;
 	rx->ring = connection_ring(link->connection, !link->side, rx->stage);
 	rx->mask = RING_SLOTS(rx->stage) - 1;
 	return true;
@@ -121,10 +190,12 @@ int link_end(const struct link *link)
 {
 	int lost = atomic_load(&link->lost);
 
+	if (!atomic_load(&link->open))
+		return lost;
+	if (link->neighbour && clt_pulse_stopped(&link->neighbour->pulse))
+		lost = ECONNRESET;
 	/* A peer's pulse also stops when it closes, but after it has said so. */
-	if (atomic_load(&link->open) && atomic_load(&link->tx.peer->closed))
-		return ESHUTDOWN;
-	return lost;
+	return atomic_load(&link->tx.peer->closed) ? ESHUTDOWN : lost;
 }
 
 /* Goes by the published credit, since the cursor belongs to the engine's thread. */

@@ -5,7 +5,8 @@
  * its head, so the reader polls the very line that it needs. Cursors are private; the writer reads
  * the reader's credit only when it runs out. A full ring can be left for one four times as large,
  * and one slot is always kept free to say so. Requests may fill only part of a ring, and replies
- * may always grow it, so a reply never waits behind data.
+ * may always grow it, so a reply never waits behind data. When the port's budget for rings is
+ * spent, idle links go back to their first.
  *
  * The engine's lock covers everything here but the atomic fields.
  */
@@ -106,6 +107,10 @@ struct link {
 	bool hot;
 	uint32_t rings, rings_epoch, consumed_at_tick;
 	size_t ring_bytes;
+	uint32_t sequence_at_look;
+	/* The ring that it last shrank from, and the sequence number after the frame that said so.
+	 */
+	uint32_t left_stage, left_at;
 	LIST_ENTRY(link) node; /* among the arrivals, then among the links with this bell */
 };
 
@@ -277,8 +282,8 @@ CLT_INLINE const void *link_arrival_payload(const struct link *link, const struc
 	return link->remote ? (const void *)(offset & ~LINK_BY_ADDRESS) : NULL;
 }
 
-/* Follows a FRAME_GROW, before it is consumed. False if there is no larger ring. */
-bool link_follow(struct link *link);
+/* Follows a FRAME_GROW with those flags, before it is consumed. False if there is no such ring. */
+bool link_follow(struct link *link, unsigned flags);
 
 /* One frame each way in turn. */
 static inline bool link_is_in_dialogue(const struct link *link)

@@ -106,10 +106,29 @@ void port_tick(struct port *port)
 	if (summary & BELL_ARMED && summary != BELL_ARMED)
 		local_wake_self(port->local);
 	/* A lone hot link costs no more than the doorbell, so it may stay. */
-	if (atomic_load_explicit(&port->hot_count, memory_order_relaxed) > 1) {
+	if (port->wants_ticks || atomic_load_explicit(&port->hot_count, memory_order_relaxed) > 1) {
 		port->ticked = true;
 		raise_own(port, BELL_MAIL);
 	}
+}
+
+void port_want_ticks(struct port *port, bool wanted)
+{
+	clt_service_lock();
+	port->wants_ticks = wanted;
+	if (wanted)
+		local_start_ticking(port->local);
+	clt_service_unlock();
+}
+
+bool port_is_settled(struct port *port)
+{
+	bool settled;
+
+	clt_service_lock();
+	settled = local_settle(port->local) && LIST_EMPTY(&port->arrivals);
+	clt_service_unlock();
+	return settled;
 }
 
 static void add_link(struct link *link)
@@ -232,6 +251,7 @@ static void read_mail(struct port *port, void (*adopt)(struct link *link))
 		adopt(link);
 		port_ring(link);
 	}
+	port->ticks += ticked;
 	if (ticked)
 		quieten(port, false);
 }

@@ -5,8 +5,8 @@
  * frame, and wakes us if the doorbell is armed. Going quiet races with a peer that has just written
  * a frame and still saw the link as hot. A fence after every frame would close the race but halve
  * the message rate, and membarrier interrupts every process that uses it. Instead the port waits
- * longer than a store takes to land and then looks again, and each tick of the service thread
- * rings any bell that was missed all the same, or whose ringer was killed first.
+ * longer than a store takes to land and then looks again, and the ticks of the service thread
+ * ring any bell that was missed all the same, or whose ringer was killed first.
  */
 #ifndef LINK_PORT_H
 #define LINK_PORT_H
@@ -36,7 +36,9 @@ struct port {
 	bool gathering, gathered; /* frames for other hosts wait for the end of the round */
 	struct link *hot[PORT_MOST_HOT];
 	uint32_t epoch; /* counts sleeps */
+	uint32_t ticks; /* counts those that were reported */
 	size_t ring_bytes;
+	uint64_t next_shrink_ns;
 	struct port_config config;         /* constant */
 	struct local *local;               /* constant */
 	struct remote *remote;             /* constant; NULL if other hosts cannot be reached */
@@ -45,7 +47,7 @@ struct port {
 	unsigned generation;               /* constant */
 	struct link_list arrivals;         /* under the service lock */
 	unsigned next_bell;                /* likewise */
-	bool ticked;                       /* likewise */
+	bool ticked, wants_ticks;          /* likewise */
 	struct staging staging;
 	struct link_list by_bell[BELL_COUNT];
 };
@@ -91,6 +93,12 @@ static inline bool port_rang(const struct port *port)
 /* Reports new links, then each link that may need attention. attend may close its link. */
 CLT_NOINLINE void port_answer(struct port *port, void (*adopt)(struct link *link),
 			      void (*attend)(struct link *link));
+
+/* While they are wanted, the port rings at every tick. */
+void port_want_ticks(struct port *port, bool wanted);
+
+/* Whether every link that a peer has made so far has been reported. If not, a bell will come. */
+bool port_is_settled(struct port *port);
 
 /* Has a link attended to again. Any thread may call it. */
 void port_ring(struct link *link);

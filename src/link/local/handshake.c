@@ -5,35 +5,29 @@
  */
 #include "link/local/state.h"
 
+#include <poll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/memfd.h"
 #include "ipc/socket.h"
+#include "link/local/greeting.h"
 
 enum {
-	GREETING_MAGIC = 0x54414c43,
-	SEGMENT_FD = 0,
-	CONNECTION_FD = 1
-};
-
-/* The first three fields keep their places in every version. */
-struct greeting {
-	uint32_t magic, version;
-	int32_t refusal; /* a positive errno value, in an answer */
-	uint32_t slot_size, connection_size, segment_size;
-	uint64_t bell, key;
-	struct address name;
+	MOST_FAILURES = 25,
+	SPARE_DESCRIPTORS = 8, /* our calls leave this many, so that answers can be read */
+	CALL_PAUSE_NS = 1000000,
 };
 
 static int send_greeting(struct local_peer *peer, int refusal, int connection_fd)
 {
 	const struct port_config *config = &peer->local->port->config;
 	const int fds[] = { peer->local->segment_file.fd, connection_fd };
-	struct greeting greeting = { .magic = GREETING_MAGIC,
-				     .version = LAYOUT_VERSION,
-				     .refusal = refusal };
+	struct local_greeting greeting = { .magic = GREETING_MAGIC,
+					   .version = LAYOUT_VERSION,
+					   .refusal = refusal };
 
 	if (refusal)
 		return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), NULL, 0);
@@ -53,7 +47,7 @@ static int refuse(const struct local_peer *peer, int error, const char *cause)
 	return error;
 }
 
-static int check_greeting(const struct local_peer *peer, const struct greeting *greeting,
+static int check_greeting(const struct local_peer *peer, const struct local_greeting *greeting,
 			  size_t len)
 {
 	if (greeting->magic != GREETING_MAGIC)
@@ -100,7 +94,7 @@ static int map_shared_memory(struct local_peer *peer, const int fds[CLT_SOCKET_M
 static int read_greeting(struct local_peer *peer)
 {
 	struct link *link = peer->link;
-	struct greeting greeting = { 0 };
+	struct local_greeting greeting = { 0 };
 	int fds[CLT_SOCKET_MAX_FDS];
 	ssize_t len = clt_socket_peek(peer->socket.fd, &greeting, sizeof(greeting), fds);
 	int error;
@@ -113,7 +107,8 @@ static int read_greeting(struct local_peer *peer)
 		error = map_shared_memory(peer, fds);
 		if (error == -EPROTO)
 			refuse(peer, error,
-			       "its shared memory is missing, unsealed or of another size");
+			       "its shared memory is missing, unsealed, read-only or of another "
+			       "size");
 	}
 	clt_socket_close_fds(fds);
 	if (error)
@@ -127,26 +122,24 @@ static int read_greeting(struct local_peer *peer)
 	return 0;
 }
 
-static bool is_shortage(int error)
+/*
+ * The peer may have injected messages, so a step that failed runs again at the socket's next input
+ * or at the next tick: for as long as a shortage lasts, and otherwise for a second.
+ */
+static bool must_wait(struct local_peer *peer, int error, void (*step)(struct clt_watch *watch))
 {
-	return error == -ENOMEM || error == -ENOBUFS || error == -EMFILE || error == -ENFILE ||
-	       error == -ETOOMANYREFS;
-}
+	struct clt_watch *socket = &peer->socket;
 
-/* The socket's next input, or the next tick, runs the step again. */
-static bool must_wait(struct local_peer *peer, int error)
-{
-	if (is_shortage(error) && !peer->socket.again)
-		clt_debug("the link with process %d waits: %s", peer->pid, strerror(-error));
-	peer->socket.again = is_shortage(error);
-	return peer->socket.again || error == -EAGAIN;
-}
-
-/* Closing with input unread would reset the connection before the peer reads our answer. */
-static void hang_up(struct local_peer *peer)
-{
-	clt_socket_skip(peer->socket.fd);
-	clt_watch_stop(&peer->socket);
+	if (!error || error == -EPROTO || error == -EACCES || error == -ECONNRESET)
+		return false;
+	if (error != -EAGAIN && !clt_is_shortage(error) && ++peer->failures == MOST_FAILURES) {
+		refuse(peer, error, strerror(-error));
+		return false;
+	}
+	if (error != -EAGAIN && !socket->again)
+		clt_info("the link with process %d waits: %s", peer->pid, strerror(-error));
+	socket->again = clt_watch_arm(socket, step) || error != -EAGAIN;
+	return true;
 }
 
 static void read_answer(struct clt_watch *watch)
@@ -155,9 +148,9 @@ static void read_answer(struct clt_watch *watch)
 	struct link *link = peer->link;
 	int error = read_greeting(peer);
 
-	if (must_wait(peer, error))
+	if (must_wait(peer, error, read_answer))
 		return;
-	hang_up(peer);
+	local_peer_hang_up(peer);
 	if (error) {
 		atomic_store(&link->lost, -error);
 	} else {
@@ -168,48 +161,82 @@ static void read_answer(struct clt_watch *watch)
 	port_ring(link);
 }
 
-static void answer(struct clt_watch *watch)
+static void answer_later(struct clt_watch *watch);
+
+/* Returns 0 once the handshake is over, well or not, and otherwise what it waits for. */
+static int answer(struct local_peer *peer)
 {
-	struct local_peer *peer = CLT_CONTAINER(watch, struct local_peer, socket);
-	int error = read_greeting(peer);
+	int error = peer->link->neighbour ? 0 : read_greeting(peer);
 
 	if (!error) {
+		/* The greeting's descriptors are in flight until now, and may leave no room. */
+		clt_socket_skip(peer->socket.fd);
 		error = send_greeting(peer, 0, -1);
 		/* A peer that has gone still gets its frames read. */
 		if (error == -EPIPE || error == -ECONNRESET)
 			error = 0;
 	}
-	if (must_wait(peer, error))
-		return;
+	if (must_wait(peer, error, answer_later))
+		return error;
 	if (error) {
 		send_greeting(peer, -error, -1);
-		hang_up(peer);
 		local_peer_abandon(peer);
-		return;
+		return 0;
 	}
-	hang_up(peer);
+	local_peer_hang_up(peer);
 	peer->accepted = false;
 	atomic_store(&peer->link->open, true);
 	port_deliver(peer->link);
+	return 0;
+}
+
+static void answer_later(struct clt_watch *watch)
+{
+	answer(CLT_CONTAINER(watch, struct local_peer, socket));
+}
+
+/* The peer is made first, since a connection that has been accepted cannot be put back. */
+static int accept_one(struct local *local)
+{
+	struct local_peer *peer = local_peer_create(local);
+	int error;
+
+	if (!peer)
+		return -ENOMEM;
+	peer->accepted = true;
+	error = clt_watch_start(&peer->socket, clt_socket_accept(local->listener.fd, &peer->pid),
+				NULL);
+	if (error) {
+		local_peer_abandon(peer);
+		return error == -EACCES ? 0 : error;
+	}
+	/* Further sockets would take the very descriptors that this one waits for. */
+	return answer(peer) == -EMFILE ? -EMFILE : 0;
 }
 
 bool local_accept(struct local *local)
 {
-	for (;;) {
-		struct local_peer *peer;
-		pid_t pid;
-		int fd = clt_socket_accept(local->listener.fd, &pid);
+	struct pollfd callers = { .fd = local->listener.fd, .events = POLLIN };
+	int count;
 
-		if (fd == -EACCES)
-			continue;
-		if (fd < 0)
-			return fd == -EAGAIN;
-		if (local_peer_create(local, fd, answer, &peer))
+	while ((count = CLT_SYS(poll(&callers, 1, 0))) > 0)
+		if (accept_one(local))
 			return false;
-		peer->accepted = true;
-		peer->pid = pid;
-		answer(&peer->socket);
+	return !count;
+}
+
+bool local_settle(struct local *local)
+{
+	bool settled = local_accept(local);
+	struct local_peer *peer, *next;
+
+	/* One that has yet to greet is alive, or has sent nothing. */
+	LIST_FOREACH_SAFE (peer, &local->peers, node, next) {
+		int error = peer->accepted ? answer(peer) : 0;
+
+		settled &= !error || error == -EAGAIN;
 	}
+	return settled;
 }
 
 static int offer_connection(struct local_peer *peer)
@@ -233,22 +260,40 @@ static int offer_connection(struct local_peer *peer)
 	return error;
 }
 
-static int start_handshake(struct local *local, const char *name, struct link **link)
+/* Descriptors are given out lowest first, so a number says how many are in use. */
+static bool leaves_enough_descriptors(int fd)
 {
-	struct local_peer *peer;
-	pid_t pid;
-	int fd = clt_socket_connect(name, &pid);
-	int error = fd < 0 ? fd : local_peer_create(local, fd, read_answer, &peer);
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd + SPARE_DESCRIPTORS < limit.rlim_cur;
+}
+
+static int call(struct local_peer *peer, const char *name)
+{
+	int fd = clt_socket_connect(name, &peer->pid);
+	int error = clt_watch_start(&peer->socket, fd, read_answer);
 
 	if (error)
 		return error;
-	peer->pid = pid;
-	error = offer_connection(peer);
-	if (error)
-		local_peer_abandon(peer);
-	else
+	if (peer->local->calls++ && !leaves_enough_descriptors(fd))
+		return -EMFILE;
+	return offer_connection(peer);
+}
+
+static int start_handshake(struct local *local, const char *name, struct link **link)
+{
+	struct local_peer *peer = local_peer_create(local);
+	int error = peer ? call(peer, name) : -ENOMEM;
+
+	if (!error)
 		*link = peer->link;
-	return error;
+	else if (peer)
+		local_peer_abandon(peer);
+	/* Both shortages pass as handshakes end. */
+	if (error != -ETOOMANYREFS && (error != -EMFILE || !local->calls))
+		return error;
+	local->call_again_ns = clt_now_ns() + CALL_PAUSE_NS;
+	return -EAGAIN;
 }
 
 int local_connect(struct local *local, const struct address *peer, struct link **link)
@@ -258,10 +303,7 @@ int local_connect(struct local *local, const struct address *peer, struct link *
 
 	local_name(name, peer);
 	clt_service_lock();
-	error = start_handshake(local, name, link);
+	error = clt_now_ns() < local->call_again_ns ? -EAGAIN : start_handshake(local, name, link);
 	clt_service_unlock();
-	/* Descriptors in flight count against the user's limit until their receivers run. */
-	if (error == -ETOOMANYREFS)
-		return -EAGAIN;
 	return error == -EPIPE ? -ECONNRESET : error;
 }

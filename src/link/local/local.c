@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include "base/sys.h"
 #include "ipc/memfd.h"
@@ -12,7 +13,10 @@
 
 enum {
 	FIRST_DYNAMIC_PORT = 49152,
-	NAME_TRIES = 1000
+	NAME_TRIES = 1000,
+	LINKS_PER_TICK = 64,
+	/* Each waiting greeting holds two of the descriptors that its user may have in flight. */
+	BACKLOG = 16,
 };
 
 void local_name(char name[SOCKET_NAME_SIZE], const struct address *address)
@@ -20,7 +24,8 @@ void local_name(char name[SOCKET_NAME_SIZE], const struct address *address)
 	snprintf(name, SOCKET_NAME_SIZE, "%" PRIu64 ".%u", address->id, address->context);
 }
 
-static void check_peer(struct local_peer *peer)
+/* A pulse is read at every tick. The link is another page, and has to wait for its turn. */
+static void check_peer(struct local_peer *peer, bool has_turn)
 {
 	struct link *link = peer->link;
 	uint32_t announcements = peer->announcements;
@@ -28,9 +33,8 @@ static void check_peer(struct local_peer *peer)
 	if (!atomic_load(&link->open))
 		return;
 	peer->announcements = atomic_load(&peer->segment->pulse.announcements);
-	if (clt_pulse_stopped(&peer->segment->pulse))
-		atomic_store(&link->lost, ECONNRESET);
-	if (link_end(link) || link_missed_bell(link) || peer->announcements != announcements)
+	if (clt_pulse_stopped(&peer->segment->pulse) || peer->announcements != announcements ||
+	    (has_turn && link_missed_bell(link)))
 		port_ring(link);
 }
 
@@ -40,14 +44,23 @@ static void serve_listener(struct clt_watch *watch)
 	struct local *local = CLT_CONTAINER(watch, struct local, listener);
 	bool is_tick = !watch->again;
 	struct local_peer *peer;
+	unsigned count = 0;
 
 	/* Accept first: a peer's last messages may be on a link that is still waiting. */
-	watch->again = !local_accept(local) || !LIST_EMPTY(&local->peers);
+	watch->again =
+		!local_accept(local) || !LIST_EMPTY(&local->peers) || local->port->wants_ticks;
 	if (!is_tick)
 		return;
+	local->turn = local->turn < local->last_turn ? local->turn + 1 : 0;
 	LIST_FOREACH (peer, &local->peers, node)
-		check_peer(peer);
+		check_peer(peer, count++ / LINKS_PER_TICK == local->turn);
+	local->last_turn = count ? (count - 1) / LINKS_PER_TICK : 0;
 	port_tick(local->port);
+}
+
+void local_start_ticking(struct local *local)
+{
+	clt_watch_again(&local->listener);
 }
 
 static int take_name(struct local *local)
@@ -59,8 +72,12 @@ static int take_name(struct local *local)
 	if (!error)
 		error = clt_watch_start(&local->listener, clt_socket_listen(local->name),
 					serve_listener);
-	if (error)
+	if (!error)
+		error = CLT_SYS(listen(local->listener.fd, BACKLOG));
+	if (error) {
+		clt_watch_stop(&local->listener);
 		clt_watch_stop(&local->waker);
+	}
 	return error;
 }
 

@@ -11,6 +11,10 @@
 int local_open(struct port *port);
 int local_connect(struct local *local, const struct address *peer, struct link **link);
 
+/* These two need the service lock. The second accepts all callers, or gives false. */
+void local_start_ticking(struct local *local);
+bool local_settle(struct local *local);
+
 /* No link is delivered after this. */
 void local_stop_listening(struct local *local);
 void local_close(struct local *local);

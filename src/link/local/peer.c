@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/sys.h"
 #include "ipc/socket.h"
@@ -65,34 +64,37 @@ static void close_link(struct link *link)
 
 static const struct link_ops local_ops = { notify, read_memory, close_link };
 
-int local_peer_create(struct local *local, int fd, void (*ready)(struct clt_watch *watch),
-		      struct local_peer **created)
+struct local_peer *local_peer_create(struct local *local)
 {
 	struct local_peer *peer = clt_alloc(sizeof(*peer));
 	struct link *link = port_new_link(local->port);
-	int error = -ENOMEM;
 
-	if (peer && link)
-		error = clt_watch_start(&peer->socket, fd, ready);
-	else
-		close(fd);
-	if (error) {
+	if (!peer || !link) {
 		free(peer);
 		free(link);
-		return error;
+		return NULL;
 	}
 	peer->local = local;
 	peer->link = link;
 	link->ops = &local_ops;
 	link->transport = peer;
 	LIST_INSERT_HEAD(&local->peers, peer, node);
-	*created = peer;
-	return 0;
+	return peer;
+}
+
+/* Closing with input unread would reset the connection before the peer reads our answer. */
+void local_peer_hang_up(struct local_peer *peer)
+{
+	if (!peer->socket.node.le_prev)
+		return;
+	peer->local->calls -= !peer->accepted;
+	clt_socket_skip(peer->socket.fd);
+	clt_watch_stop(&peer->socket);
 }
 
 void local_peer_destroy(struct local_peer *peer)
 {
-	clt_watch_stop(&peer->socket);
+	local_peer_hang_up(peer);
 	if (peer->link->connection)
 		munmap(peer->link->connection, sizeof(struct connection));
 	if (peer->segment)

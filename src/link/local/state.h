@@ -14,6 +14,7 @@ struct local_peer {
 	struct link *link;
 	struct clt_watch socket; /* only during the handshake */
 	bool accepted;           /* and so ours to free, until the link is delivered */
+	unsigned failures;       /* of the handshake, other than by shortage */
 	pid_t pid;
 	uint32_t announcements; /* of its pulse, at the last tick */
 	/* These are constant once the link is open. */
@@ -29,14 +30,19 @@ struct local {
 	struct clt_watch listener, waker, segment_file;
 	struct clt_life life;
 	LIST_HEAD(, local_peer) peers;
+	unsigned turn, last_turn; /* which of them the tick looks at closely */
+	unsigned calls;           /* handshakes that we began and that are not over */
+	uint64_t call_again_ns;   /* the user had too many descriptors in flight */
 	char name[SOCKET_NAME_SIZE];
 };
 
 void local_name(char name[SOCKET_NAME_SIZE], const struct address *address);
 
-/* Makes the peer and its link. Takes the socket, also when it fails. */
-int local_peer_create(struct local *local, int fd, void (*ready)(struct clt_watch *watch),
-		      struct local_peer **peer);
+/* Makes the peer and its link, or gives NULL. */
+struct local_peer *local_peer_create(struct local *local);
+
+/* Ends the handshake, if there is one. */
+void local_peer_hang_up(struct local_peer *peer);
 
 /* Frees the peer but not its link. */
 void local_peer_destroy(struct local_peer *peer);
@@ -44,7 +50,7 @@ void local_peer_destroy(struct local_peer *peer);
 /* Frees both, for a link that the port never saw. */
 void local_peer_abandon(struct local_peer *peer);
 
-/* Accepts every waiting connection. Returns false if a shortage stopped it. */
+/* Accepts every waiting connection. Returns false if a shortage holds one up. */
 bool local_accept(struct local *local);
 
 #endif
