@@ -1,10 +1,10 @@
 /* What the provider costs its process: system calls, allocations, memory and descriptors. */
-#include <dirent.h>
 #include <errno.h>
 #include <malloc.h>
 #include <stdio.h>
 
 #include "provider/suite.h"
+#include "support/footprint.h"
 #include "support/syscalls.h"
 
 enum {
@@ -133,22 +133,6 @@ static void small_messages_allocate_nothing(void **state)
 	assert_int_equal(allocations, 0);
 }
 
-/* Private and shared pages, without those of program files. */
-static long resident_kib(void)
-{
-	FILE *status = fopen("/proc/self/status", "r");
-	char line[256];
-	long total = 0;
-
-	assert_non_null(status);
-	while (fgets(line, sizeof(line), status)) {
-		if (strstr(line, "RssAnon:") || strstr(line, "RssShmem:"))
-			total += strtol(strchr(line, ':') + 1, NULL, 10);
-	}
-	fclose(status);
-	return total;
-}
-
 /* Receives are posted first, since messages that wait are the program's cost. */
 static void trade_heavily(struct process *other)
 {
@@ -194,55 +178,18 @@ static void an_endpoint_with_one_peer_holds_under_2_mib(void **state)
 	child_finish(child_start(trade_heavily_with_a_child));
 }
 
-static size_t count_descriptors(void)
-{
-	DIR *directory = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	assert_non_null(directory);
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count;
-}
-
-static size_t count_shared_mappings(void)
-{
-	FILE *maps = fopen("/proc/self/maps", "r");
-	char line[512];
-	size_t count = 0;
-
-	assert_non_null(maps);
-	while (fgets(line, sizeof(line), maps))
-		count += strstr(line, "/memfd:") != NULL;
-	fclose(maps);
-	return count;
-}
-
-/* The counts only fall, as the provider's thread catches up. */
-static void await_footprint(size_t descriptors, size_t mappings)
-{
-	struct patience patience = { 0 };
-
-	while (count_descriptors() > descriptors)
-		keep_waiting(&patience, "descriptors to be closed");
-	while (count_shared_mappings() > mappings)
-		keep_waiting(&patience, "mappings to be removed");
-}
-
 static void many_peers_leave_nothing_behind(void **state)
 {
 	enum {
 		PEERS = 100
 	};
-	size_t descriptors, mappings;
+	struct footprint before;
 	struct endpoint *hub, *peer;
 
 	open_pair(NULL, &hub, &peer);
 	transfer(hub, peer, TINY, 0);
 	close_endpoints();
-	descriptors = count_descriptors();
-	mappings = count_shared_mappings();
+	before = footprint_now();
 
 	hub = endpoint_open(NULL);
 	for (size_t i = 0; i < PEERS; i++) {
@@ -255,9 +202,9 @@ static void many_peers_leave_nothing_behind(void **state)
 		transfer(hub, peer, len, i);
 		peer->paused = true;
 	}
-	assert_true(count_shared_mappings() >= mappings + PEERS);
+	assert_true(footprint_now().mappings >= before.mappings + PEERS);
 	close_endpoints();
-	await_footprint(descriptors, mappings);
+	await_footprint(before);
 }
 
 static void visit(struct endpoint *hub)
@@ -272,14 +219,13 @@ static void visit(struct endpoint *hub)
 static void peers_that_come_and_go_leave_nothing_behind(void **state)
 {
 	struct endpoint *hub = endpoint_open(NULL);
-	size_t descriptors, mappings;
+	struct footprint before;
 
 	visit(hub);
-	descriptors = count_descriptors();
-	mappings = count_shared_mappings();
+	before = footprint_now();
 	for (size_t i = 0; i < 50; i++)
 		visit(hub);
-	await_footprint(descriptors, mappings);
+	await_footprint(before);
 }
 
 int footprint_tests(void)

@@ -293,7 +293,7 @@ static void another_user_is_refused_in_both_directions(void **state)
 {
 	struct process *child;
 
-	if (geteuid() != 0)
+	if (geteuid() != 0 || getenv("CLEAT_TEST_APART"))
 		skip();
 	child = child_start(run_as_another_user);
 	expect_no_traffic(child);

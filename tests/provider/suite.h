@@ -49,7 +49,7 @@ struct fi_cleat_ops *extension_of(const struct endpoint *endpoint);
 /* Runs a check with FI_CLEAT_COPY at each of its values. */
 void for_each_copy_mode(void (*check)(void));
 
-/* Skips the test where the kernel would not let this process read its children. */
+/* Skips the test where the kernel would not let a child read this process. */
 void require_direct_reads(void);
 
 /* An environment variable's value, for the model tests. */

@@ -104,7 +104,6 @@ void greet(struct endpoint *self)
 
 int main(int argc, char **argv)
 {
-	struct fi_info *hints, *info = NULL;
 	int home = open_host(HOME);
 
 	if (home < 0) {
@@ -112,13 +111,7 @@ int main(int argc, char **argv)
 		return 1;
 	}
 	close(home);
-	/* Start libfabric before any fork, so that children need not. */
-	setenv("FI_PROVIDER_PATH", PROVIDER_DIRECTORY, 0);
-	hints = default_hints();
-	fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
-	fi_freeinfo(hints);
-	fi_freeinfo(info);
-
+	start_libfabric();
 	inner = argc > 2 ? argv[2] : NULL;
 	clean_up(NULL);
 	if (argc > 1)

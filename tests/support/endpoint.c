@@ -28,6 +28,17 @@ struct fi_info *default_hints(void)
 	return hints;
 }
 
+void start_libfabric(void)
+{
+	struct fi_info *hints, *info = NULL;
+
+	setenv("FI_PROVIDER_PATH", PROVIDER_DIRECTORY, 0);
+	hints = default_hints();
+	fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
+	fi_freeinfo(hints);
+	fi_freeinfo(info);
+}
+
 static struct fi_info *find_info(const struct options *options)
 {
 	struct fi_info *hints = default_hints(), *info;
@@ -205,6 +216,13 @@ void progress(void)
 	}
 }
 
+int patience_seconds(void)
+{
+	const char *text = getenv("CLEAT_TEST_PATIENCE");
+
+	return text ? (int)strtol(text, NULL, 10) : PATIENCE_SECONDS;
+}
+
 void keep_waiting(struct patience *patience, const char *what)
 {
 	struct timespec now;
@@ -215,7 +233,7 @@ void keep_waiting(struct patience *patience, const char *what)
 	sched_yield();
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	if (!patience->deadline)
-		patience->deadline = now.tv_sec + PATIENCE_SECONDS;
+		patience->deadline = now.tv_sec + patience_seconds();
 	if (now.tv_sec > patience->deadline)
 		fail_msg("gave up waiting for %s", what);
 }

@@ -87,6 +87,9 @@ struct patience {
 	time_t deadline;
 };
 
+/* Call it before any fork, so that children need not. */
+void start_libfabric(void);
+
 /* Reliable datagrams with both kinds of message, directed receives and sources. */
 struct fi_info *default_hints(void);
 
@@ -106,6 +109,9 @@ void forget_endpoints(void);
 
 /* Drives this thread's endpoints once, and takes no completion. */
 void progress(void);
+
+/* How long a wait may take. CLEAT_TEST_PATIENCE raises it for a slow or starved machine. */
+int patience_seconds(void);
 
 /* One turn of a wait loop. It makes progress, and fails the test when the wait is far too long. */
 void keep_waiting(struct patience *patience, const char *what);

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/namespaces.h"
 #include "support/payload.h"
 
 /* cmocka cannot jump out of a failed assertion in another process or thread. */
@@ -53,6 +54,7 @@ static _Noreturn void run_child(void (*body)(struct process *parent), int socket
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	abort_on_failure();
 	outgrow_inherited_stacks();
+	unsetenv("CLEAT_TEST_APART"); /* its own children stay with it */
 	LIST_INIT(&children);
 	forget_endpoints();
 	body(&parent);
@@ -68,7 +70,7 @@ struct process *child_start(void (*body)(struct process *parent))
 
 	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
 	fflush(NULL);
-	pid = fork();
+	pid = getenv("CLEAT_TEST_APART") ? fork_apart() : fork();
 	assert_true(pid >= 0);
 	close(sockets[pid != 0]);
 	if (pid == 0)

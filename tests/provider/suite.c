@@ -1,0 +1,81 @@
+#include "provider/suite.h"
+
+#include <sys/uio.h>
+
+#include "base/sys.h"
+
+const size_t path_lengths[PATHS] = { TINY, SMALL, MEDIUM, LARGE };
+
+/* Forked children open endpoints of their own, and so start a thread. */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+	return "die_after_fork=0 halt_on_error=1 atexit_sleep_ms=0";
+}
+
+int clean_up(void **state)
+{
+	static const char *const settings[] = { "FI_CLEAT_COPY", "FI_CLEAT_EAGER_SIZE",
+						"FI_CLEAT_SPIN_US", "FI_CLEAT_STATS",
+						"FI_CLEAT_UNEXPECTED_SIZE" };
+
+	clt_fault_hook = NULL;
+	kill_children();
+	close_endpoints();
+	free_buffers();
+	release_shared();
+	for (size_t i = 0; i < CLT_COUNT(settings); i++)
+		unsetenv(settings[i]);
+	return 0;
+}
+
+static int fail_ticks(const char *call)
+{
+	return strcmp(call, "tick") ? 0 : EAGAIN;
+}
+
+void stop_ticks(void)
+{
+	clt_fault_hook = fail_ticks;
+}
+
+struct fi_cleat_ops *extension_of(const struct endpoint *endpoint)
+{
+	void *ops;
+
+	assert_ok(fi_open_ops(&endpoint->domain->fid, FI_CLEAT_OPS, 0, &ops, NULL));
+	return ops;
+}
+
+void for_each_copy_mode(void (*check)(void))
+{
+	static const char *const modes[] = { "auto", "staged", "direct" };
+
+	for (size_t i = 0; i < CLT_COUNT(modes); i++) {
+		setenv("FI_CLEAT_COPY", modes[i], 1);
+		check();
+		clean_up(NULL);
+	}
+}
+
+/* Upwards, which Yama and PID namespaces forbid first. */
+static void try_to_read(struct process *parent)
+{
+	static const char from = 1;
+	char to = 0;
+
+	process_vm_readv(parent->pid, &(struct iovec){ &to, 1 }, 1,
+			 &(struct iovec){ (void *)&from, 1 }, 1, 0);
+	tell(parent, &to, 1);
+}
+
+void require_direct_reads(void)
+{
+	struct process *child = child_start(try_to_read);
+	char was_read;
+
+	hear(child, &was_read, 1);
+	child_finish(child);
+	if (!was_read)
+		skip();
+}
