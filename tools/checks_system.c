@@ -62,7 +62,8 @@ static void deregister_nothing(void *context, void *handle)
 
 int open_trial_cache(struct cleat_cache **cache)
 {
-	struct cleat_cache_attr attr = { .backend = { register_nothing, deregister_nothing } };
+	struct cleat_cache_attr attr = { .backend = { .reg = register_nothing,
+						      .dereg = deregister_nothing } };
 
 	return cleat_cache_open(&attr, cache);
 }

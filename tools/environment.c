@@ -83,7 +83,7 @@ static void need(const char *name, const char *value)
 {
 	const char *chosen = getenv(name);
 
-	if (!*obstacle && !clt_setting_is_unset(chosen) && strcmp(chosen, value) != 0)
+	if (!*obstacle && chosen && !clt_setting_is_unset(chosen) && strcmp(chosen, value) != 0)
 		snprintf(obstacle, sizeof(obstacle), "%s=%s", name, chosen);
 	else if (!*obstacle && !chosen && is_in_user_file(name))
 		snprintf(obstacle, sizeof(obstacle), "%s in ~/.openmpi/mca-params.conf",
