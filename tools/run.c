@@ -30,6 +30,7 @@ static sigset_t awaited_signals(void)
 	return set;
 }
 
+/* Gives a negative errno value if it cannot. */
 static pid_t start(char *const command[], const sigset_t *mask)
 {
 	posix_spawnattr_t attr;
@@ -41,10 +42,7 @@ static pid_t start(char *const command[], const sigset_t *mask)
 	posix_spawnattr_setflags(&attr, POSIX_SPAWN_SETSIGMASK);
 	error = posix_spawnp(&child, *command, NULL, &attr, command, environ);
 	posix_spawnattr_destroy(&attr);
-	if (error)
-		fail(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s",
-		     *command, strerror(error));
-	return child;
+	return error ? -error : child;
 }
 
 /* A terminal signals the child by itself, and to mpirun a second interrupt means "at once". */
@@ -63,10 +61,15 @@ static int await(pid_t child, const sigset_t *awaited)
 static int run_to_the_end(char *const command[])
 {
 	sigset_t awaited = awaited_signals(), before;
+	pid_t child;
 
 	signal(SIGCHLD, SIG_DFL);
 	sigprocmask(SIG_BLOCK, &awaited, &before);
-	return await(start(command, &before), &awaited);
+	child = start(command, &before);
+	if (child > 0)
+		return await(child, &awaited);
+	say("cannot run %s: %s", *command, strerror(-child));
+	return W_EXITCODE(child == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, 0);
 }
 
 /* A shell tells a death by signal from an exit status, and stops a loop only for the first. */

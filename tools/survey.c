@@ -107,7 +107,8 @@ json_t *survey_take(void)
 		error = extension()->list_services(add_service,
 						   json_object_get(survey, "services"));
 	if (error)
-		fail(EXIT_FAILURE, "cannot list the sockets in /proc/net/unix: %s",
+		fail(EXIT_FAILURE,
+		     "cannot list /proc/net/unix, or CLEAT_SOCKET_DIR if that is set: %s",
 		     strerror(-error));
 	return survey;
 }

@@ -48,7 +48,7 @@ void clt_witness_close(struct clt_witness *witness)
 {
 	for (enum clt_deed deed = 0; deed < CLT_DEEDS; deed++)
 		if (witness->listeners[deed] >= 0)
-			close(witness->listeners[deed]);
+			clt_socket_close(witness->listeners[deed]);
 }
 
 void clt_witness_tell(enum clt_deed deed)

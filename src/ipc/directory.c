@@ -105,7 +105,7 @@ static int clear_file(const char *rest, void *unused)
 /* The path is made absolute, since the program may change its working directory. */
 static void read_setting(void)
 {
-	const char *text = getenv("CLEAT_SOCKET_DIR");
+	const char *text = getenv(clt_setting_name("FI_CLEAT_SOCKET_DIR"));
 
 	if (clt_setting_is_unset(text))
 		return;

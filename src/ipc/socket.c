@@ -73,8 +73,9 @@ static int bind_to(int fd, const struct sockaddr_un *address, socklen_t len)
 		clt_directory_clear(address->sun_path);
 	error = CLT_SYS(bind(fd, (const struct sockaddr *)address, len));
 	if (error && error != -EADDRINUSE && clt_directory())
-		clt_warn("cannot make a socket in CLEAT_SOCKET_DIR, \"%s\": %s", clt_directory(),
-			 strerror(-error));
+		clt_bad_setting(
+			"CLEAT_SOCKET_DIR is \"%s\", but accepts a folder to make sockets in: %s",
+			clt_directory(), strerror(-error));
 	return error;
 }
 
