@@ -40,20 +40,20 @@ static void note_outcome(struct contest *contest, const struct team *team)
 static void start_teams(struct contest *contest)
 {
 	struct row *row = &contest->row;
-	size_t launched = 0;
 
-	for (const struct contender *each = row->suite->contenders; each->name; each++)
-		if (options_want(contest->options, each))
-			team_launch(&contest->teams[launched++], each, contest->options->cpus);
-	for (struct team *team = contest->teams; team < contest->teams + launched; team++) {
-		progress_show("%s: starting %s", row->suite->title, team->contender->name);
+	/* One at a time, since starting is itself measured. */
+	for (const struct contender *each = row->suite->contenders; each->name; each++) {
+		struct team *team = &contest->teams[row->count];
+
+		if (!options_want(contest->options, each))
+			continue;
+		progress_show("%s: starting %s", row->suite->title, each->name);
+		team_launch(team, each, contest->options->cpus);
 		team_await(team);
 		progress_clear();
 		note_outcome(contest, team);
-		if (team->state == TEAM_RUNNING) {
-			row->contenders[row->count] = team->contender;
-			contest->teams[row->count++] = *team;
-		}
+		if (team->state == TEAM_RUNNING)
+			row->contenders[row->count++] = each;
 	}
 }
 

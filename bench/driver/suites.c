@@ -43,7 +43,7 @@ static const struct contender mpi_contenders[] = {
 	{ "cleat", ROLE_CLEAT, "mpi", NULL, open_mpi,
 	  .environment = { "OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi",
 			   "OMPI_MCA_mtl_ofi_provider_include=cleat", "OMPI_MCA_btl=self",
-			   "FI_CLEAT_INTERFACE=lo" } },
+			   "FI_PROVIDER=cleat", "FI_CLEAT_INTERFACE=lo" } },
 	{ "ompi", ROLE_RIVAL, "mpi", NULL, open_mpi, .environment = { OMPI_SHARED } },
 	{ "ompi-2c", ROLE_RIVAL, "mpi", NULL, open_mpi,
 	  .environment = { OMPI_SHARED, "OMPI_MCA_btl_vader_single_copy_mechanism=none",
@@ -278,10 +278,27 @@ static const struct target memory_targets[] = {
 	"0,1,8,32,64,100,256,1000,2k,4k,4097,8k,12000,16k,32k,50001,64k,128k,256k,700001,1m,"      \
 	"3000001,4m,16m,64m"
 
+/* Another way to make the same calls, beside shm made to do likewise. */
+#define CALLING(name, role, how)                                                                   \
+	{                                                                                          \
+		name, role, "fabric", name, .environment = { "BENCH_CALLS=" how }                  \
+	}
+#define CALLED(how)                                                                                \
+	(const struct contender[])                                                                 \
+	{                                                                                          \
+		CALLING("cleat", ROLE_CLEAT, how), CALLING("shm", ROLE_RIVAL, how),                \
+		{                                                                                  \
+			0                                                                          \
+		}                                                                                  \
+	}
+#define MPI_CONTENDERS (BENCH_MPICH ? mpich_contenders : mpi_contenders)
+
+static const struct target no_targets[] = { { 0 } };
+
 const struct suite suites[] = {
 	{ "fabric", "libfabric", fabric_contenders, fabric_targets, MESSAGES, SIZES, FULL_SIZES },
-	{ "mpi", "MPI", BENCH_MPICH ? mpich_contenders : mpi_contenders,
-	  BENCH_MPICH ? mpich_targets : mpi_targets, MESSAGES, SIZES, FULL_SIZES },
+	{ "mpi", "MPI", MPI_CONTENDERS, BENCH_MPICH ? mpich_targets : mpi_targets, MESSAGES, SIZES,
+	  FULL_SIZES },
 	{ "match", "Matching", match_contenders, match_targets, MATCHES, "20000,100000",
 	  "100,1000,20000,100000" },
 	{ "memory", "Memory", memory_contenders, memory_targets, 1 << PATTERN_RESIDENT, "8,4m",
@@ -311,6 +328,16 @@ const struct suite suites[] = {
 	  1 << PATTERN_LATENCY, FEW_SIZES, SIZES },
 	{ "blocked", "fi_cq_sread", blocking_contenders, blocking_targets, 1 << PATTERN_BLOCKED,
 	  "8", "8" },
+	{ "iovecs", "Three iovecs", CALLED("iovecs"), no_targets, MESSAGES, "24,4k,1m", SIZES },
+	{ "wildcards", "Wildcards", CALLED("wildcards"), no_targets, MESSAGES, "8,4k,1m", SIZES },
+	{ "multi-receive", "Multi-receive buffers", CALLED("multi-receive"), no_targets, MESSAGES,
+	  "8,4k", "8,256,4k" },
+	{ "thread-safe", "FI_THREAD_SAFE", CALLED("thread-safe"), no_targets, MESSAGES, "8,4k,1m",
+	  SIZES },
+	{ "collectives", "Collectives", MPI_CONTENDERS, no_targets,
+	  1 << PATTERN_ALLREDUCE | 1 << PATTERN_ALLTOALL, "8,4k,1m", SIZES },
+	{ "start", "Starting", MPI_CONTENDERS, no_targets,
+	  1 << PATTERN_INIT | 1 << PATTERN_FIRST_MESSAGE, "8", "8" },
 	{ 0 }
 };
 

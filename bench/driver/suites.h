@@ -20,7 +20,7 @@ struct contender {
 	enum role role;
 	const char *worker, *argument;
 	const char *const *launcher; /* the words before the worker's path, ending with NULL */
-	const char *environment[6];  /* NAME=value */
+	const char *environment[7];  /* NAME=value */
 	size_t max_size;             /* it sits out larger points; 0 for no limit */
 };
 

@@ -25,7 +25,10 @@ static struct unit unit_of(const struct point *point)
 		return (struct unit){ "M/s", 1000, true };
 	if (point->pattern == PATTERN_STREAM)
 		return (struct unit){ "GB/s", (double)point->size, true };
-	if (point->pattern == PATTERN_LATENCY && point->size >= 16 * CLT_KIB)
+	if (point->pattern == PATTERN_INIT)
+		return (struct unit){ "ms", 1e6, false };
+	if (point->pattern > PATTERN_BLOCKED ||
+	    (point->pattern == PATTERN_LATENCY && point->size >= 16 * CLT_KIB))
 		return (struct unit){ "us", 1000, false };
 	return (struct unit){ "ns", 1, false };
 }
@@ -44,19 +47,24 @@ static void name_variant(const struct point *point, char text[TEXT_SIZE])
 		[PATTERN_UNEXPECTED] = "unexpected messages",
 		[PATTERN_POSTED] = "posted receives",
 		[PATTERN_BLOCKED] = "share of a core while blocked",
+		[PATTERN_ALLREDUCE] = "MPI_Allreduce",
+		[PATTERN_ALLTOALL] = "MPI_Alltoall",
+		[PATTERN_INIT] = "MPI_Init",
+		[PATTERN_FIRST_MESSAGE] = "the first round trip",
 		[PATTERN_WRITE] = "write",
 		[PATTERN_READ] = "read",
 		[PATTERN_FETCH_ADD] = "fetch and add",
 		[PATTERN_RESIDENT] = "resident for an endpoint with one peer, after streaming",
 	};
 
-	if (point->pattern == PATTERN_BLOCKED)
+	if (point->pattern >= PATTERN_BLOCKED)
 		snprintf(text, TEXT_SIZE, "%s", patterns[point->pattern]);
 	else if (is_match_pattern(point->pattern))
 		snprintf(text, TEXT_SIZE, "%s, matched %s", patterns[point->pattern],
 			 orders[point->order]);
 	else if (is_access_pattern(point->pattern))
-		fputs(point->singly ? ", one at a time" : ", in windows", stdout);
+		snprintf(text, TEXT_SIZE, "%s, %s", patterns[point->pattern],
+			 point->singly ? "one at a time" : "in windows");
 	else
 		snprintf(text, TEXT_SIZE, "%s, %s, %s, %s", patterns[point->pattern],
 			 point->both_ways ? "both ways" : "one way",

@@ -7,6 +7,8 @@
  *
  * BENCH_ENDPOINT may be "connected", "datagram", "scalable" or "shared" (contexts). BENCH_WAIT may
  * be "blocking", for fi_cq_sread, or "one-core", which also puts both ranks on one CPU.
+ *
+ * BENCH_CALLS may be "iovecs", "wildcards", "multi-receive" or "thread-safe".
  */
 #include <fcntl.h>
 #include <rdma/fabric.h>
@@ -22,15 +24,20 @@
 #include <unistd.h>
 
 #include "worker/access.h"
+#include "worker/landing.h"
 #include "worker/match.h"
+
+#define PIECES 3
 
 struct transport {
 	struct fid_ep *ep, *receiver; /* the same, unless it has contexts */
 	struct fid_cq *cq;
 	fi_addr_t peer;
 	size_t inject_size, in_flight;
-	bool blocks;
-	struct fid *opened[8]; /* to close, from the last */
+	bool blocks, in_pieces;
+	uint64_t ignore;
+	struct landing *landing; /* with multi-receive buffers */
+	struct fid *opened[8];   /* to close, from the last */
 	size_t opened_count;
 	struct fid_ep *named;
 	struct fid_eq *eq;
@@ -66,7 +73,9 @@ CLT_INLINE void progress(struct transport *transport, bool blocks)
 	ssize_t count = blocks ? fi_cq_sread(transport->cq, entries, WINDOW, NULL, -1)
 			       : fi_cq_read(transport->cq, entries, WINDOW);
 
-	if (count > 0)
+	if (count > 0 && clt_unlikely(transport->landing))
+		transport->in_flight -= landing_note(transport->landing, entries, (size_t)count);
+	else if (count > 0)
 		transport->in_flight -= (size_t)count;
 	else if (clt_unlikely(count != -FI_EAGAIN))
 		fail_completion(transport, count);
@@ -82,12 +91,59 @@ CLT_INLINE bool must_retry(struct transport *transport, ssize_t result)
 	return true;
 }
 
+static void split(const void *buffer, size_t len, struct iovec pieces[PIECES])
+{
+	for (size_t i = 0; i < PIECES; i++)
+		pieces[i] = (struct iovec){ (char *)buffer + len * i / PIECES,
+					    len * (i + 1) / PIECES - len * i / PIECES };
+}
+
+static CLT_NOINLINE void send_otherwise(struct transport *transport, const void *buffer, size_t len,
+					int tag)
+{
+	struct iovec pieces[PIECES];
+	ssize_t result;
+
+	split(buffer, len, pieces);
+	do
+		result = transport->landing ? fi_inject(transport->ep, buffer, len, transport->peer)
+					    : fi_tsendv(transport->ep, pieces, NULL, PIECES,
+							transport->peer, tag, transport);
+	while (must_retry(transport, result));
+	transport->in_flight += !transport->landing;
+}
+
+static CLT_NOINLINE void recv_otherwise(struct transport *transport, void *buffer, size_t len,
+					int tag)
+{
+	struct iovec pieces[PIECES];
+
+	if (transport->landing) {
+		transport->in_flight += 1 - landing_expect(transport->landing, buffer);
+		return;
+	}
+	split(buffer, len, pieces);
+	while (must_retry(transport, fi_trecvv(transport->receiver, pieces, NULL, PIECES,
+					       FI_ADDR_UNSPEC, tag, 0, transport)))
+		continue;
+	transport->in_flight++;
+}
+
+CLT_INLINE bool calls_otherwise(const struct transport *transport)
+{
+	return clt_unlikely(transport->in_pieces || transport->landing);
+}
+
 CLT_INLINE void transport_send(struct transport *transport, const void *buffer, size_t len, int tag,
 			       bool alone)
 {
 	bool inject = len <= transport->inject_size;
 	ssize_t result;
 
+	if (calls_otherwise(transport)) {
+		send_otherwise(transport, buffer, len, tag);
+		return;
+	}
 	do
 		result = inject ? fi_tinject(transport->ep, buffer, len, transport->peer, tag)
 				: fi_tsend(transport->ep, buffer, len, NULL, transport->peer, tag,
@@ -102,9 +158,13 @@ CLT_INLINE void transport_recv(struct transport *transport, void *buffer, size_t
 {
 	ssize_t result;
 
+	if (calls_otherwise(transport)) {
+		recv_otherwise(transport, buffer, len, tag);
+		return;
+	}
 	do
-		result = fi_trecv(transport->receiver, buffer, len, NULL, FI_ADDR_UNSPEC, tag, 0,
-				  transport);
+		result = fi_trecv(transport->receiver, buffer, len, NULL, FI_ADDR_UNSPEC, tag,
+				  transport->ignore, transport);
 	while (must_retry(transport, result));
 	transport->in_flight++;
 }
@@ -179,6 +239,11 @@ static bool endpoint_is(const char *kind)
 	return is_set("BENCH_ENDPOINT", kind);
 }
 
+static bool calls_use(const char *how)
+{
+	return is_set("BENCH_CALLS", how);
+}
+
 static void move_to_second_host(void)
 {
 	int host = open("/run/netns/10.77.0.2", O_RDONLY | O_CLOEXEC);
@@ -215,6 +280,8 @@ static struct fi_info *find_provider(const char *name)
 	/* Only then does cleat leave the network shut. libfabric 1.17's shm lacks this bit. */
 	if (!getenv("BENCH_HOSTS") && !strcmp(name, "cleat"))
 		hints->caps |= FI_LOCAL_COMM;
+	if (calls_use("multi-receive"))
+		hints->caps |= FI_MSG | FI_MULTI_RECV;
 	if (access)
 		hints->caps |= FI_RMA | FI_ATOMIC;
 	if (access && !strcmp(access, "delivered"))
@@ -224,7 +291,8 @@ static struct fi_info *find_provider(const char *name)
 							 : FI_EP_RDM;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->threading =
+		calls_use("thread-safe") ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	if (endpoint_is("shared"))
 		hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
@@ -431,8 +499,13 @@ int main(int argc, char **argv)
 	}
 	if (!endpoint_is("connected"))
 		meet_peer(&transport, &rank);
+	transport.in_pieces = calls_use("iovecs");
+	transport.ignore = calls_use("wildcards") ? UINT32_MAX : 0;
+	if (calls_use("multi-receive"))
+		transport.landing = landing_open(transport.receiver);
 	rank_serve(&rank, patterns);
 	close_endpoint(&transport);
+	free(transport.landing);
 	fi_freeinfo(info);
 	return rank_join(&rank);
 }

@@ -1,11 +1,13 @@
 /* The worker for MPI. The environment picks the transport, and MPI's default handler ends errors.
  */
 #include <mpi.h>
+#include <unistd.h>
 
 #include "worker/loops.h"
 
 struct transport {
 	int peer, in_flight;
+	uint64_t init_ns, first_ns;
 	MPI_Request requests[2 * WINDOW];
 };
 
@@ -37,18 +39,82 @@ CLT_INLINE void transport_wait(struct transport *transport)
 	transport->in_flight = 0;
 }
 
+static void allreduce(struct run *run, uint64_t iterations)
+{
+	while (iterations--)
+		MPI_Allreduce(run->buffers.out, run->buffers.in,
+			      (int)(run->size / sizeof(uint64_t)), MPI_UINT64_T, MPI_SUM,
+			      MPI_COMM_WORLD);
+}
+
+static void alltoall(struct run *run, uint64_t iterations)
+{
+	int share = (int)run->size / 2;
+
+	while (iterations--)
+		MPI_Alltoall(run->buffers.out, share, MPI_BYTE, run->buffers.in, share, MPI_BYTE,
+			     MPI_COMM_WORLD);
+}
+
+static double measure_collective(const struct rank *rank, const struct point *point)
+{
+	loop_fn *loop = point->pattern == PATTERN_ALLREDUCE ? allreduce : alltoall;
+	const struct point single = { .pattern = PATTERN_LATENCY, .size = point->size };
+	struct run run = { .transport = rank->transport,
+			   .buffers = buffers_create(&single, rank->index),
+			   .size = point->size };
+	double time = 0;
+
+	if (rank->index == 0)
+		time = lead(&run, loop, point->budget_ns);
+	else
+		follow(&run, loop);
+	buffers_destroy(&run.buffers);
+	return time;
+}
+
+/* The pause lets the second rank reach its receive. */
+static uint64_t time_first_message(struct transport *transport, int index)
+{
+	uint64_t start;
+
+	if (index) {
+		send_word(transport, recv_word(transport));
+		return 0;
+	}
+	usleep(20000);
+	start = bench_now_ns();
+	send_word(transport, 0);
+	recv_word(transport);
+	return bench_now_ns() - start;
+}
+
+static double report_start(const struct rank *rank, const struct point *point)
+{
+	const struct transport *transport = rank->transport;
+
+	return (double)(point->pattern == PATTERN_INIT ? transport->init_ns : transport->first_ns);
+}
+
 int main(int argc, char **argv)
 {
-	static measure_fn *const patterns[PATTERN_COUNT] = { MESSAGE_PATTERNS };
+	static measure_fn *const patterns[PATTERN_COUNT] = {
+		MESSAGE_PATTERNS, [PATTERN_ALLREDUCE] = measure_collective,
+		[PATTERN_ALLTOALL] = measure_collective, [PATTERN_INIT] = report_start,
+		[PATTERN_FIRST_MESSAGE] = report_start
+	};
+	uint64_t start = bench_now_ns();
 	struct transport transport = { 0 };
 	struct rank rank;
 	int index;
 
 	MPI_Init(&argc, &argv);
+	transport.init_ns = bench_now_ns() - start;
 	MPI_Comm_rank(MPI_COMM_WORLD, &index);
 	rank = rank_start((unsigned)index, argc, argv, 0);
 	rank.transport = &transport;
 	transport.peer = !index;
+	transport.first_ns = time_first_message(&transport, index);
 	rank_serve(&rank, patterns);
 	return MPI_Finalize();
 }

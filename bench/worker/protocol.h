@@ -22,8 +22,12 @@ enum pattern {
 	PATTERN_WRITE,      /* these three are for each one-sided operation */
 	PATTERN_READ,
 	PATTERN_FETCH_ADD,
-	PATTERN_RESIDENT, /* bytes that the transport keeps resident after streaming */
-	PATTERN_BLOCKED,  /* per cent of a core that a process uses while it waits */
+	PATTERN_RESIDENT,  /* bytes that the transport keeps resident after streaming */
+	PATTERN_BLOCKED,   /* per cent of a core that a process uses while it waits */
+	PATTERN_ALLREDUCE, /* these two are for each call */
+	PATTERN_ALLTOALL,
+	PATTERN_INIT, /* these two happen once in a process, so every round repeats one figure */
+	PATTERN_FIRST_MESSAGE,
 	PATTERN_COUNT
 };
 
