@@ -18,11 +18,16 @@ static bool read_region(struct channel *channel, const struct window *window, ui
 	       !transfer_read(channel, to, &from) && sighting_holds(window->sighting);
 }
 
+/*
+ * A peer that has answered may have changed the memory since. Its result then replaces all that was
+ * read here, so none of that result may have come yet.
+ */
 bool direct_take_over(struct channel *channel)
 {
 	struct op *op;
 
-	while ((op = channel_first(channel, OP_ASKED)) && op->transfer.remote.count) {
+	while ((op = channel_first(channel, OP_ASKED)) && op->transfer.remote.count &&
+	       !op->transfer.front) {
 		const struct place *place = &op->transfer.place;
 
 		if (!transfer_helper_is_silent(channel))
@@ -34,7 +39,8 @@ bool direct_take_over(struct channel *channel)
 			op->transfer.remote.count = 0;
 			return false;
 		}
-		if (!baton_withdraw(&channel->link, BATON_SHORT_READS, op->transfer.ticket))
+		if (!baton_withdraw_unanswered(&channel->link, BATON_SHORT_READS,
+					       op->transfer.ticket))
 			return true;
 		direct_note_absence(channel, op);
 		channel_remove(op);

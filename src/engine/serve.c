@@ -199,7 +199,10 @@ CLT_INLINE int serve_read(struct visit *visit)
 		verdict = refuse(visit, error);
 	else
 		verdict = put_result(visit) ? finish(visit) : FRAME_LEFT;
-	baton_drop(link, BATON_SHORT_READS);
+	if (verdict == FRAME_TAKEN)
+		baton_mark_answered(link, BATON_SHORT_READS, visit->ticket);
+	else
+		baton_drop(link, BATON_SHORT_READS);
 	return verdict;
 }
 

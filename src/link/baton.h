@@ -4,7 +4,8 @@
  * which the program may free at once. One shared word settles it, and no one waits on it.
  *
  * The word is twice the last ticket that was withdrawn, plus one while a request is being served.
- * Requests under one baton have rising tickets, and are withdrawn oldest first.
+ * Requests under one baton have rising tickets, and are withdrawn oldest first. A server may also
+ * put there the ticket of a request that it has answered, which is then too late to withdraw.
  */
 #ifndef LINK_BATON_H
 #define LINK_BATON_H
@@ -33,13 +34,33 @@ static inline void baton_drop(struct link *link, enum baton baton)
 			      memory_order_release);
 }
 
-/* For the sender, towards a neighbour. False while a request is being served. */
-static inline bool baton_withdraw(struct link *link, enum baton baton, uint64_t ticket)
+/* In place of baton_drop, once the whole answer is in the ring. */
+static inline void baton_mark_answered(struct link *link, enum baton baton, uint64_t ticket)
+{
+	atomic_store_explicit(&link->rx.own->baton[baton], ticket << 1, memory_order_release);
+}
+
+/* For the sender, towards a neighbour. False if the word is odd, or has reached the bound. */
+static inline bool baton_withdraw_below(struct link *link, enum baton baton, uint64_t ticket,
+					uint64_t bound)
 {
 	_Atomic uint64_t *word = &link->connection->side[!link->side].baton[baton];
 	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
 
-	return !(seen & 1) && atomic_compare_exchange_strong(word, &seen, ticket << 1);
+	return !(seen & 1) && seen < bound &&
+	       atomic_compare_exchange_strong(word, &seen, ticket << 1);
+}
+
+/* False while a request is being served. */
+static inline bool baton_withdraw(struct link *link, enum baton baton, uint64_t ticket)
+{
+	return baton_withdraw_below(link, baton, ticket, UINT64_MAX);
+}
+
+/* False also if this one has been answered. */
+static inline bool baton_withdraw_unanswered(struct link *link, enum baton baton, uint64_t ticket)
+{
+	return baton_withdraw_below(link, baton, ticket, ticket << 1);
 }
 
 #endif

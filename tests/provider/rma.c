@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "base/sys.h"
 #include "provider/one_sided.h"
 #include "support/syscalls.h"
 
@@ -361,6 +362,55 @@ static void a_read_sees_an_earlier_write_to_a_silent_target(void **state)
 	expect_payload(in + TINY, TINY, 2);
 }
 
+static struct endpoint *late_target;
+static char *late_memory;
+
+/* Its counter says that the read is over, so the target is free to use the memory again. */
+static int serve_just_too_late(const char *call)
+{
+	if (strncmp(call, "process_vm_readv", strlen("process_vm_readv")))
+		return 0;
+	clt_fault_hook = NULL;
+	fi_cq_read(late_target->rx, NULL, 0);
+	assert_int_equal(fi_cntr_read(late_target->cntr), 1);
+	payload_fill(late_memory, TINY, 2);
+	return 0;
+}
+
+static void a_read_that_the_target_has_served_is_not_done_again(void **state)
+{
+	char *in = blank_new(TINY);
+	struct endpoint *a;
+
+	require_direct_reads();
+	open_pair(&(struct options){ .caps = ONE_SIDED | FI_RMA_EVENT, .counted = FI_REMOTE_READ },
+		  &a, &late_target);
+	late_memory = payload_new(TINY, 1);
+	region_open(late_target, late_memory, TINY, ANY_ACCESS, KEY);
+	transfer(a, late_target, TINY, 1);
+	late_target->paused = true;
+	clt_fault_hook = serve_just_too_late;
+	assert_ok(read_and_wait(a, in, TINY, 0, KEY));
+	expect_payload(late_memory, TINY, 2);
+	expect_payload(in, TINY, 1);
+}
+
+/* The writer reads none of the refusals, so they fill the largest ring. */
+static void a_link_ends_though_its_replies_have_no_room(void **state)
+{
+	struct endpoint *a, *b;
+	char *offered;
+
+	open_pair(&one_sided, &a, &b);
+	offered = post_send(b, LARGE, 1, 0);
+	await_arrival(b, a);
+	a->paused = true;
+	while (!fi_inject_write(a->ep, "", 1, a->peer, 0, KEY))
+		progress();
+	endpoint_close(a);
+	expect_error(b->tx, offered, FI_ESHUTDOWN);
+}
+
 static void check_sizes_with_reads_refused(struct process *parent)
 {
 	refuse_syscall(SYS_process_vm_readv, EPERM);
@@ -403,6 +453,8 @@ int rma_tests(void)
 		TEST(floods_of_reads_cross),
 		TEST(reads_go_on_while_the_target_computes),
 		TEST(a_read_sees_an_earlier_write_to_a_silent_target),
+		TEST(a_read_that_the_target_has_served_is_not_done_again),
+		TEST(a_link_ends_though_its_replies_have_no_room),
 		TEST(accesses_work_where_reads_are_refused),
 		TEST(a_dead_target_fails_what_waits_for_it),
 	};
