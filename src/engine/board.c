@@ -77,8 +77,11 @@ void board_take_down(struct engine *engine, uint64_t key)
 	struct segment *segment = own_segment(engine);
 	size_t place = segment ? look_for(segment, key) : BOARD_NOTICES;
 
-	if (place < BOARD_NOTICES)
-		atomic_store(&segment->board[place].serial, 0);
+	if (place == BOARD_NOTICES)
+		return;
+	atomic_store(&segment->board[place].serial, 0);
+	/* A reader who sees what the program stores in the memory next must see this too. */
+	atomic_thread_fence(memory_order_release);
 }
 
 const struct window *board_search(struct channel *channel, uint64_t key)

@@ -83,11 +83,10 @@ int span_on_land(struct channel *channel, const struct arrival *arrival)
 {
 	uint64_t ticket = arrival_word(arrival, WORD_TICKET);
 	size_t end = arrival_word(arrival, WORD_PULL_LEN), len = piece_before(end);
-	struct op *op = clt_table_get(&channel->engine->op_by_ticket, ticket);
+	const struct op *op = transfer_find_offered(channel, arrival, LAND_WORDS);
 	struct buffer piece;
 
-	if (!channel->link.remote || arrival->head.words != LAND_WORDS || !op ||
-	    op->transfer.channel != channel || op->transfer.state != OP_OFFERED || !end ||
+	if (!channel->link.remote || !op || op->transfer.state != OP_OFFERED || !end ||
 	    end > op->buffer.len)
 		return -EPROTO;
 	if (!link_reserve_reply(&channel->link))

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "ipc/socket.h"
+#include "ipc/name.h"
 
 void export_name(char name[EXPORT_NAME_SIZE], uint64_t cookie)
 {
@@ -18,16 +18,8 @@ static void answer_all(struct clt_watch *watch)
 	const struct export *export = CLT_CONTAINER(watch, struct export, listener);
 	const int fds[] = { [EXPORT_FILE] = export->file.fd, [EXPORT_LISTENER] = watch->fd };
 	const struct export_answer answer = { EXPORT_VERSION, export->len };
-	pid_t pid;
-	int fd;
 
-	while ((fd = clt_socket_accept(watch->fd, &pid)) >= 0 || fd == -EACCES) {
-		if (fd < 0)
-			continue;
-		clt_socket_send(fd, &answer, sizeof(answer), fds, CLT_COUNT(fds));
-		close(fd);
-	}
-	watch->again = fd != -EAGAIN;
+	clt_name_answer(watch, &answer, sizeof(answer), fds, CLT_COUNT(fds));
 }
 
 static int listen_anew(struct export *export)

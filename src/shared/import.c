@@ -26,13 +26,6 @@ static int ask(uint64_t cookie)
 	return fd == -ECONNREFUSED ? -ENOENT : fd;
 }
 
-void import_close(const struct import *import)
-{
-	for (size_t i = 0; i < CLT_COUNT(import->fds); i++)
-		if (import->fds[i] >= 0)
-			close(import->fds[i]);
-}
-
 /* -EAGAIN: it has not come. -ECONNRESET: it never will, but another user might give one. */
 static int take_answer(int fd, struct import *import)
 {
@@ -48,7 +41,7 @@ static int take_answer(int fd, struct import *import)
 		error = clt_memfd_map(import->fds[EXPORT_FILE], answer.len, &import->base);
 	import->len = answer.len;
 	if (error)
-		import_close(import);
+		clt_socket_close_fds(import->fds);
 	return error;
 }
 
@@ -105,7 +98,7 @@ static void read_answer(struct clt_watch *watch)
 		return;
 	clt_watch_stop(watch);
 	if (!error) {
-		import_close(&import);
+		clt_socket_close_fds(import.fds);
 		/* A child would keep the pages alive without knowing of them. */
 		madvise(import.base, import.len, MADV_DONTFORK);
 		loan->base = import.base;

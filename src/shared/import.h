@@ -11,9 +11,6 @@ struct import {
 	int fds[CLT_SOCKET_MAX_FDS]; /* see export.h */
 };
 
-/* Closes its descriptors and leaves it mapped. */
-void import_close(const struct import *import);
-
 /* The errors are those of cleat_shared_attach. */
 int import_wait(uint64_t cookie, int timeout_ms, struct import *import);
 

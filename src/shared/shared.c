@@ -48,7 +48,7 @@ static int become_user(const struct import *import, uint64_t cookie, struct clea
 					       .export = { .cookie = cookie, .len = import->len } };
 		error = export_start(&region->export, file, import->fds[EXPORT_LISTENER]);
 	} else {
-		import_close(import);
+		clt_socket_close_fds(import->fds);
 	}
 	if (!error) {
 		error = ledger_add(&region->listing, import->base, import->len,
