@@ -40,7 +40,8 @@ static struct monitor {
 	bool keeps_idle_watches;
 	atomic_bool lost;
 	atomic_uint reading; /* odd from before the reader reads events until it has applied them */
-	atomic_bool *_Atomic reading_flag;
+	atomic_uint *_Atomic shown_alerts;
+	atomic_uint showing; /* threads that may be using that pointer */
 	atomic_uint alerts_used;
 } monitor;
 
@@ -57,14 +58,31 @@ void monitor_reset(void)
 	spans_init(&monitor.watched, span_storage, CLT_COUNT(span_storage));
 }
 
+static void show_alert(unsigned alert, bool up)
+{
+	atomic_uint *shown;
+
+	if (!monitor.shown_alerts)
+		return;
+	monitor.showing++;
+	shown = monitor.shown_alerts;
+	if (shown && up)
+		*shown |= alert;
+	else if (shown)
+		*shown &= ~alert;
+	monitor.showing--;
+}
+
 static void raise_alerts(unsigned alert)
 {
+	show_alert(alert, true);
 	for (unsigned i = 0, used = monitor.alerts_used; i < used; i++)
 		process->alerts[i] |= alert;
 }
 
 static void lower_alerts(unsigned alert)
 {
+	show_alert(alert, false);
 	for (unsigned i = 0, used = monitor.alerts_used; i < used; i++)
 		process->alerts[i] &= ~alert;
 }
@@ -149,24 +167,14 @@ void monitor_unlock(void)
 	monitor_leave();
 }
 
-static void set_reading_flag(bool up)
-{
-	atomic_bool *flag = monitor.reading_flag;
-
-	if (flag)
-		*flag = up;
-}
-
 void monitor_begin_reading(void)
 {
 	monitor.reading++;
 	raise_alerts(ALERT_READING);
-	set_reading_flag(true);
 }
 
 void monitor_end_reading(void)
 {
-	set_reading_flag(false);
 	lower_alerts(ALERT_READING);
 	monitor.reading++;
 }
@@ -190,9 +198,11 @@ static void wait_for_reader(void)
 		give_way(turn);
 }
 
-void monitor_show_reading(atomic_bool *flag)
+void monitor_show_alerts(atomic_uint *word)
 {
-	monitor.reading_flag = flag;
+	monitor.shown_alerts = word;
+	for (unsigned turn = 0; monitor.showing; turn++)
+		give_way(turn);
 	wait_for_reader();
 }
 

@@ -83,8 +83,8 @@ void monitor_begin_reading(void);
 bool monitor_enter_briefly(void);
 void monitor_end_reading(void);
 
-/* Keeps that flag up whenever ALERT_READING is, for other processes to see. NULL ends it. */
-void monitor_show_reading(atomic_bool *flag);
+/* Keeps ALERT_READING and ALERT_LOST in that word too, for other processes to see. NULL ends it. */
+void monitor_show_alerts(atomic_uint *word);
 
 /*
  * Moves on whenever a watcher gains a range or a watch is unregistered. While it stands still, a

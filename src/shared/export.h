@@ -9,7 +9,7 @@
 #include "ipc/service.h"
 
 enum {
-	EXPORT_VERSION = 1,
+	EXPORT_VERSION = 2,
 	EXPORT_FILE = 0, /* the places of the descriptors in an answer */
 	EXPORT_LISTENER = 1,
 	EXPORT_NAME_SIZE = 32,

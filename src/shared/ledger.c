@@ -102,7 +102,7 @@ static int open_ledger(void)
 		return error;
 	}
 	own.ledger = memory;
-	monitor_show_reading(&own.ledger->unsettled);
+	monitor_show_alerts(&own.ledger->unsettled);
 	clt_pulses_announce(own.export.cookie);
 	return 0;
 }
@@ -112,7 +112,7 @@ static void close_ledger(void)
 	struct clt_ledger *ledger = own.ledger;
 
 	own.ledger = NULL;
-	monitor_show_reading(NULL);
+	monitor_show_alerts(NULL);
 	control_drop_watcher(&own.watcher);
 	export_stop(&own.export);
 	munmap(ledger, sizeof(*ledger));

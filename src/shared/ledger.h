@@ -5,8 +5,9 @@
  *
  * An entry is a watch of the notifier that fires into shared memory: when anything unmaps, replaces
  * or discards a part of its range, its serial is 0 before that call returns. The kernel reports an
- * inline system call only as it lets the caller go on, so the flag stands in until then. A peer may
- * use a range while the flag is down and then the serial is the one it knows.
+ * inline system call only as it lets the caller go on, and a hook may find the monitor locked, so
+ * unsettled stands in until then. A peer may use a range while that is 0 and then the serial is the
+ * one it knows.
  */
 #ifndef CLT_SHARED_LEDGER_H
 #define CLT_SHARED_LEDGER_H
@@ -26,7 +27,7 @@ struct clt_ledger_entry {
 };
 
 struct clt_ledger {
-	atomic_bool unsettled;
+	atomic_uint unsettled;
 	atomic_uint used; /* no entry from here on has a serial */
 	_Alignas(CLT_CACHE_LINE) struct clt_ledger_entry entry[CLT_LEDGER_ENTRIES];
 };

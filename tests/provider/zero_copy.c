@@ -1,12 +1,15 @@
 /* Accesses and messages whose memory lies in shared regions. */
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cleat/events.h>
 
+#include "base/sys.h"
 #include "events/arch.h"
 #include "provider/one_sided.h"
 #include "support/syscalls.h"
@@ -148,6 +151,48 @@ static void no_key_leads_to_pages_that_have_left_its_address(void **state)
 		check_replacement(a, b, MAPPED_OVER_INLINE);
 }
 
+static struct endpoint *writer;
+static char *replaced, *written;
+
+/* As a signal handler might, under the monitor's lock. The kernel reports nothing of SHM_REMAP. */
+static int replace_and_write(const char *call)
+{
+	int id;
+
+	if (strcmp(call, "QUERY_MAPPING") != 0)
+		return 0;
+	clt_fault_hook = NULL;
+	id = shmget(IPC_PRIVATE, SPAN, 0600);
+	assert_ptr_equal(shmat(id, replaced, SHM_REMAP), replaced);
+	assert_ok(shmctl(id, IPC_RMID, NULL));
+	post_write(writer, written, TINY, 0, KEY);
+	return 0;
+}
+
+static void a_change_that_cannot_be_recorded_yet_keeps_peers_out(void **state)
+{
+	struct cleat_events_report sight;
+	struct cleat_shared *other;
+	struct endpoint *owner;
+
+	replaced = shared_new(SPAN);
+	assert_ok(cleat_events_test(&sight));
+	if (!(sight.sources & CLEAT_SOURCE_HOOKS) || SANITIZED)
+		skip();
+	written = payload_new(TINY, 1);
+	open_pair(&one_sided, &writer, &owner);
+	region_open(owner, replaced, SPAN, ANY_ACCESS, KEY);
+	assert_ok(write_and_wait(writer, payload_new(TINY, 2), TINY, 0, KEY));
+	/* What is left of a region is looked up under the lock. */
+	other = shared_open(SPAN);
+	assert_ok(munmap(cleat_shared_base(other), SPAN));
+	clt_fault_hook = replace_and_write;
+	cleat_shared_release(other);
+	expect_done(writer->tx, written);
+	expect_payload(replaced, TINY, 1);
+	assert_ok(shmdt(replaced));
+}
+
 static size_t shared_mappings(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
@@ -229,6 +274,59 @@ static void messages_are_copied_once_by_whichever_ends_are_there(void **state)
 			(LARGE + MEDIUM) / 2 + 512);
 	assert_int_equal(stat_of(&sender, "mapped_bytes") + stat_of(&receiver, "mapped_bytes"),
 			 3 * LARGE + MEDIUM + 2);
+}
+
+static struct process *receiver;
+static char *guarded;
+
+static void pause_in_the_copy(int signal)
+{
+	cue(receiver);
+	usleep(100000);
+	mprotect(guarded, LARGE, WRITABLE);
+}
+
+static void send_and_place_slowly(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, &one_sided);
+
+	receiver = parent;
+	guarded = shared_new(LARGE);
+	payload_fill(guarded, LARGE, 1);
+	region_open(self, guarded, 1, ANY_ACCESS, KEY);
+	cue(parent);
+	await_cue(parent);
+	assert_ok(read_and_wait(self, blank_new(1), 1, 0, KEY));
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = pause_in_the_copy }, NULL);
+	assert_ok(mprotect(guarded, LARGE, PROT_NONE));
+	POST(try_send(self, guarded, LARGE, 1, 0));
+	await_event(self->tx);
+}
+
+static void a_sender_places_nothing_once_the_receiver_has_closed(void **state)
+{
+	struct process *child = child_start(send_and_place_slowly);
+	struct endpoint *self = open_towards(child, &one_sided);
+	struct patience patience = { 0 };
+	char *in = shared_new(LARGE);
+	int context;
+
+	region_open(self, in, 1, ANY_ACCESS, KEY);
+	await_cue(child);
+	assert_ok(read_and_wait(self, blank_new(1), 1, 0, KEY));
+	cue(child);
+	for (;; keep_waiting(&patience, "the offer")) {
+		assert_ok(try_receive(self, FI_ADDR_UNSPEC, &context, 0, 1, 0, FI_PEEK));
+		if (!await_event(self->rx).entry.err)
+			break;
+	}
+	self->paused = true;
+	assert_ok(try_receive(self, FI_ADDR_UNSPEC, in, LARGE, 1, 0, 0));
+	await_cue(child);
+	endpoint_close(self);
+	blank_fill(in, LARGE);
+	child_finish(child);
+	expect_blank(in, LARGE);
 }
 
 enum {
@@ -351,8 +449,10 @@ int zero_copy_tests(void)
 		TEST(accesses_need_no_help_from_the_target),
 		TEST(one_registration_serves_every_user_of_the_pages),
 		TEST(no_key_leads_to_pages_that_have_left_its_address),
+		TEST(a_change_that_cannot_be_recorded_yet_keeps_peers_out),
 		TEST(an_idle_peer_lets_go_of_a_released_region),
 		TEST(messages_are_copied_once_by_whichever_ends_are_there),
+		TEST(a_sender_places_nothing_once_the_receiver_has_closed),
 		TEST(streams_between_shared_regions_cross),
 		TEST(eight_processes_on_both_paths_lose_no_update),
 	};
