@@ -120,6 +120,8 @@ static void local_and_remote_atomics_lose_no_update(void **state)
 	assert_int_equal(sum, CLT_COUNT(children) * ADDS);
 }
 
+static int verdict;
+
 static void write_with_a_pause(struct process *parent)
 {
 	struct endpoint *self = open_towards(parent, &one_sided);
@@ -130,14 +132,20 @@ static void write_with_a_pause(struct process *parent)
 	POST(fi_tinject(self->ep, NULL, 0, self->peer, 1));
 	self->paused = true;
 	idle_until_cue(parent);
-	expect_error(self->tx, buf, FI_EKEYREJECTED);
+	assert_int_equal(await_event(self->tx).entry.err, verdict);
 	send_and_wait(self, BULK, 2);
+}
+
+static struct process *start_writer(int expected)
+{
+	verdict = expected;
+	return child_on(AWAY, write_with_a_pause);
 }
 
 /* By the time that the region closes, the network has been told where the bytes are to go. */
 static void a_region_that_closes_under_a_write_is_left_alone(void **state)
 {
-	struct process *child = child_on(AWAY, write_with_a_pause);
+	struct process *child = start_writer(FI_EKEYREJECTED);
 	struct endpoint *self = open_towards(child, &one_sided);
 	char *memory = blank_new(BULK);
 	struct fid_mr *mr = region_open(self, memory, BULK, ANY_ACCESS, KEY);
@@ -151,6 +159,64 @@ static void a_region_that_closes_under_a_write_is_left_alone(void **state)
 	child_finish(child);
 }
 
+/* The two share the region and an inner endpoint. */
+static void a_write_lands_though_another_endpoint_closes(void **state)
+{
+	struct process *child = start_writer(0);
+	struct endpoint *self = open_towards(child, &one_sided);
+	struct endpoint *other =
+		endpoint_open(&(struct options){ .caps = ONE_SIDED, .beside = self });
+	char *memory = blank_new(BULK);
+
+	region_open(self, memory, BULK, ANY_ACCESS, KEY);
+	greet(self);
+	receive_and_check(self, 0, 1);
+	endpoint_close(other);
+	cue(child);
+	receive_and_check(self, BULK, 2);
+	expect_payload(memory, BULK, 1);
+	child_finish(child);
+}
+
+static void read_when_cued(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, &one_sided);
+	char *buf = blank_new(STUCK);
+
+	greet(self);
+	await_cue(parent);
+	post_read(self, buf, STUCK, 0, KEY);
+	expect_done(self->tx, post_send(self, INLINE, 1, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
+	cue(parent);
+	expect_done(self->tx, buf);
+	expect_payload(buf, STUCK, 1);
+}
+
+static struct fid_mr *inherited;
+
+static void close_inherited(struct process *parent)
+{
+	assert_ok(fi_close(&inherited->fid));
+}
+
+static void a_forked_child_leaves_its_parents_transfers_alone(void **state)
+{
+	struct process *reader = child_on(AWAY, read_when_cued);
+	struct endpoint *self = open_towards(reader, &one_sided);
+
+	inherited = region_open(self, payload_new(STUCK, 1), STUCK, ANY_ACCESS, KEY);
+	greet(self);
+	self->paused = true;
+	cue(reader);
+	await_cue(reader);
+	child_stop(reader);
+	self->paused = false;
+	receive_and_check(self, INLINE, 1);
+	child_finish(child_start(close_inherited));
+	child_resume(reader);
+	child_finish(reader);
+}
+
 int access_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -159,6 +225,8 @@ int access_tests(void)
 		TEST(a_very_long_access_lands_in_pieces),
 		TEST(local_and_remote_atomics_lose_no_update),
 		TEST(a_region_that_closes_under_a_write_is_left_alone),
+		TEST(a_write_lands_though_another_endpoint_closes),
+		TEST(a_forked_child_leaves_its_parents_transfers_alone),
 	};
 
 	return cmocka_run_group_tests_name("accesses", tests, NULL, NULL);

@@ -7,7 +7,6 @@
 #include "remote/suite.h"
 
 enum {
-	STUCK = 12 * CLT_MIB, /* more than the kernel's buffers hold */
 	DEFAULT_TIMEOUT_S = 60,
 	BYSTANDER_TAG = 77
 };

@@ -21,6 +21,10 @@ enum {
 	WAYS = 4
 };
 
+enum {
+	STUCK = 12 * CLT_MIB /* more than the kernel's buffers hold */
+};
+
 extern const size_t way_lengths[WAYS];
 
 int clean_up(void **state);

@@ -125,14 +125,17 @@ static bool holds_owned(const struct errand_list *list, uint64_t owner)
 	return false;
 }
 
-/* Returns whether any of the buffers is still in use. */
-static bool recall(struct remote *remote, uint64_t owner)
+/* Returns whether any of the buffers is still in use. Other ports may go on using them. */
+static bool recall(const struct port *port, uint64_t owner)
 {
+	struct remote *remote = port->remote;
 	struct errand *landing;
 	bool in_use = false;
 	struct peer *peer;
 
 	LIST_FOREACH (peer, &remote->peers, node) {
+		if (peer->port != port)
+			continue;
 		TAILQ_FOREACH (landing, &peer->in.landings, node) {
 			if (landing->owner == owner && !landing->recalled)
 				fi_cancel(&remote->inner.ep->fid, &landing->context);
@@ -149,8 +152,11 @@ void remote_recall(struct port *port, uint64_t owner)
 {
 	struct remote *remote = port->remote;
 
+	/* The transfers and their sockets are the parent's, whose keeper may have had the lock. */
+	if (port_is_inherited(port))
+		return;
 	clt_lock(&remote->lock);
-	while (remote->owned && recall(remote, owner))
+	while (remote->owned && recall(port, owner))
 		keeper_stand_in(remote);
 	clt_unlock(&remote->lock);
 }

@@ -85,8 +85,8 @@ bool remote_deliver(struct link *link, const struct iovec *iov, size_t count, ui
 void remote_withdraw(struct link *link, uint64_t key);
 
 /*
- * Returns once that owner's buffers are out of use. Bytes that are on their way are waited for, and
- * later ones land elsewhere. It needs no engine's lock.
+ * Returns once the port's links have no more use for that owner's buffers. Bytes that are on their
+ * way are waited for, and later ones land elsewhere. It needs no engine's lock.
  */
 void remote_recall(struct port *port, uint64_t owner);
 
