@@ -150,6 +150,7 @@ static bool put_write_in_parts(struct channel *channel, const struct access *acc
 		size_t len = clt_min(step, request->len - at);
 
 		stage(channel, ACCESS_WORDS, request->iov, request->count, at, len);
+		channel->link.tx.more = at + len < request->len;
 		access_publish(&channel->link, access, FRAME_WRITE_PART, ticket, len);
 	}
 	note_update(channel);

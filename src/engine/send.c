@@ -27,12 +27,14 @@ CLT_INLINE void publish_start(struct channel *channel, const struct request *req
 	channel->engine->stats.sent++;
 }
 
-CLT_INLINE bool put_whole(struct channel *channel, const struct request *request)
+CLT_INLINE bool put_whole(struct channel *channel, const struct request *request, unsigned asks)
 {
 	size_t len = request->len;
 
 	if (!link_reserve(&channel->link, 1, len > INLINE_SIZE ? len : 0))
 		return false;
+	if (asks)
+		channel->link.tx.asks = asks;
 	stage(channel, MESSAGE_WORDS, request->iov, request->count, 0, len);
 	publish_start(channel, request, FRAME_MESSAGE, MESSAGE_WORDS, len);
 	return true;
@@ -55,12 +57,13 @@ static bool put_message(struct channel *channel, const struct request *request)
 	size_t step = lent ? clt_min(request->len, BLOCK_SIZE) : fragment_size(request->len);
 	struct link *link = &channel->link;
 
-	link->tx.asks = span_asks(request->flags);
 	if (request->len <= step && !lent)
-		return put_whole(channel, request);
+		return put_whole(channel, request, span_asks(request->flags));
 	if ((lent && !span_has_room(link)) ||
 	    !link_reserve(link, (request->len + step - 1) / step, lent ? 0 : request->len))
 		return false;
+	/* Only now, or it would leave with a frame that the reservation wrote. */
+	link->tx.asks = span_asks(request->flags);
 	put_fragment(channel, request, FIRST_WORDS, 0, step);
 	publish_start(channel, request, FRAME_FIRST, FIRST_WORDS, step);
 	for (size_t at = step; at < request->len; at += step) {
@@ -310,7 +313,7 @@ CLT_INLINE bool send_at_once(struct engine *engine, const struct request *reques
 			 channel->link.tx.credit.pressure ||
 			 takes_longer(channel, request->flags) ||
 			 (request->flags & FI_COMPLETION && !engine->ops.spare) ||
-			 !put_whole(channel, request)))
+			 !put_whole(channel, request, 0)))
 		return false;
 	result = result_of(request, FI_SEND);
 	report(engine, &result, request->flags);
