@@ -1,17 +1,21 @@
 /* Packets made by hand, from an endpoint of the inner provider itself. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "engine/wire.h"
 #include "link/remote/packet.h"
 #include "link/remote/secret.h"
 #include "remote/suite.h"
+#include "support/access.h"
 
 #define GETINFO_HIDDEN (1ULL << 60)
 
 enum {
 	FORGED_TAG = 5,
-	RING_OVERRUN = FIRST_RING_SLOTS + 1
+	RING_OVERRUN = FIRST_RING_SLOTS + 1,
+	UNTIL_RING_GROWS = 5 * FIRST_RING_SLOTS,
+	IN_PARTS = 40000,
 };
 
 struct greeting_packet {
@@ -59,10 +63,39 @@ static void send_raw(const struct forger *forger, void *bytes, size_t len)
 	expect_done(forger->raw->tx, bytes);
 }
 
+static void receive_raw(const struct forger *forger, void *bytes, size_t len)
+{
+	POST(fi_recv(forger->raw->ep, bytes, len, NULL, FI_ADDR_UNSPEC, bytes));
+	expect_done(forger->raw->rx, bytes);
+}
+
+static uint64_t calls;
+
+/* Each call is made under a new one. */
+static struct address latest_name(const struct forger *forger)
+{
+	struct address name = { .version = ADDRESS_VERSION,
+				.inner_len = forger->raw->name.len,
+				.host = 1,
+				.id = ~calls,
+				.token = 1 };
+
+	memcpy(name.inner, forger->raw->name.bytes, name.inner_len);
+	return name;
+}
+
+static void tell_name(const struct forger *forger, struct process *parent)
+{
+	struct address address = latest_name(forger);
+	struct name name = { .len = sizeof(address) };
+
+	memcpy(name.bytes, &address, sizeof(address));
+	tell(parent, &name, sizeof(name));
+}
+
 /* Says hello with that token. Returns the number for what follows, or 0 if it is refused. */
 static uint64_t call(const struct forger *forger, uint64_t token)
 {
-	static uint64_t calls;
 	const uint64_t nonce = ++calls;
 	const struct secret secret = { token, 0 };
 	struct greeting_packet hello = {
@@ -70,22 +103,16 @@ static uint64_t call(const struct forger *forger, uint64_t token)
 		.greeting = { .nonce = nonce,
 			      .target_id = forger->target.id,
 			      .has_token = token != 0,
-			      .name = { .version = ADDRESS_VERSION,
-					.inner_len = forger->raw->name.len,
-					.host = 1,
-					.id = ~nonce } },
+			      .name = latest_name(forger) },
 	};
 	struct greeting_packet answer;
 	uint64_t back;
 
-	memcpy(hello.greeting.name.inner, forger->raw->name.bytes, forger->raw->name.len);
 	hello.head.number = secret_digest(secret, &hello.greeting, sizeof(hello.greeting) / 8);
 	back = secret_derive(secret, hello.head.number, 0);
 	send_raw(forger, &hello, sizeof(hello));
 	do {
-		POST(fi_recv(forger->raw->ep, &answer, sizeof(answer), NULL, FI_ADDR_UNSPEC,
-			     &answer));
-		expect_done(forger->raw->rx, &answer);
+		receive_raw(forger, &answer, sizeof(answer));
 	} while (answer.head.number != back && answer.head.number != hello.head.number);
 	if (answer.head.kind == PACKET_WELCOME)
 		return secret_derive(secret, back, answer.greeting.nonce);
@@ -115,6 +142,18 @@ static void send_messages(const struct forger *forger, struct frames_packet pack
 	send_raw(forger, &packet, sizeof(packet.head) + count * sizeof(packet.records[0]));
 }
 
+/* A refusal would go to that address. */
+static void call_from_family(const struct forger *forger, sa_family_t family)
+{
+	struct greeting_packet hello = {
+		.head = { .version = PACKET_VERSION, .kind = PACKET_HELLO },
+		.greeting.name = latest_name(forger),
+	};
+
+	memcpy(hello.greeting.name.inner, &family, sizeof(family));
+	send_raw(forger, &hello, sizeof(hello));
+}
+
 /* The last packet is good, to show that the others failed only for want of the token. */
 static void forge_without_token(struct process *parent)
 {
@@ -122,6 +161,9 @@ static void forge_without_token(struct process *parent)
 
 	for (size_t len = 0; len < 200; len += 7)
 		send_raw(&forger, payload_new(len, len), len);
+	call_from_family(&forger, AF_IB);
+	call_from_family(&forger, AF_INET6);
+	call_from_family(&forger, AF_UNSPEC);
 	send_messages(&forger, messages(0, 1), 1);
 	send_messages(&forger, messages(forger.target.id, 1), 1);
 	assert_int_equal(call(&forger, 0), 0);
@@ -138,7 +180,7 @@ static struct endpoint *open_target(struct process *child)
 
 	setenv("FI_CLEAT_INNER", "tcp", 1);
 	setenv("FI_CLEAT_STATS", "on", 1);
-	self = endpoint_open(NULL);
+	self = endpoint_open(&(struct options){ .caps = ONE_SIDED });
 	tell(child, &self->name, sizeof(self->name));
 	return self;
 }
@@ -159,6 +201,93 @@ static void a_stranger_delivers_nothing(void **state)
 	stats = endpoint_close_with_stats(self);
 	assert_int_equal(stat_of(&stats, "links"), 1);
 	assert_int_equal(stat_of(&stats, "remote_frames"), 1);
+}
+
+static void insert_told(struct endpoint *self, struct process *child)
+{
+	struct name name;
+
+	hear(child, &name, sizeof(name));
+	endpoint_insert(self, &name);
+}
+
+static void take_a_peers_port(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+	struct greeting_packet hello;
+
+	tell_name(&forger, parent);
+	receive_raw(&forger, &hello, sizeof(hello));
+	assert_int_equal(hello.head.kind, PACKET_HELLO);
+	assert_int_equal(call(&forger, hello.greeting.name.token), 0);
+}
+
+static void a_stranger_who_is_called_learns_no_token(void **state)
+{
+	struct process *child = child_on(AWAY, take_a_peers_port);
+	struct endpoint *self = open_target(child);
+	char *buf;
+
+	insert_told(self, child);
+	buf = post_send(self, INLINE, 1, FI_COMPLETION);
+	child_finish(child);
+	expect_error(self->tx, buf, FI_ECONNREFUSED);
+}
+
+static uint32_t count_frames(const struct packet_head *packet)
+{
+	const uint64_t *word = (const uint64_t *)(packet + 1);
+	uint32_t count = 0;
+
+	for (size_t at = 0; at < packet->records_size / sizeof(*word); count++) {
+		struct frame_head head = frame_head_unpack(word[at]);
+
+		at += 1 + head.words + (head.len + sizeof(*word) - 1) / sizeof(*word);
+	}
+	return count;
+}
+
+/* A real peer's beats would also answer, but a tenth of a second late. */
+static void answer_only_when_asked(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+	struct packet_head answer = { .version = PACKET_VERSION,
+				      .number = call(&forger, forger.target.token) };
+	struct packet_head *packet = (struct packet_head *)blank_new(LENT);
+
+	tell_name(&forger, parent);
+	while (!answer.flags) {
+		receive_raw(&forger, packet, LENT);
+		answer.credit.consumed = answer.arrived += count_frames(packet);
+		answer.flags = packet->flags & PACKET_LAST;
+		answer.sequence += packet->flags != 0;
+		if (packet->flags)
+			send_raw(&forger, &answer, sizeof(answer));
+	}
+}
+
+static void a_send_asks_for_its_answer_as_the_ring_grows(void **state)
+{
+	struct process *child = child_on(AWAY, answer_only_when_asked);
+	struct endpoint *self = open_target(child);
+
+	insert_told(self, child);
+	for (size_t i = 0; i < UNTIL_RING_GROWS; i++)
+		expect_done(self->tx,
+			    post_send(self, INLINE, i, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
+	endpoint_close(self);
+	child_finish(child);
+}
+
+static void a_write_asks_for_its_answer_with_its_last_part(void **state)
+{
+	struct process *child = child_on(AWAY, answer_only_when_asked);
+	struct endpoint *self = open_target(child);
+
+	insert_told(self, child);
+	assert_ok(write_and_wait(self, payload_new(IN_PARTS, 1), IN_PARTS, 0, 1));
+	endpoint_close(self);
+	child_finish(child);
 }
 
 enum fault {
@@ -237,6 +366,9 @@ int stranger_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_stranger_delivers_nothing),
+		TEST(a_stranger_who_is_called_learns_no_token),
+		TEST(a_send_asks_for_its_answer_as_the_ring_grows),
+		TEST(a_write_asks_for_its_answer_with_its_last_part),
 		TEST(a_malformed_packet_ends_only_its_own_link),
 		TEST(the_digest_is_siphash),
 	};

@@ -30,6 +30,12 @@ static uint64_t number_from_caller(struct secret secret, uint64_t to_caller, uin
 	return secret_derive(secret, to_caller, nonce);
 }
 
+/* Hides the token in a greeting's name, or shows it again. Anyone may have taken a peer's port. */
+static uint64_t flip_token(struct secret secret, const struct greeting *greeting)
+{
+	return greeting->name.token ^ secret_digest(secret, &greeting->nonce, 1);
+}
+
 static void prepare(struct peer *peer, enum packet_kind kind, const struct address *name)
 {
 	peer->out.due = kind;
@@ -37,6 +43,14 @@ static void prepare(struct peer *peer, enum packet_kind kind, const struct addre
 					    .timeout_ms = peer->remote->timeout_ms,
 					    .name = *name };
 	traffic_queue(peer);
+}
+
+static void introduce(struct peer *peer, enum packet_kind kind, const struct port *port,
+		      struct secret secret)
+{
+	peer->secret = secret;
+	prepare(peer, kind, &port->config.name);
+	peer->greeting.name.token = flip_token(secret, &peer->greeting);
 }
 
 /* Another process may have taken the peer's port, so this tells nothing but where we are. */
@@ -64,6 +78,7 @@ static void open_link(struct peer *peer, const struct greeting *greeting)
 	if (!link)
 		return;
 	link->peer = greeting->name;
+	link->peer.token = flip_token(peer->secret, greeting);
 	/* Those who know it by its socket address cannot know its boot ID. */
 	if (address_has_port(&link->peer))
 		link->peer.host = socket_host(link->peer.inner);
@@ -83,8 +98,7 @@ static int call(struct port *port, const struct address *target, struct link **l
 
 	if (error)
 		return error;
-	peer->secret = (struct secret){ target->token, port->config.key };
-	prepare(peer, PACKET_HELLO, &port->config.name);
+	introduce(peer, PACKET_HELLO, port, (struct secret){ target->token, port->config.key });
 	peer->greeting.target_id = target->id;
 	peer->greeting.target_context = target->context;
 	peer->greeting.has_token = target->token != 0;
@@ -155,7 +169,7 @@ static int welcome(struct port *port, struct secret secret, uint64_t hello,
 
 	if (error)
 		return error;
-	prepare(peer, PACKET_WELCOME, &port->config.name);
+	introduce(peer, PACKET_WELCOME, port, secret);
 	peer->out.number = number_to_caller(secret, hello);
 	peer->in.sequence = 1;
 	error = listen_for(peer,

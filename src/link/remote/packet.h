@@ -14,7 +14,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "packets are little-endian");
 
 enum {
-	PACKET_VERSION = 1 << 4 | LAYOUT_VERSION
+	PACKET_VERSION = 2 << 4 | LAYOUT_VERSION
 };
 
 /* All but the first carry a greeting. */
@@ -55,7 +55,7 @@ struct greeting {
 	uint8_t has_token; /* the secret includes the target's token */
 	uint8_t refusal;   /* a positive errno value */
 	uint32_t timeout_ms;
-	struct address name;
+	struct address name; /* its token is masked with the secret */
 };
 
 _Static_assert(sizeof(struct packet_head) == 32 && sizeof(struct greeting) == 88, "no padding");

@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "link/remote/sockets.h"
 
 static uint64_t route_key(const struct remote *remote, const struct address *name)
 {
@@ -17,6 +18,13 @@ static uint64_t route_key(const struct remote *remote, const struct address *nam
 
 	memcpy(words, name->inner, name->inner_len);
 	return secret_digest(remote->secret, words, CLT_COUNT(words));
+}
+
+/* Strangers give names too, and libfabric takes an address's length from its family. */
+static bool is_like_own(const struct inner *inner, const struct address *name)
+{
+	return name->inner_len == inner->name.inner_len &&
+	       (!inner->has_socket_name || socket_same_family(name->inner, inner->name.inner));
 }
 
 static int insert_route(struct remote *remote, const struct address *name,
@@ -29,7 +37,7 @@ static int insert_route(struct remote *remote, const struct address *name,
 		return -ENOMEM;
 	}
 	route->key = route_key(remote, name);
-	if (name->inner_len != remote->inner.name.inner_len ||
+	if (!is_like_own(&remote->inner, name) ||
 	    fi_av_insert(remote->inner.av, name->inner, 1, &route->addr, 0, NULL) != 1) {
 		clt_warn("%s cannot reach a peer: it uses another provider or address family",
 			 remote->inner.info->fabric_attr->prov_name);

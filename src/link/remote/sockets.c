@@ -80,6 +80,11 @@ bool socket_is_routable(const void *socket)
 	       !(copy.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&copy.in6.sin6_addr));
 }
 
+bool socket_same_family(const void *one, const void *other)
+{
+	return !memcmp(one, other, sizeof(sa_family_t));
+}
+
 bool socket_same_host(const void *one, const void *other)
 {
 	struct ip a = ip_of(one), b = ip_of(other);

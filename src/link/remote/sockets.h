@@ -12,6 +12,7 @@ bool socket_is_loopback(const void *socket);
 
 /* Whether another host could reach it. */
 bool socket_is_routable(const void *socket);
+bool socket_same_family(const void *one, const void *other);
 bool socket_same_host(const void *one, const void *other);
 unsigned socket_port(const void *socket);
 void socket_set_port(void *socket, unsigned port);
