@@ -1,6 +1,7 @@
 #include "fabric.h"
 
 #include <rdma/fi_errno.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "environment.h"
@@ -11,6 +12,9 @@ int fabric_open(struct fabric *fabric)
 	struct fi_info *hints;
 	int error;
 
+	/* A library under Debian's libfabric calls exit on these, which can deadlock. */
+	signal(SIGINT, SIG_DFL);
+	signal(SIGTERM, SIG_DFL);
 	environment_find_provider();
 	unsetenv("FI_PROVIDER");
 	hints = fi_allocinfo();
