@@ -368,7 +368,7 @@ static char *late_memory;
 /* Its counter says that the read is over, so the target is free to use the memory again. */
 static int serve_just_too_late(const char *call)
 {
-	if (strncmp(call, "process_vm_readv", strlen("process_vm_readv")))
+	if (strncmp(call, "process_vm_readv", strlen("process_vm_readv")) != 0)
 		return 0;
 	clt_fault_hook = NULL;
 	fi_cq_read(late_target->rx, NULL, 0);
