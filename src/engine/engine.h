@@ -150,6 +150,13 @@ bool engine_is_inherited(const struct engine *engine);
 /* Before it is bound: its messages meet the receives of the other engine, which outlives it. */
 void engine_share_inbox(struct engine *engine, struct engine *home);
 
+/*
+ * For a transmit and a receive context that are never used at the same time. Their links run one
+ * way, so only together do they show a dialogue, in which a reader prepares for its answer. This
+ * changes nothing but speed, and lasts until either closes.
+ */
+void engine_pair(struct engine *one, struct engine *other);
+
 /* Before any of the calls that follow engine_close. Again only while it has never had a link. */
 void engine_bind(struct engine *engine, const struct engine_binding *binding);
 

@@ -120,7 +120,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 	struct link *link = &channel->link;
 	enum drained drained = DRAINED_ALL;
 	struct arrival arrival;
-	bool in_dialogue = link_is_in_dialogue(link);
+	bool in_dialogue = link_is_in_dialogue(channel->way_back);
 	unsigned count;
 
 	for (count = 0; link_peek(link, &arrival); count++) {
@@ -130,7 +130,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		if (count && arrival.head.len <= frame_room(MESSAGE_WORDS))
 			link_read_ahead(link);
 		else if (!count && in_dialogue)
-			link_prepare_answer(link, arrival.head.len);
+			link_prepare_answer(channel->way_back, arrival.head.len);
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
 		else if (clt_unlikely(!arrive_in_order(engine, engine, channel, &arrival)))
@@ -142,6 +142,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 			break;
 		}
 		link_consume(link);
+		channel->way_back->tx.burst = 0;
 		/* The writer may be waiting for this block. */
 		if (clt_unlikely(arrival.head.len > BLOCK_SIZE / 2))
 			link_give_credit(link);
@@ -247,9 +248,10 @@ CLT_INLINE bool run_round(struct engine *engine)
 	hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
 	/* Backwards, since a link that ends gives its place to the last. */
 	for (unsigned i = hot_count; i--;) {
-		bool awaits_answer = hot_count == 1 && port->hot[i]->tx.burst;
+		struct channel *channel = channel_of(port->hot[i]);
+		bool awaits_answer = hot_count == 1 && channel->way_back->tx.burst;
 
-		drain(engine, channel_of(port->hot[i]));
+		drain(engine, channel);
 		/* Polling flat out takes the line back from a peer that is about to write it. */
 		if (awaits_answer && !engine->completed)
 			clt_relax();

@@ -36,6 +36,7 @@ struct channel {
 	unsigned states;  /* a bit for each list that is not empty, and CHANNEL_OPENING */
 	bool busy, closed;
 	struct engine *engine;
+	struct link *way_back;    /* where the program's answers go: link, or see engine_pair */
 	uint64_t source, key, id; /* of the peer's address */
 	fi_addr_t addr;
 	uint64_t addr_version;
@@ -122,6 +123,7 @@ struct engine {
 	struct clt_table op_by_ticket;
 	uint64_t last_ticket;
 	struct engine *home; /* has the queues and the receives; this one, unless they are shared */
+	struct engine *partner; /* see engine_pair */
 	struct inbox inbox;
 	struct port port;
 	struct route routes[ROUTE_COUNT];

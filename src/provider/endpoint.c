@@ -195,6 +195,8 @@ int endpoint_enable(struct endpoint *ep)
 	if (join_queue(ep, &ep->tx) || join_queue(ep, &ep->rx) || join_counters(ep) ||
 	    roster_add(&ep->domain->engines, ep->engine))
 		return -FI_ENOMEM;
+	if (ep->scalable)
+		scalable_join(ep);
 	endpoint_go_live(ep);
 	return 0;
 }

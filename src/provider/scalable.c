@@ -10,15 +10,39 @@
 #include "provider/format.h"
 #include "provider/unsupported.h"
 
-static bool *slot_of(struct scalable *sep, uint16_t context)
+static struct context_slot *slot_of(struct scalable *sep, uint16_t context)
 {
-	return &sep->is_open[context >= ADDRESS_TX_CONTEXTS][context % ADDRESS_TX_CONTEXTS];
+	return &sep->slots[context >= ADDRESS_TX_CONTEXTS][context % ADDRESS_TX_CONTEXTS];
+}
+
+/* Whether the threading level keeps calls on a transmit and a receive context apart. */
+static bool take_turns(const struct endpoint *tx, const struct endpoint *rx)
+{
+	const struct domain *domain = tx->domain;
+
+	return !domain->has_threads ||
+	       (!domain->locked && !tx->srx && !rx->srx && tx->tx.cq && tx->tx.cq == rx->rx.cq);
+}
+
+void scalable_join(struct endpoint *ep)
+{
+	struct scalable *sep = ep->scalable;
+	uint16_t context = ep->config.name.context;
+	const struct endpoint *tx, *rx;
+
+	pthread_mutex_lock(&sep->domain->fabric->lock);
+	slot_of(sep, context)->enabled = ep;
+	tx = slot_of(sep, context | ADDRESS_TX_CONTEXTS)->enabled;
+	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
+	if (tx && rx && take_turns(tx, rx))
+		engine_pair(tx->engine, rx->engine);
+	pthread_mutex_unlock(&sep->domain->fabric->lock);
 }
 
 void scalable_leave(struct scalable *sep, uint16_t context)
 {
 	pthread_mutex_lock(&sep->domain->fabric->lock);
-	*slot_of(sep, context) = false;
+	*slot_of(sep, context) = (struct context_slot){ 0 };
 	pthread_mutex_unlock(&sep->domain->fabric->lock);
 }
 
@@ -31,7 +55,7 @@ static int give_engine(struct scalable *sep, struct endpoint *ep, uint16_t conte
 	ep->config.port_id = sep->config.port_id;
 	ep->config.has_token = true;
 	pthread_mutex_lock(&sep->domain->fabric->lock);
-	if (*slot_of(sep, context)) {
+	if (slot_of(sep, context)->is_open) {
 		error = object_refuse(-FI_EBUSY, "that context is already open");
 	} else if (!context && sep->first) {
 		ep->engine = sep->first;
@@ -40,7 +64,7 @@ static int give_engine(struct scalable *sep, struct endpoint *ep, uint16_t conte
 		error = engine_open(&ep->config, &ep->engine);
 	}
 	if (!error) {
-		*slot_of(sep, context) = true;
+		slot_of(sep, context)->is_open = true;
 		ep->scalable = sep;
 	}
 	pthread_mutex_unlock(&sep->domain->fabric->lock);

@@ -18,8 +18,11 @@ struct scalable {
 	struct services services;
 
 	/* Under the fabric's lock. */
-	struct engine *first;               /* holds the name while receive context 0 is not open */
-	bool is_open[2][INFO_MAX_CONTEXTS]; /* by "transmits" */
+	struct engine *first; /* holds the name until receive context 0 opens */
+	struct context_slot {
+		bool is_open;
+		struct endpoint *enabled;
+	} slots[2][INFO_MAX_CONTEXTS]; /* by "transmits" */
 };
 
 int scalable_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **result,
@@ -28,7 +31,8 @@ int scalable_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 /* NULL if the object is anything else. */
 struct scalable *scalable_from(struct fid *fid);
 
-/* For a context that has closed. */
+/* For a context that has been enabled, and one that has closed. */
+void scalable_join(struct endpoint *ep);
 void scalable_leave(struct scalable *sep, uint16_t context);
 
 #endif
