@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "provider/driver.h"
+#include "provider/sets.h"
 
 enum {
 	CNTR_EVENTS_BYTES = FI_CNTR_EVENTS_COMP + 1, /* newer than libfabric 1.17's headers */
@@ -142,10 +143,13 @@ static int cntr_control(struct fid *fid, int command, void *arg)
 static int cntr_close(struct fid *fid)
 {
 	struct cntr *cntr = (struct cntr *)fid;
-	int error = object_retire(&cntr->object, "counter");
+	int error;
 
+	triggers_settle(cntr->domain);
+	error = object_retire(&cntr->object, "counter");
 	if (error)
 		return error;
+	wait_set_leave(&cntr->waitable); /* or the set's sleeper could start the watcher again */
 	watcher_stop(&cntr->target_watcher);
 	waitable_destroy(&cntr->waitable);
 	roster_destroy(&cntr->engines);

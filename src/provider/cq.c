@@ -269,6 +269,14 @@ struct cq *cq_from(struct fid *fid)
 	return fid && fid->ops == &cq_fid_ops ? (struct cq *)fid : NULL;
 }
 
+void cq_admit_other_threads(struct cq *cq)
+{
+	if (cq && !cq->queue.lock.needed) {
+		cq->queue.lock.needed = true;
+		cq->lends = false;
+	}
+}
+
 static int check_attr(const struct fi_cq_attr *attr)
 {
 	if (!attr || attr->format > FI_CQ_FORMAT_TAGGED) {

@@ -25,6 +25,9 @@ struct cq {
 int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **result,
 	    void *context);
 
+/* From now on, other threads than its reader may add entries. Does nothing with NULL. */
+void cq_admit_other_threads(struct cq *cq);
+
 /* NULL if the object is anything else. */
 struct cq *cq_from(struct fid *fid);
 

@@ -71,9 +71,14 @@ int driver_start(struct domain *domain, struct driver **started)
 }
 
 /* The hold on the service is what lets a forked child tell that the thread is its parent's. */
+bool driver_is_ours(const struct driver *driver)
+{
+	return driver->generation == clt_service_generation();
+}
+
 void driver_stop(struct driver *driver)
 {
-	if (driver->generation == clt_service_generation()) {
+	if (driver_is_ours(driver)) {
 		atomic_store(&driver->stopping, true);
 		alarm_ring(&driver->waitable.alarm);
 		pthread_join(driver->thread, NULL);

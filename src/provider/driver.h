@@ -13,6 +13,9 @@
 int driver_start(struct domain *domain, struct driver **started);
 void driver_stop(struct driver *driver);
 
+/* False in a forked child, where the thread does not exist. */
+bool driver_is_ours(const struct driver *driver);
+
 struct alarm *driver_alarm(struct driver *driver);
 
 #endif

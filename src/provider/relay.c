@@ -66,7 +66,7 @@ void relay_expect(struct relay *relay)
 		sem_post(&relay->expected);
 }
 
-void relay_close(struct relay *relay)
+void relay_stop(struct relay *relay)
 {
 	if (!relay)
 		return;
@@ -74,5 +74,4 @@ void relay_close(struct relay *relay)
 	alarm_ring(relay->alarm);
 	sem_post(&relay->expected);
 	pthread_join(relay->thread, NULL);
-	free(relay);
 }

@@ -17,6 +17,8 @@ struct fi_mutex_cond relay_condition(struct relay *relay);
 
 /* Has the next wake-up passed on. These two do nothing with NULL. */
 void relay_expect(struct relay *relay);
-void relay_close(struct relay *relay);
+
+/* Ends the thread. The caller then frees the relay. */
+void relay_stop(struct relay *relay);
 
 #endif

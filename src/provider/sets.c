@@ -1,6 +1,7 @@
 #include "provider/sets.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -150,7 +151,9 @@ void wait_set_leave(struct waitable *member)
 	pthread_mutex_lock(&set->lock);
 	LIST_REMOVE(member, set_node);
 	pthread_mutex_unlock(&set->lock);
-	unwatch_descriptor(set->waitable.fd, member->fd);
+	if (member->owner == getpid())
+		unwatch_descriptor(set->waitable.fd, member->fd);
+	member->set = NULL;
 	object_release(&set->object);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/sys.h"
 #include "provider/av.h"
+#include "provider/cntr.h"
 #include "provider/cq.h"
 
 struct stx {
@@ -111,6 +112,16 @@ int sharing_bind(struct endpoint *ep, struct fid *context)
 	return 0;
 }
 
+/* A receive that any thread posts may complete at once, on the member whose message it takes. */
+static void admit_other_threads(struct endpoint *ep)
+{
+	cq_admit_other_threads(ep->tx.cq);
+	cq_admit_other_threads(ep->rx.cq);
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		if (ep->cntrs[kind] && !ep->cntrs[kind]->counter.contended)
+			ep->cntrs[kind]->counter.contended = true;
+}
+
 int sharing_join(struct endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->domain->fabric->lock;
@@ -119,6 +130,8 @@ int sharing_join(struct endpoint *ep)
 
 	if (!srx)
 		return 0;
+	if (ep->domain->has_threads)
+		admit_other_threads(ep);
 	pthread_mutex_lock(lock);
 	first = TAILQ_FIRST(&srx->members);
 	agrees = !first || first->av == ep->av;

@@ -28,7 +28,7 @@ struct trigger {
 	uint64_t threshold;
 	struct fi_deferred_work *work; /* or NULL */
 	struct engine *engine;         /* NULL for work on a counter */
-	struct cntr *changed;          /* by such work */
+	struct cntr *changed;          /* by such work, or by the end of other work */
 	struct access access;
 	struct iovec iov[ENGINE_IOV_LIMIT];
 };
@@ -210,6 +210,7 @@ ssize_t triggers_postpone(void *domain, struct engine *engine, const struct acce
 		struct work_context *context = (struct work_context *)condition;
 
 		trigger.work = CLT_CONTAINER(context, struct fi_deferred_work, context);
+		trigger.changed = our_counter(trigger.work->completion_cntr);
 		request->context = &context->proxy;
 		request->flags = (request->flags & ~FI_COMPLETION) | ENGINE_BY_PROXY |
 				 (context->is_reported ? FI_COMPLETION : 0);
@@ -268,6 +269,21 @@ void triggers_forget(struct domain *domain, const struct engine *engine)
 {
 	if (atomic_load(&domain->triggers.count))
 		withdraw(&domain->triggers, (struct selection){ .engine = engine });
+}
+
+static void pass_through(struct engine *engine, void *unused)
+{
+	engine_progress(engine);
+}
+
+/* Counters change only under the triggers' lock or an engine's, so taking each in turn will do. */
+void triggers_settle(struct domain *domain)
+{
+	if (!(domain->caps & FI_TRIGGER) || !driver_is_ours(domain->driver))
+		return;
+	roster_visit(&domain->engines, pass_through, NULL);
+	pthread_mutex_lock(&domain->triggers.lock);
+	pthread_mutex_unlock(&domain->triggers.lock);
 }
 
 static int queue_counter_work(struct domain *domain, struct fi_deferred_work *work)

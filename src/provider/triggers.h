@@ -38,6 +38,9 @@ int triggers_cancel(struct domain *domain, struct engine *engine, const void *co
 /* For an engine that is closing. */
 void triggers_forget(struct domain *domain, const struct engine *engine);
 
+/* Before a counter closes: waits for a thread that has changed it and has yet to let go of it. */
+void triggers_settle(struct domain *domain);
+
 /* Serves FI_QUEUE_WORK, FI_CANCEL_WORK and FI_FLUSH_WORK. */
 int triggers_control(struct domain *domain, int command, void *arg);
 

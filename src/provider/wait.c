@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -50,7 +51,9 @@ int waitable_init(struct waitable *waitable, const struct waitable_ops *ops, enu
 void waitable_destroy(struct waitable *waitable)
 {
 	wait_set_leave(waitable);
-	relay_close(waitable->relay);
+	if (waitable->owner == getpid())
+		relay_stop(waitable->relay);
+	free(waitable->relay);
 	if (waitable->fd >= 0) {
 		close(waitable->fd);
 		close(waitable->alarm.fd);
@@ -73,6 +76,7 @@ static int make_descriptors(struct waitable *waitable)
 
 	if (!error) {
 		waitable->fd = fd;
+		waitable->owner = getpid();
 		atomic_store(&waitable->alarm.fd, alarm);
 		return fd;
 	}

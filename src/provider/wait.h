@@ -41,6 +41,7 @@ struct waitable {
 	pthread_mutex_t lock; /* comes before a roster's */
 	pthread_cond_t round_over;
 	int fd;
+	pid_t owner; /* of the descriptors, which a forked child shares and must not change */
 	bool has_sleeper;
 	atomic_uint round;
 	struct relay *relay;

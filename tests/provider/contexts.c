@@ -64,6 +64,37 @@ static void a_context_opens_once_and_does_only_its_own_direction(void **state)
 	close_both();
 }
 
+static void converse(size_t index)
+{
+	for (uint64_t tag = 0; tag < 4 * PATHS; tag++) {
+		transfer(left.tx[index], right.rx[index], path_lengths[tag / 4], tag);
+		transfer(right.tx[index], left.rx[index], path_lengths[tag / 4], tag);
+	}
+}
+
+/* At this level the two contexts of an index look at each other's links. */
+static void a_context_outlives_the_one_that_answered_for_it(void **state)
+{
+	struct options options = { .threading = FI_THREAD_DOMAIN };
+
+	open_both(&options);
+	converse(1);
+	endpoint_close(left.tx[1]);
+	transfer(right.tx[1], left.rx[1], TINY, 1);
+	options.beside = left.host;
+	assert_ok(fi_tx_context(left.sep, 1, NULL, &options.ep, NULL));
+	left.tx[1] = endpoint_open(&options);
+	left.tx[1]->peer = fi_rx_addr(left.host->peer, 1, CONTEXT_BITS);
+	converse(1);
+
+	endpoint_close(left.rx[1]);
+	transfer(left.tx[1], right.rx[1], LARGE, 2);
+	assert_ok(fi_rx_context(left.sep, 1, NULL, &options.ep, NULL));
+	left.rx[1] = endpoint_open(&options);
+	converse(1);
+	close_both();
+}
+
 static void expect_next(struct fid_cq *cq)
 {
 	struct fi_cq_tagged_entry entry;
@@ -223,6 +254,34 @@ static void members_on_different_threads_share_receives(void **state)
 	close_group();
 }
 
+enum {
+	CROSSINGS = 5000
+};
+
+static void post_for_the_other_or_read(size_t index)
+{
+	for (size_t i = 0; i < CROSSINGS; i++) {
+		if (index)
+			expect_next(group.member[1]->rx);
+		else
+			assert_ok(
+				fi_trecv(group.pool.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	}
+}
+
+static void a_shared_receive_completes_on_the_queue_of_another_thread(void **state)
+{
+	stop_ticks();
+	open_group(
+		(struct options){ .threading = FI_THREAD_COMPLETION, .wait_obj = FI_WAIT_UNSPEC });
+	for (size_t i = 0; i < CROSSINGS; i++)
+		POST(fi_tinject(group.sender[1]->ep, NULL, 0, group.sender[1]->peer, 1));
+	expect_done(group.sender[1]->tx, post_send(group.sender[1], TINY, 2, FI_DELIVERY_COMPLETE));
+	run_threads(2, post_for_the_other_or_read);
+	expect_nothing(group.member[1]->rx);
+	close_group();
+}
+
 static void an_alias_differs_only_in_its_flags(void **state)
 {
 	struct endpoint *a, *b, alias;
@@ -268,11 +327,13 @@ int context_tests(void)
 	const struct CMUnitTest tests[] = {
 		TEST(any_context_reaches_the_one_it_names_as_one_sender),
 		TEST(a_context_opens_once_and_does_only_its_own_direction),
+		TEST(a_context_outlives_the_one_that_answered_for_it),
 		TEST(threads_use_their_contexts_without_locks),
 		TEST(shared_receives_complete_where_their_message_arrives),
 		TEST(a_shared_multi_receive_buffer_serves_all_members),
 		TEST(a_member_that_closes_takes_only_its_own_messages),
 		TEST(members_on_different_threads_share_receives),
+		TEST(a_shared_receive_completes_on_the_queue_of_another_thread),
 		TEST(an_alias_differs_only_in_its_flags),
 		TEST(an_alias_made_early_is_enabled_with_its_endpoint),
 	};

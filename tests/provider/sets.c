@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "base/sys.h"
 #include "support/access.h"
 
 static bool is_readable(int fd, int timeout)
@@ -206,6 +207,50 @@ static void a_wait_set_hears_of_each_kind_of_member(void **state)
 	assert_ok(fi_close(&set->fid));
 }
 
+static struct fid_eq *inherited[2];
+
+static void close_inherited(struct process *parent)
+{
+	for (size_t i = 0; i < CLT_COUNT(inherited); i++)
+		assert_ok(fi_close(&inherited[i]->fid));
+}
+
+static void a_forked_child_that_closes_its_copies_leaves_the_parent_its_wake_ups(void **state)
+{
+	struct endpoint *host = endpoint_open(NULL);
+	struct fi_eq_entry event = { 0 };
+	struct fi_mutex_cond native;
+	struct fid_wait *set;
+	uint64_t until;
+
+	assert_ok(
+		fi_wait_open(host->fabric, &(struct fi_wait_attr){ .wait_obj = FI_WAIT_FD }, &set));
+	assert_ok(fi_eq_open(host->fabric,
+			     &(struct fi_eq_attr){ .wait_obj = FI_WAIT_SET, .wait_set = set },
+			     &inherited[0], NULL));
+	assert_ok(fi_eq_open(host->fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_MUTEX_COND },
+			     &inherited[1], NULL));
+	assert_ok(fi_control(&inherited[1]->fid, FI_GETWAIT, &native));
+	child_finish(child_start(close_inherited));
+
+	arm(host, &set->fid);
+	assert_int_equal(fi_eq_write(inherited[0], FI_NOTIFY, &event, sizeof(event), 0),
+			 sizeof(event));
+	assert_true(is_readable(descriptor_of(&set->fid), 0));
+
+	/* And none that it did not ask for. */
+	pthread_mutex_lock(native.mutex);
+	arm(host, &inherited[1]->fid);
+	until = clt_now_ns() + 20000000;
+	assert_int_equal(pthread_cond_clockwait(native.cond, native.mutex, CLOCK_MONOTONIC,
+						&(struct timespec){ (time_t)(until / 1000000000),
+								    (long)(until % 1000000000) }),
+			 ETIMEDOUT);
+	pthread_mutex_unlock(native.mutex);
+	close_inherited(NULL);
+	assert_ok(fi_close(&set->fid));
+}
+
 static void a_poll_set_names_the_members_with_news_in_turn(void **state)
 {
 	struct endpoint *a, *b;
@@ -245,6 +290,7 @@ int set_tests(void)
 		TEST(a_write_to_a_region_wakes_its_counter),
 		TEST(a_condition_variable_is_signalled),
 		TEST(a_wait_set_hears_of_each_kind_of_member),
+		TEST(a_forked_child_that_closes_its_copies_leaves_the_parent_its_wake_ups),
 		TEST(a_poll_set_names_the_members_with_news_in_turn),
 	};
 

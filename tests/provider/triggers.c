@@ -205,8 +205,29 @@ static void every_type_of_deferred_work_runs_as_a_chain(void **state)
 	expect_nothing(a->tx);
 	expect_nothing(a->rx);
 	assert_int_equal(fi_cntr_read(a->cntr), 0);
-	assert_ok(fi_control(&a->domain->fid, FI_FLUSH_WORK, NULL));
 	assert_ok(fi_close(&cntr->fid));
+}
+
+static void a_completion_counter_stays_until_its_work_has_counted_and_no_longer(void **state)
+{
+	open_triggering_pair();
+	a->paused = true;
+	for (uint64_t turn = 1; turn <= 50; turn++) {
+		struct fi_op_tagged receive = { .ep = a->ep, .msg.tag = turn };
+		struct fi_deferred_work work = { .threshold = turn,
+						 .triggering_cntr = a->cntr,
+						 .completion_cntr = open_counter(a),
+						 .op_type = FI_OP_TRECV,
+						 .op.tagged = &receive };
+
+		assert_ok(fi_control(&a->domain->fid, FI_QUEUE_WORK, &work));
+		assert_int_equal(fi_close(&work.completion_cntr->fid), -FI_EBUSY);
+		POST(fi_recv(a->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		POST(fi_tinject(b->ep, NULL, 0, b->peer, turn));
+		POST(fi_inject(b->ep, NULL, 0, b->peer));
+		assert_ok(fi_cntr_wait(work.completion_cntr, 1, PATIENCE_MS));
+		assert_ok(fi_close(&work.completion_cntr->fid));
+	}
 }
 
 static void deferred_work_counts_errors_and_can_be_withdrawn(void **state)
@@ -283,6 +304,7 @@ int trigger_tests(void)
 		TEST(an_alias_triggers_the_calls_that_take_no_flags),
 		TEST(a_bad_trigger_is_refused_or_fails_when_it_fires),
 		TEST(every_type_of_deferred_work_runs_as_a_chain),
+		TEST(a_completion_counter_stays_until_its_work_has_counted_and_no_longer),
 		TEST(deferred_work_counts_errors_and_can_be_withdrawn),
 		TEST(a_fence_waits_for_all_that_went_before),
 	};
