@@ -1,5 +1,6 @@
 #include "provider/cq.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,6 +75,20 @@ static CLT_FLATTEN ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t cou
 				       fi_addr_t *sources)
 {
 	return read_entries((struct cq *)fid, buf, count, sources);
+}
+
+static ssize_t cq_readfrom_or_yield(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+	ssize_t result = cq_readfrom(fid, buf, count, sources);
+
+	if (result == -FI_EAGAIN)
+		sched_yield();
+	return result;
+}
+
+static ssize_t cq_read_or_yield(struct fid_cq *fid, void *buf, size_t count)
+{
+	return cq_readfrom_or_yield(fid, buf, count, NULL);
 }
 
 /* A blocking read. Any signal that had not been heard when it began ends it. */
@@ -253,16 +268,15 @@ static const struct waitable_ops cq_waiting = { .has_news = cq_has_news,
 						.arm = cq_arm,
 						.disarm = cq_disarm };
 
-static struct fi_ops_cq cq_ops = {
-	.size = sizeof(struct fi_ops_cq),
-	.read = cq_read,
-	.readfrom = cq_readfrom,
-	.readerr = cq_readerr,
-	.sread = cq_sread,
-	.sreadfrom = cq_sreadfrom,
-	.signal = cq_signal,
-	.strerror = cq_strerror,
-};
+#define CQ_OPS(how, how_from)                                                                      \
+	{                                                                                          \
+		.size = sizeof(struct fi_ops_cq), .read = (how), .readfrom = (how_from),           \
+		.readerr = cq_readerr, .sread = cq_sread, .sreadfrom = cq_sreadfrom,               \
+		.signal = cq_signal, .strerror = cq_strerror                                       \
+	}
+
+static struct fi_ops_cq cq_ops = CQ_OPS(cq_read, cq_readfrom);
+static struct fi_ops_cq yielding_cq_ops = CQ_OPS(cq_read_or_yield, cq_readfrom_or_yield);
 
 struct cq *cq_from(struct fid *fid)
 {
@@ -304,7 +318,8 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	}
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops },
+				   domain->settings.yields ? &yielding_cq_ops : &cq_ops };
 	cq->engines.lock.needed = domain->locked;
 	cq->format = attr->format;
 	cq->lends = cq->format == FI_CQ_FORMAT_TAGGED && !cq->queue.lock.needed;

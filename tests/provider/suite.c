@@ -15,9 +15,10 @@ const char *__tsan_default_options(void)
 
 int clean_up(void **state)
 {
-	static const char *const settings[] = { "FI_CLEAT_COPY", "FI_CLEAT_EAGER_SIZE",
-						"FI_CLEAT_SPIN_US", "FI_CLEAT_STATS",
-						"FI_CLEAT_UNEXPECTED_SIZE" };
+	static const char *const settings[] = {
+		"FI_CLEAT_COPY",  "FI_CLEAT_EAGER_SIZE",      "FI_CLEAT_SPIN_US",
+		"FI_CLEAT_STATS", "FI_CLEAT_UNEXPECTED_SIZE", "FI_CLEAT_YIELD"
+	};
 
 	clt_fault_hook = NULL;
 	kill_children();

@@ -3,8 +3,10 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/sys.h"
@@ -409,6 +411,37 @@ static void random_sleeps_and_wake_ups_never_hang(void **state)
 	child_finish(child);
 }
 
+static _Thread_local unsigned yields;
+
+/* Stands in for libc's, in the provider too. */
+__attribute__((visibility("default"))) int sched_yield(void)
+{
+	yields++;
+	return (int)syscall(SYS_sched_yield);
+}
+
+static unsigned yields_in_read(struct fid_cq *cq, ssize_t result)
+{
+	struct fi_cq_tagged_entry entry;
+
+	yields = 0;
+	assert_int_equal(fi_cq_read(cq, &entry, 1), result);
+	return yields;
+}
+
+static void an_empty_read_yields_only_on_request(void **state)
+{
+	struct endpoint *a, *b;
+
+	assert_int_equal(yields_in_read(endpoint_open(NULL)->rx, -FI_EAGAIN), 0);
+	setenv("FI_CLEAT_YIELD", "on", 1);
+	open_pair(NULL, &a, &b);
+	assert_int_equal(yields_in_read(a->rx, -FI_EAGAIN), 1);
+	transfer(a, b, TINY, 1);
+	post_send(a, TINY, 2, 0);
+	assert_int_equal(yields_in_read(a->tx, 1), 0);
+}
+
 int waiting_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -420,6 +453,7 @@ int waiting_tests(void)
 		TEST(a_signal_handler_ends_a_read_but_not_a_count),
 		TEST(other_threads_wake_sleepers_who_each_wait_for_something_else),
 		TEST(the_death_of_a_peer_wakes_a_sleeper),
+		TEST(an_empty_read_yields_only_on_request),
 		TEST(random_sleeps_and_wake_ups_never_hang),
 	};
 
