@@ -141,7 +141,7 @@ struct engine_stats {
 };
 
 /* Takes the name at once: -FI_EADDRINUSE if another endpoint has it. */
-int engine_open(const struct engine_config *config, struct engine **engine);
+int engine_open(const struct engine_config *config, struct engine **opened);
 const struct address *engine_name(const struct engine *engine);
 
 /* True in a forked child, which may only close it. */
