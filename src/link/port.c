@@ -98,15 +98,16 @@ void port_deliver(struct link *link)
 	raise_own(link->port, BELL_MAIL);
 }
 
-void port_tick(struct port *port)
+void port_tick(struct port *port, bool has_several_peers)
 {
+	unsigned hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
 	uint64_t summary = atomic_load(&port->doorbell->summary);
 
 	/* The ringer may have been killed before it woke us, or have been short of buffers. */
 	if (summary & BELL_ARMED && summary != BELL_ARMED)
 		local_wake_self(port->local);
-	/* A lone hot link costs no more than the doorbell, so it may stay. */
-	if (port->wants_ticks || atomic_load_explicit(&port->hot_count, memory_order_relaxed) > 1) {
+	/* The link to an only peer may stay hot. */
+	if (port->wants_ticks || hot_count > !has_several_peers) {
 		port->ticked = true;
 		raise_own(port, BELL_MAIL);
 	}

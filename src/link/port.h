@@ -116,6 +116,6 @@ void port_rouse(struct port *port);
 /* For transports, under the service lock. */
 struct link *port_new_link(struct port *port);
 void port_deliver(struct link *link);
-void port_tick(struct port *port);
+void port_tick(struct port *port, bool has_several_peers);
 
 #endif

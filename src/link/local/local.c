@@ -55,7 +55,7 @@ static void serve_listener(struct clt_watch *watch)
 	LIST_FOREACH (peer, &local->peers, node)
 		check_peer(peer, count++ / LINKS_PER_TICK == local->turn);
 	local->last_turn = count ? (count - 1) / LINKS_PER_TICK : 0;
-	port_tick(local->port);
+	port_tick(local->port, count > 2); /* one peer may have made two links */
 }
 
 void local_start_ticking(struct local *local)
