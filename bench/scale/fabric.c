@@ -57,6 +57,7 @@ static struct fi_info *info;
 static struct fid_domain *domain;
 static struct side *side;
 static size_t pending;
+static pid_t launcher;
 
 static void must(ssize_t result, const char *call)
 {
@@ -140,6 +141,12 @@ static void join(struct side *opened, int members)
 	pthread_barrier_wait(&shared->asleep);
 }
 
+static void leave(struct side *joined)
+{
+	if (joined->ep)
+		MUST(fi_close(&joined->ep->fid));
+}
+
 static double time_polls(struct fid_cq *cq)
 {
 	uint64_t start = bench_now_ns();
@@ -150,11 +157,23 @@ static double time_polls(struct fid_cq *cq)
 	return (double)(bench_now_ns() - start) / POLLS_PER_BATCH;
 }
 
-/* An endpoint that has talked to every rank, beside one that has talked to one. */
-static void compare_empty_polls(struct side *all, struct side *pair)
+static void print_polls(struct fid_cq *all, struct fid_cq *pair)
 {
 	double ns[2][POLL_BATCHES];
 
+	for (uint64_t start = bench_now_ns(); bench_now_ns() - start < QUIET_NS;)
+		time_polls(all);
+	for (int i = 0; i < POLL_BATCHES; i++) {
+		ns[0][i] = time_polls(all);
+		ns[1][i] = time_polls(pair);
+	}
+	printf(" %7.1f %7.1f\n", bench_median(ns[0], POLL_BATCHES),
+	       bench_median(ns[1], POLL_BATCHES));
+}
+
+/* An endpoint that has talked to every rank, beside one that has talked to one. */
+static void compare_empty_polls(struct side *all, struct side *pair)
+{
 	join(pair, 2);
 	if (rank < 2) {
 		start_receive(NULL, 0, !rank, 0);
@@ -162,49 +181,46 @@ static void compare_empty_polls(struct side *all, struct side *pair)
 		finish_all();
 	}
 	barrier();
-	for (uint64_t start = bench_now_ns(); rank == 0 && bench_now_ns() - start < QUIET_NS;)
-		time_polls(all->cq);
-	for (int i = 0; rank == 0 && i < POLL_BATCHES; i++) {
-		ns[0][i] = time_polls(all->cq);
-		ns[1][i] = time_polls(pair->cq);
-	}
-	if (rank == 0)
-		printf(" %7.1f %7.1f\n", bench_median(ns[0], POLL_BATCHES),
-		       bench_median(ns[1], POLL_BATCHES));
+	if (rank == 0 && all->cq && pair->cq)
+		print_polls(all->cq, pair->cq);
 	pthread_barrier_wait(&shared->asleep);
-}
-
-static void run_rank(double most_mib)
-{
-	struct side all = { 0 }, pair = { 0 };
-	struct fid_fabric *fabric;
-	double held;
-
-	prctl(PR_SET_PDEATHSIG, SIGTERM);
-	MUST(fi_fabric(info->fabric_attr, &fabric, NULL));
-	MUST(fi_domain(fabric, info, &domain, NULL));
-	join(&all, ranks);
-	held = run_exchanges(info->fabric_attr->prov_name);
-	compare_empty_polls(&all, &pair);
-	if (pair.ep)
-		MUST(fi_close(&pair.ep->fid));
-	MUST(fi_close(&all.ep->fid));
-	if (rank == 0 && most_mib && held > most_mib)
-		bench_fail("a process held %.2f MiB", held);
-	fflush(stdout);
-	_exit(0);
 }
 
 static void find_provider(const char *name)
 {
 	struct fi_info *hints = fi_allocinfo();
 
-	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | FI_LOCAL_COMM;
+	/* shm is local in any case, and in libfabric 1.17 refuses to be asked. */
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | (strcmp(name, "shm") != 0 ? FI_LOCAL_COMM : 0);
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->fabric_attr->prov_name = strdup(name);
 	MUST(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
+}
+
+static void run_rank(const char *provider, double most_mib)
+{
+	struct side all = { 0 }, pair = { 0 };
+	struct fid_fabric *fabric;
+	double held;
+
+	prctl(PR_SET_PDEATHSIG, SIGTERM);
+	if (getppid() != launcher)
+		_exit(1);
+	/* Again, since shm names an endpoint after the process that asked. */
+	find_provider(provider);
+	MUST(fi_fabric(info->fabric_attr, &fabric, NULL));
+	MUST(fi_domain(fabric, info, &domain, NULL));
+	join(&all, ranks);
+	held = run_exchanges(provider);
+	compare_empty_polls(&all, &pair);
+	leave(&pair);
+	leave(&all);
+	if (rank == 0 && most_mib && held > most_mib)
+		bench_fail("a process held %.2f MiB", held);
+	fflush(stdout);
+	_exit(0);
 }
 
 static void share_memory(void)
@@ -229,13 +245,14 @@ int main(int argc, char **argv)
 		bench_fail("needs a provider, and 2 to %d processes", MOST_RANKS);
 	find_provider(argv[1]);
 	share_memory();
+	launcher = getpid();
 	for (rank = 0; rank < ranks; rank++) {
 		pid_t pid = fork();
 
 		if (pid < 0)
 			bench_fail("cannot start process %d", rank);
 		if (pid == 0)
-			run_rank(argc == 4 ? strtod(argv[3], NULL) : 0);
+			run_rank(argv[1], argc == 4 ? strtod(argv[3], NULL) : 0);
 	}
 	while (wait(&status) > 0)
 		if (status)

@@ -55,8 +55,11 @@ void fuzz_one(void)
 	size_t at = take_byte();
 	char *text = take_text(), *entry;
 
-	if (!settings)
+	/* The first endpoint fixes CLEAT_SOCKET_DIR, which must not lead anywhere. */
+	if (!settings) {
 		assert_ok(fi_getparams(&settings, &count));
+		talk_to_self();
+	}
 	for (size_t skipped = at, i = 0;; i++) {
 		at = i % (size_t)count;
 		if (!strncmp(settings[at].name, PREFIX, strlen(PREFIX)) && !skipped--)

@@ -175,7 +175,7 @@ static void open_in_a_missing_directory(struct process *parent)
 static void a_missing_directory_is_named_in_the_log(void **state)
 {
 	child_finish(child_start(open_in_a_missing_directory));
-	expect_logged("CLEAT_SOCKET_DIR, \"/no/such/directory\"");
+	expect_logged("CLEAT_SOCKET_DIR is \"/no/such/directory\"");
 }
 
 static void fail_to_talk(struct process *parent)

@@ -101,7 +101,7 @@ static void keep_warning(enum clt_log_level level, const char *function, int lin
 {
 	_Atomic char *kept;
 
-	if (level != CLT_LOG_WARN)
+	if (level > CLT_LOG_WARN)
 		return;
 	kept = warnings->line[warnings->written++ % LOG_LINES];
 	for (size_t i = 0, len = clt_min(strlen(text), LINE_SIZE - 1); i < LINE_SIZE; i++)
