@@ -7,6 +7,7 @@
 #include "engine/inbox.h"
 #include "engine/report.h"
 #include "engine/view.h"
+#include "link/local/local.h"
 
 /* The way back from a peer's transmit context leads to its receive context of the same index. */
 static void find_way_back(struct channel *channel, struct address peer)
@@ -199,6 +200,8 @@ static void close_link(struct channel *channel, int error)
 {
 	if (channel->link.remote)
 		remote_let_go(&channel->link);
+	else
+		local_let_go(&channel->link);
 	fail_ops(channel, error);
 	views_close(channel);
 	stop_routing_to(channel);

@@ -15,6 +15,9 @@ int local_connect(struct local *local, const struct address *peer, struct link *
 void local_start_ticking(struct local *local);
 bool local_settle(struct local *local);
 
+/* The start of closing a link. After it the program may reuse the buffers that it had lent. */
+void local_let_go(struct link *link);
+
 /* No link is delivered after this. */
 void local_stop_listening(struct local *local);
 void local_close(struct local *local);

@@ -74,10 +74,17 @@ static void withdraw_shares(struct link *link)
 	}
 }
 
-static void close_link(struct link *link)
+void local_let_go(struct link *link)
 {
+	if (atomic_load(&link->rx.own->closed))
+		return;
 	withdraw_shares(link);
 	atomic_store(&link->rx.own->closed, true);
+}
+
+static void close_link(struct link *link)
+{
+	local_let_go(link);
 	notify(link);
 	clt_service_lock();
 	local_peer_destroy(link->transport);
