@@ -190,8 +190,6 @@ static void configure_open_mpi(bool one_host)
 		return;
 	offer(OPEN_MPI "osc", "^ucx");
 	offer(OPEN_MPI "osc_rdma_btls", "ofi");
-	/* Else it serves RMA from a receive context that has no queue, which nothing drives. */
-	offer(OPEN_MPI "btl_ofi_disable_sep", "1");
 }
 
 const char *const *environment_apply(const struct arguments *arguments)

@@ -195,8 +195,8 @@ int endpoint_enable(struct endpoint *ep)
 	if (join_queue(ep, &ep->tx) || join_queue(ep, &ep->rx) || join_counters(ep) ||
 	    roster_add(&ep->domain->engines, ep->engine))
 		return -FI_ENOMEM;
-	if (ep->scalable)
-		scalable_join(ep);
+	if (ep->scalable && scalable_join(ep))
+		return -FI_ENOMEM;
 	endpoint_go_live(ep);
 	return 0;
 }
@@ -322,6 +322,8 @@ static int endpoint_close(struct fid *fid)
 		return error;
 	services_withdraw_all(&ep->services);
 	connection_destroy(ep->connection);
+	if (ep->scalable)
+		scalable_part(ep->scalable, ep->config.name.context);
 	if (ep->engine)
 		close_engine(ep);
 	if (ep->scalable)

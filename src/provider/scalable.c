@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "provider/av.h"
+#include "provider/cq.h"
 #include "provider/eq.h"
 #include "provider/format.h"
 #include "provider/unsupported.h"
@@ -24,11 +25,24 @@ static bool take_turns(const struct endpoint *tx, const struct endpoint *rx)
 	       (!domain->locked && !tx->srx && !rx->srx && tx->tx.cq && tx->tx.cq == rx->rx.cq);
 }
 
-void scalable_join(struct endpoint *ep)
+/* A context that only serves one-sided accesses needs no queue, so its twin's drives it. */
+static struct roster *roster_for_twin(const struct endpoint *tx, const struct endpoint *rx)
+{
+	if (!tx || !rx || !tx->tx.cq || rx->rx.cq || rx->caps & FI_RMA_EVENT)
+		return NULL;
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		if (rx->cntrs[kind])
+			return NULL;
+	return &tx->tx.cq->engines;
+}
+
+int scalable_join(struct endpoint *ep)
 {
 	struct scalable *sep = ep->scalable;
 	uint16_t context = ep->config.name.context;
 	const struct endpoint *tx, *rx;
+	struct roster *roster;
+	int error;
 
 	pthread_mutex_lock(&sep->domain->fabric->lock);
 	slot_of(sep, context)->enabled = ep;
@@ -36,6 +50,22 @@ void scalable_join(struct endpoint *ep)
 	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
 	if (tx && rx && take_turns(tx, rx))
 		engine_pair(tx->engine, rx->engine);
+	roster = roster_for_twin(tx, rx);
+	error = roster ? roster_add(roster, rx->engine) : 0;
+	pthread_mutex_unlock(&sep->domain->fabric->lock);
+	return error;
+}
+
+void scalable_part(struct scalable *sep, uint16_t context)
+{
+	const struct endpoint *tx, *rx;
+
+	pthread_mutex_lock(&sep->domain->fabric->lock);
+	tx = slot_of(sep, context | ADDRESS_TX_CONTEXTS)->enabled;
+	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
+	if (roster_for_twin(tx, rx))
+		roster_remove(roster_for_twin(tx, rx), rx->engine);
+	slot_of(sep, context)->enabled = NULL;
 	pthread_mutex_unlock(&sep->domain->fabric->lock);
 }
 

@@ -31,8 +31,9 @@ int scalable_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 /* NULL if the object is anything else. */
 struct scalable *scalable_from(struct fid *fid);
 
-/* For a context that has been enabled, and one that has closed. */
-void scalable_join(struct endpoint *ep);
+/* For a context that has been enabled, one that is about to close, and one that has. */
+int scalable_join(struct endpoint *ep);
+void scalable_part(struct scalable *sep, uint16_t context);
 void scalable_leave(struct scalable *sep, uint16_t context);
 
 #endif

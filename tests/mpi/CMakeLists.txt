@@ -62,4 +62,12 @@ cleat_mpi_test(halo 4 halo 24 200)
 cleat_window_test(created_windows 3)
 cleat_window_test(dynamic_windows 2)
 
+# In its default mode, btl/ofi serves accesses from a receive context that has no queue.
+if(NOT CLEAT_MPICH)
+	cleat_client_test(mpi_windows_beside_messages mpi 2 --one-sided
+		${CLEAT_MPIEXEC} -n 2 ${launch} --mca btl self,ofi --mca pml cm --mca mtl ofi
+		--mca mtl_ofi_provider_include cleat --mca btl_ofi_provider_include cleat --mca osc rdma
+		--mca osc_rdma_btls ofi $<TARGET_FILE:mpi_windows> created_windows)
+endif()
+
 cleat_client_test(fi_pingpong fabric 2 ${CMAKE_CURRENT_SOURCE_DIR}/pingpong -p cleat -e rdm -c)
