@@ -97,7 +97,7 @@ static void receive(struct endpoint *victim, char *buf, size_t len, uint8_t how)
 	static const uint64_t flags[] = { 0,        0,
 					  FI_PEEK,  FI_PEEK | FI_CLAIM,
 					  FI_CLAIM, FI_PEEK | FI_DISCARD };
-	struct fi_msg multi = { &(struct iovec){ buf, len }, NULL, 1, FI_ADDR_UNSPEC, buf };
+	struct fi_msg multi = { &(struct iovec){ buf, len }, NULL, 1, FI_ADDR_UNSPEC, buf, 0 };
 
 	if (how % 8 < CLT_COUNT(flags))
 		try_receive(victim, how & 8 ? victim->peer : FI_ADDR_UNSPEC, buf, len, how >> 6,

@@ -143,19 +143,31 @@ static ssize_t read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint
 	return 1;
 }
 
+/* 0 if a success comes next. */
+static ssize_t state_of_queue(void)
+{
+	const struct work *first;
+	ssize_t state;
+
+	pthread_mutex_lock(&lock);
+	first = TAILQ_FIRST(&finished);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE. */
+	state = !first ? -FI_EAGAIN : first->error ? -FI_EAVAIL : 0;
+	pthread_mutex_unlock(&lock);
+	return state;
+}
+
 static ssize_t read_queue(struct fid_cq *cq, void *entries, size_t count)
 {
 	struct fi_cq_msg_entry *entry = entries;
 	struct fi_cq_err_entry whole;
-	const struct work *first;
 	size_t read = 0;
 
 	for (; read < count; read++) {
-		pthread_mutex_lock(&lock);
-		first = TAILQ_FIRST(&finished);
-		pthread_mutex_unlock(&lock);
-		if (!first || first->error || read_error(cq, &whole, 0) != 1)
-			return read ? (ssize_t)read : first ? -FI_EAVAIL : -FI_EAGAIN;
+		ssize_t state = state_of_queue();
+
+		if (state || read_error(cq, &whole, 0) != 1)
+			return read ? (ssize_t)read : state;
 		entry[read] = (struct fi_cq_msg_entry){ whole.op_context, 0, whole.len };
 	}
 	return (ssize_t)read;
@@ -252,7 +264,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)
 {
 	static struct fi_ops_fabric ops = { sizeof(ops), .domain = open_domain };
-	static struct fid_fabric fabric = { { .ops = &plain }, &ops };
+	static struct fid_fabric fabric = { .fid.ops = &plain, .ops = &ops };
 
 	*opened = &fabric;
 	return 0;

@@ -109,7 +109,8 @@ static void small_messages_make_no_system_call(void **state)
 {
 	static const enum fi_threading levels[] = { FI_THREAD_DOMAIN, FI_THREAD_SAFE };
 
-	if (SANITIZED)
+	/* An emulated machine's clock is a system call. */
+	if (SANITIZED || getenv("CLEAT_TEST_IN_GUEST"))
 		skip();
 	for (size_t i = 0; i < CLT_COUNT(levels); i++) {
 		struct process *child = child_start(send_without_syscalls);
@@ -173,7 +174,8 @@ static void trade_heavily_with_a_child(struct process *parent)
 
 static void an_endpoint_with_one_peer_holds_under_2_mib(void **state)
 {
-	if (SANITIZED)
+	/* The guest's kernel hands out huge pages unasked, and one is the whole allowance. */
+	if (SANITIZED || getenv("CLEAT_TEST_IN_GUEST"))
 		skip();
 	child_finish(child_start(trade_heavily_with_a_child));
 }

@@ -271,6 +271,7 @@ static void linger(struct process *parent)
 	await_cue(parent);
 	usleep(ASLEEP_US);
 	raise(SIGKILL);
+	_exit(0); /* the first process of a PID namespace cannot kill itself */
 }
 
 static void the_death_of_a_peer_wakes_a_sleeper(void **state)

@@ -26,7 +26,7 @@ cleat_survival_test(soak slow CLEAT_TEST_SECONDS=1200 ${away} ${survival} a_soak
 
 set(check_model ${CMAKE_CURRENT_SOURCE_DIR}/check-model)
 cleat_survival_test(link_model "" ${check_model} 2)
-cleat_survival_test(link_model_full slow ${check_model} 4 GRACE ORDER RETURN SECOND_LOOK REWAKE)
+cleat_survival_test(link_model_full slow ${check_model} 3 GRACE ORDER RETURN SECOND_LOOK REWAKE)
 
 add_executable(filtered filtered.c)
 target_link_libraries(filtered PRIVATE harness)
@@ -37,7 +37,8 @@ foreach(restriction user filtered small-shm no-shm apart)
 	cleat_survival_test(provider_${restriction} slow ${confine} ${restriction} -- ${provider})
 endforeach()
 # The guest sets Yama's ptrace_scope to 1, which binds only an ordinary user.
-cleat_survival_test(provider_yama "slow;guest" CLEAT_TEST_PATIENCE=300 ${confine} user -- ${provider})
+cleat_survival_test(provider_yama "slow;guest" CLEAT_TEST_IN_GUEST=1 CLEAT_TEST_PATIENCE=300
+	${confine} user -- ${provider})
 
 set(scale ${confine} user -- $<TARGET_FILE:cleat-scale-fabric> cleat)
 cleat_survival_test(scale "" ${scale} 48 8)

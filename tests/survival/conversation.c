@@ -46,6 +46,14 @@ struct round {
 
 atomic_bool errors_are_expected;
 
+static char *map_new(size_t len)
+{
+	void *bytes = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	assert_ptr_not_equal(bytes, MAP_FAILED);
+	return bytes;
+}
+
 static struct memory memory_new(struct round *round, size_t len)
 {
 	struct memory memory = { .len = len + GUARD, .origin = draw(&round->seed, ORIGINS) };
@@ -60,9 +68,8 @@ static struct memory memory_new(struct round *round, size_t len)
 	else if (memory.origin == FROM_HEAP)
 		memory.bytes = malloc(memory.len);
 	else
-		memory.bytes = mmap(NULL, memory.len, PROT_READ | PROT_WRITE,
-				    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	assert_true(memory.bytes && memory.bytes != MAP_FAILED);
+		memory.bytes = map_new(memory.len);
+	assert_non_null(memory.bytes);
 	blank_fill(memory.bytes, memory.len);
 	return memory;
 }

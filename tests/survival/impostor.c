@@ -38,7 +38,7 @@ void impostor_open(struct impostor *impostor, struct endpoint *victim)
 
 	*impostor = (struct impostor){
 		.greeting = { GREETING_MAGIC, LAYOUT_VERSION, 0, sizeof(struct frame),
-			      sizeof(struct connection), sizeof(struct segment) },
+			      sizeof(struct connection), sizeof(struct segment), .bell = 0 },
 		.greeting_len = sizeof(impostor->greeting),
 		.fd_count = CLT_SOCKET_MAX_FDS,
 		.socket = -1,
