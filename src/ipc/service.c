@@ -10,7 +10,6 @@
 #include "base/sys.h"
 #include "ipc/socket.h"
 
-#define SHORTEST_TURN_NS 100000
 #define TICK_NS ((uint64_t)CLT_SERVICE_TICK_MS * 1000000)
 
 /* lifecycle_lock comes before service_lock, and is held while the thread starts and stops. */
@@ -196,32 +195,11 @@ static int announce_thread(void)
 	return error;
 }
 
-/*
- * Ranks that poll keep every core busy, and a handshake would wait milliseconds for the end of
- * their turn. From Linux 6.12 a thread that asks for short turns runs at once.
- */
-static void ask_for_short_turns(void)
-{
-	/* The first version of struct sched_attr, whose header clashes with libc's. */
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		uint32_t nice, priority;
-		uint64_t runtime, deadline, period;
-	} attr = { 0 };
-
-	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
-		return;
-	attr.runtime = SHORTEST_TURN_NS;
-	syscall(SYS_sched_setattr, 0, &attr, 0);
-}
-
 static void *serve(void *unused)
 {
 	struct pollfd fds[] = { { service.wake_fd, POLLIN, 0 }, { service.epoll_fd, POLLIN, 0 } };
 	uint64_t due = 0;
 
-	ask_for_short_turns();
 	if (announce_thread())
 		return NULL;
 	while (!atomic_load(&service.stopping)) {
