@@ -70,8 +70,6 @@ void copy_past_caches(char *shared, const char *from, size_t len)
 			_mm_stream_si128((__m128i *)(shared + at + i),
 					 _mm_loadu_si128((const __m128i *)(from + at + i)));
 	copy_short(shared + at, from + at, len - at);
-	/* A release store does not order these. */
-	_mm_sfence();
 }
 #else
 void copy_past_caches(char *shared, const char *from, size_t len)

@@ -13,7 +13,15 @@ enum {
 /* More than COPY_SHORT bytes. */
 CLT_NOINLINE void copy_long(char *to, const char *from, size_t len, bool to_shared);
 
+/* A release store does not order its stores: copy_settle must come between. */
 void copy_past_caches(char *shared, const char *from, size_t len);
+
+static inline void copy_settle(void)
+{
+#ifdef __x86_64__
+	__builtin_ia32_sfence();
+#endif
+}
 
 /* Two moves of that size, which may overlap, cover any length up to twice it. */
 CLT_INLINE void copy_ends(char *to, const char *from, size_t len, size_t size)

@@ -20,6 +20,7 @@ static void gather(char *to, const struct iovec *iov, size_t offset, size_t len,
 		copy_past_caches(to, slice.iov[i].iov_base, slice.iov[i].iov_len);
 		to += slice.iov[i].iov_len;
 	}
+	copy_settle();
 }
 
 /* The writer's time decides, because whichever way is slower for the pair is slower for it. */
