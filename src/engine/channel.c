@@ -199,7 +199,7 @@ static void fail_ops(struct channel *channel, int error)
 static void close_link(struct channel *channel, int error)
 {
 	if (channel->link.remote)
-		remote_let_go(&channel->link);
+		remote_let_go(&channel->link, error == FI_EIO);
 	else
 		local_let_go(&channel->link);
 	fail_ops(channel, error);

@@ -92,7 +92,7 @@ static bool needs_buffers(const struct peer *peer)
 	return peer->borrowed || (peer->state == PEER_OPEN && pack_has_frames(peer));
 }
 
-void remote_let_go(struct link *link)
+void remote_let_go(struct link *link, bool is_faulty)
 {
 	struct peer *peer = link->transport;
 	struct remote *remote = peer->remote;
@@ -102,6 +102,8 @@ void remote_let_go(struct link *link)
 	peer->active_at = remote->now;
 	traffic_queue(peer);
 	traffic_send(peer);
+	if (is_faulty)
+		peer_fail(peer, EPROTO);
 	while (needs_buffers(peer))
 		keeper_stand_in(remote);
 	clt_unlock(&remote->lock);
@@ -113,7 +115,7 @@ static void close_link(struct link *link)
 	struct peer *peer = link->transport;
 	struct remote *remote = peer->remote;
 
-	remote_let_go(link);
+	remote_let_go(link, false);
 	clt_lock(&remote->lock);
 	errands_free(remote, &peer->in.unread);
 	peer->link = NULL;

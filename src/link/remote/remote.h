@@ -62,8 +62,11 @@ void remote_rest(struct port *port);
 void remote_read_stats(struct port *port, struct remote_stats *stats);
 void remote_flush_cache(struct port *port);
 
-/* For a link that is about to close. Returns once no buffer of the program's is in use. */
-void remote_let_go(struct link *link);
+/*
+ * For a link that is about to close. Returns once no buffer of the program's is in use. A peer that
+ * broke the protocol is not waited for.
+ */
+void remote_let_go(struct link *link, bool is_faulty);
 
 /* The writer has run out of room, so the peer's credit must not wait. */
 void remote_ask_for_credit(struct link *link);
