@@ -15,7 +15,7 @@ struct choice {
 	uint32_t count_since_trial;
 	uint64_t bytes_since_trial, trial_bytes_left;
 	struct cost {
-		uint64_t bytes, ns; /* of the sample being taken */
+		uint64_t bytes, ns;  /* of the sample being taken */
 		uint64_t ns_per_mib; /* 0 until measured */
 	} cost[2];
 };

@@ -16,7 +16,9 @@
 #define HAS_WIDE true
 #endif
 
-enum { WRITE_AHEAD = 1024 };
+enum {
+	WRITE_AHEAD = 1024
+};
 
 typedef char half_line __attribute__((vector_size(CLT_CACHE_LINE / 2), aligned(1), may_alias));
 

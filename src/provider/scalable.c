@@ -28,7 +28,7 @@ static bool take_turns(const struct endpoint *tx, const struct endpoint *rx)
 /* A context that only serves one-sided accesses needs no queue, so its twin's drives it. */
 static struct roster *roster_for_twin(const struct endpoint *tx, const struct endpoint *rx)
 {
-	if (!tx || !rx || !tx->tx.cq || rx->rx.cq || rx->caps & FI_RMA_EVENT)
+	if (!tx->tx.cq || rx->rx.cq || rx->caps & FI_RMA_EVENT)
 		return NULL;
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
 		if (rx->cntrs[kind])
@@ -50,7 +50,7 @@ int scalable_join(struct endpoint *ep)
 	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
 	if (tx && rx && take_turns(tx, rx))
 		engine_pair(tx->engine, rx->engine);
-	roster = roster_for_twin(tx, rx);
+	roster = tx && rx ? roster_for_twin(tx, rx) : NULL;
 	error = roster ? roster_add(roster, rx->engine) : 0;
 	pthread_mutex_unlock(&sep->domain->fabric->lock);
 	return error;
@@ -63,7 +63,7 @@ void scalable_part(struct scalable *sep, uint16_t context)
 	pthread_mutex_lock(&sep->domain->fabric->lock);
 	tx = slot_of(sep, context | ADDRESS_TX_CONTEXTS)->enabled;
 	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
-	if (roster_for_twin(tx, rx))
+	if (tx && rx && roster_for_twin(tx, rx))
 		roster_remove(roster_for_twin(tx, rx), rx->engine);
 	slot_of(sep, context)->enabled = NULL;
 	pthread_mutex_unlock(&sep->domain->fabric->lock);
