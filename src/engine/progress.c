@@ -232,7 +232,8 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 	report_again(engine);
 	more |= !TAILQ_EMPTY(&engine->unreported);
 	engine->has_chores = more || !LIST_EMPTY(&engine->busy) || engine->op_by_ticket.count;
-	if (!more)
+	/* Yielding with the lock held would stall the threads that spin for it. */
+	if (!more && !engine->lock.needed)
 		courtesy_note_round(&engine->courtesy, activity);
 	return more;
 }
