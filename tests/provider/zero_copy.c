@@ -89,15 +89,16 @@ enum way {
 	WAYS
 };
 
-/* Leaves private pages at the region's address. */
-static void replace_pages(struct cleat_shared **region, enum way way)
+/* Leaves private pages at the region's address, unless another thread has taken that meanwhile. */
+static bool replace_pages(struct cleat_shared **region, enum way way)
 {
-	char *base = cleat_shared_base(*region), *elsewhere;
+	char *base = cleat_shared_base(*region), *elsewhere, *mapped;
+	int flags = ANONYMOUS;
 
 	if (way == MAPPED_OVER_INLINE) {
 		assert_int_equal(RAW_SYSCALL(SYS_mmap, (long)base, SPAN, WRITABLE, ANONYMOUS, -1),
 				 (long)base);
-		return;
+		return true;
 	}
 	if (way == RELEASED) {
 		cleat_shared_release(*region);
@@ -110,28 +111,46 @@ static void replace_pages(struct cleat_shared **region, enum way way)
 				 elsewhere);
 		assert_ok(munmap(elsewhere, SPAN));
 	}
-	assert_ptr_equal(mmap(base, SPAN, WRITABLE, ANONYMOUS, -1, 0), base);
+	if (way != MAPPED_OVER)
+		flags = (ANONYMOUS & ~MAP_FIXED) | MAP_FIXED_NOREPLACE;
+	mapped = mmap(base, SPAN, WRITABLE, flags, -1, 0);
+	if (mapped == MAP_FAILED && errno == EEXIST)
+		return false;
+	assert_ptr_equal(mapped, base);
+	return true;
 }
 
-static void check_replacement(struct endpoint *a, struct endpoint *b, enum way way)
+static bool try_replacement(struct endpoint *a, struct endpoint *b, enum way way)
 {
 	struct cleat_shared *region = shared_open(SPAN), *old;
 	char *base = cleat_shared_base(region), *out = payload_new(TINY, 1);
 	struct fid_mr *mr = region_open(b, base, SPAN, ANY_ACCESS, KEY);
+	bool replaced;
 
 	assert_ok(cleat_shared_attach(cleat_shared_cookie(region), -1, &old));
 	b->paused = true;
 	assert_ok(write_and_wait(a, payload_new(TINY, 2), TINY, 0, KEY));
-	replace_pages(&region, way);
-	post_write(a, out, TINY, 0, KEY);
+	replaced = replace_pages(&region, way);
+	if (replaced)
+		post_write(a, out, TINY, 0, KEY);
 	b->paused = false;
-	expect_done(a->tx, out);
-	expect_payload(base, TINY, 1);
+	if (replaced) {
+		expect_done(a->tx, out);
+		expect_payload(base, TINY, 1);
+	}
 	expect_payload(cleat_shared_base(old), TINY, 2);
 	region_close(b, mr);
 	cleat_shared_release(region);
 	cleat_shared_release(old);
-	assert_ok(munmap(base, SPAN));
+	if (replaced)
+		assert_ok(munmap(base, SPAN));
+	return replaced;
+}
+
+static void check_replacement(struct endpoint *a, struct endpoint *b, enum way way)
+{
+	for (int tries = 1; !try_replacement(a, b, way); tries++)
+		assert_true(tries < 10);
 }
 
 static void no_key_leads_to_pages_that_have_left_its_address(void **state)
