@@ -1,11 +1,11 @@
 /* Connected, passive and datagram endpoints, and authorization keys. */
 #include "provider/suite.h"
 
-#include <dirent.h>
 #include <netinet/in.h>
 
 #include "support/access.h"
 #include "support/connection.h"
+#include "support/footprint.h"
 
 static const struct options connected = { .type = FI_EP_MSG };
 
@@ -203,21 +203,9 @@ static void the_death_of_a_peer_is_a_shutdown(void **state)
 	listener_close(&listener);
 }
 
-static size_t count_descriptors(void)
-{
-	DIR *directory = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	assert_non_null(directory);
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count;
-}
-
 static void a_port_can_be_taken_again_while_its_connections_last(void **state)
 {
-	size_t descriptors = count_descriptors();
+	size_t descriptors = footprint_now().descriptors;
 	struct fi_info *hints = default_hints(), *info;
 	struct endpoint *host, *client, *server;
 	struct listener listener;
@@ -241,7 +229,7 @@ static void a_port_can_be_taken_again_while_its_connections_last(void **state)
 	close_endpoints();
 	fi_freeinfo(hints);
 	fi_freeinfo(info);
-	assert_int_equal(count_descriptors(), descriptors);
+	assert_int_equal(footprint_now().descriptors, descriptors);
 }
 
 static struct endpoint *open_with_key(enum fi_ep_type type, const char *key, bool on_domain)
