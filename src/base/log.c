@@ -73,9 +73,9 @@ void clt_log(enum clt_log_level level, const char *function, int line, const cha
 			*c = '?';
 	if (sink)
 		sink(level, function, line, text);
-	if (level == CLT_LOG_SETTING && !silent && is_news(text))
+	if (level == CLT_LOG_UNASKED && !silent && is_news(text))
 		dprintf(STDERR_FILENO, "cleat: %s\n", text);
-	if (level != CLT_LOG_SETTING && level <= print_level)
+	if (level != CLT_LOG_UNASKED && level <= print_level)
 		dprintf(STDERR_FILENO, "cleat[%d] %s: %s\n", getpid(), level_names[level], text);
 	errno = saved_errno;
 }

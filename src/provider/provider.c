@@ -34,7 +34,7 @@ static void log_to_libfabric(enum clt_log_level level, const char *function, int
 			     const char *text)
 {
 	static const enum fi_log_level levels[] = {
-		[CLT_LOG_SETTING] = FI_LOG_WARN,
+		[CLT_LOG_UNASKED] = FI_LOG_WARN,
 		[CLT_LOG_WARN] = FI_LOG_WARN,
 		[CLT_LOG_INFO] = FI_LOG_INFO,
 		[CLT_LOG_DEBUG] = FI_LOG_DEBUG,
