@@ -7,12 +7,15 @@
 #include <unistd.h>
 
 #include "base/sys.h"
+#include "ipc/reserve.h"
 
 int clt_memfd_create(const char *name, size_t size, void **addr)
 {
-	int fd = CLT_SYS(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-	int error;
+	int fd, error;
 
+	do
+		fd = CLT_SYS(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	while (clt_reserve_spend(fd, CLT_FLOOR_LASTING));
 	if (fd < 0)
 		return fd;
 	error = CLT_SYS(ftruncate(fd, (off_t)size));
@@ -22,7 +25,7 @@ int clt_memfd_create(const char *name, size_t size, void **addr)
 		error = clt_map(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0, addr);
 	if (!error)
 		return fd;
-	close(fd);
+	clt_reserve_close(fd);
 	return error;
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
+#include "ipc/reserve.h"
 #include "ipc/socket.h"
 
 #define TICK_NS ((uint64_t)CLT_SERVICE_TICK_MS * 1000000)
@@ -165,13 +166,14 @@ static int run_tick(uint64_t *due)
 {
 	uint64_t now = clt_now_ns();
 	struct clt_watch *watch, *next;
-	int timeout = -1;
+	bool wanted;
 
 	clt_service_lock();
 	if (!service.ticking)
 		*due = now + TICK_NS;
 	if (now >= *due) {
 		*due = now + TICK_NS;
+		clt_reserve_refill();
 		LIST_FOREACH_SAFE (watch, &service.watches, node, next) {
 			/* Tests leave ticks out, to show that no wake-up relies on one. */
 			if (watch->again && !clt_fault("tick")) {
@@ -180,12 +182,12 @@ static int run_tick(uint64_t *due)
 			}
 		}
 	}
+	wanted = clt_reserve_is_short();
 	LIST_FOREACH (watch, &service.watches, node)
-		if (watch->again)
-			timeout = (int)((*due - now) / 1000000) + 1;
-	service.ticking = timeout >= 0;
+		wanted |= watch->again;
+	service.ticking = wanted;
 	clt_service_unlock();
-	return timeout;
+	return wanted ? (int)((*due - now) / 1000000) + 1 : -1;
 }
 
 /* This replaces libc's robust list for the thread, which locks no robust mutex. */
@@ -219,6 +221,7 @@ static void *serve(void *unused)
 
 static void close_descriptors(void)
 {
+	clt_reserve_stop();
 	if (service.epoll_fd >= 0)
 		close(service.epoll_fd);
 	if (service.wake_fd >= 0)
@@ -255,6 +258,8 @@ static int start(void)
 		error = service.wake_fd < 0 ? service.wake_fd : start_thread();
 	if (error)
 		close_descriptors();
+	else
+		clt_reserve_start(service.wake_fd);
 	return error;
 }
 
@@ -262,10 +267,12 @@ static void before_fork(void)
 {
 	pthread_mutex_lock(&lifecycle_lock);
 	clt_service_lock();
+	clt_reserve_before_fork();
 }
 
 static void after_fork(void)
 {
+	clt_reserve_after_fork();
 	clt_service_unlock();
 	pthread_mutex_unlock(&lifecycle_lock);
 }
@@ -275,13 +282,13 @@ static void after_fork_in_child(void)
 {
 	struct clt_watch *watch;
 
+	after_fork();
 	LIST_FOREACH (watch, &service.watches, node)
 		close(watch->fd);
 	if (service.holds)
 		close_descriptors();
 	service = (struct service){ 0 };
 	generation++;
-	after_fork();
 }
 
 static void handle_forks(void)

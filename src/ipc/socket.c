@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/directory.h"
+#include "ipc/reserve.h"
 
 enum {
 	OVERFLOW_UID = 65534
@@ -90,7 +91,7 @@ static int connect_to(int fd, const struct sockaddr_un *address, socklen_t len)
 	return error == -ENOENT ? -ECONNREFUSED : error;
 }
 
-static int open_named(int type, const char *name, bool own)
+static int try_named(int type, const char *name, bool own)
 {
 	struct sockaddr_un address;
 	socklen_t len = make_address(&address, type, name);
@@ -107,6 +108,16 @@ static int open_named(int type, const char *name, bool own)
 	return fd < 0 ? fd : keep_unless((own ? bind_to : connect_to)(fd, &address, len), fd);
 }
 
+static int open_named(int type, const char *name, bool own)
+{
+	int fd;
+
+	do
+		fd = try_named(type, name, own);
+	while (clt_reserve_spend(fd, own ? CLT_FLOOR_LASTING : CLT_FLOOR_CALL));
+	return fd;
+}
+
 /* The peer's name too: its listener may have outlived its owner in a message that we had not read.
  */
 void clt_socket_close(int fd)
@@ -121,6 +132,7 @@ void clt_socket_close(int fd)
 	for (size_t i = 0; i < CLT_COUNT(names); i++)
 		if (names[i].sun_family == AF_UNIX && *names[i].sun_path)
 			clt_directory_clear(names[i].sun_path);
+	clt_reserve_refill();
 }
 
 static int check_user(int fd, pid_t *pid)
@@ -155,8 +167,14 @@ int clt_socket_connect(const char *name, pid_t *pid)
 
 int clt_socket_accept(int listener, pid_t *pid)
 {
-	int fd = CLT_SYS(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	int fd;
 
+	do
+		fd = CLT_SYS(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	while (clt_reserve_spend(fd, CLT_FLOOR_ACCEPT));
+	/* The kernel finds a descriptor before it looks for a caller. */
+	if (fd == -EAGAIN)
+		clt_reserve_refill();
 	return fd < 0 ? fd : keep_unless(check_user(fd, pid), fd);
 }
 
@@ -179,7 +197,7 @@ int clt_socket_send(int fd, const void *message, size_t len, const int fds[], si
 	return sent < 0 ? (int)sent : 0;
 }
 
-ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MAX_FDS])
+static ssize_t try_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MAX_FDS])
 {
 	struct iovec iov = { message, len };
 	union fd_buffer control = { .bytes = "" };
@@ -204,6 +222,16 @@ ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MA
 		fds[count] = -1;
 	}
 	return -EMFILE;
+}
+
+ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MAX_FDS])
+{
+	ssize_t result;
+
+	do
+		result = try_peek(fd, message, len, fds);
+	while (clt_reserve_spend(result, CLT_FLOOR_NONE));
+	return result;
 }
 
 void clt_socket_skip(int fd)
