@@ -38,6 +38,11 @@ enum {
 	CLEAT_VOUCH = 4,
 };
 
+enum {
+	/* From reg: the pages are registered, but must not stay so after the last put. */
+	CLEAT_DO_NOT_RETAIN = 1 << 16
+};
+
 /*
  * Both functions run inside calls on the cache, with no lock held, and may run on several threads
  * at once. reg gets whole pages and must pin them. After -ENOMEM or -ENOSPC the cache deregisters
@@ -47,7 +52,13 @@ struct cleat_backend {
 	int (*reg)(void *context, void *addr, size_t len, unsigned access, void **handle);
 	void (*dereg)(void *context, void *handle);
 	void *context;
-	uint64_t reserved[5];
+	/*
+	 * Set this to dereg if a thread of the cache's may call it at any time until the cache is
+	 * closed. An idle region is then deregistered within 100 ms of losing its pages. It counts
+	 * only while it equals dereg, so a wrapper around someone's backend does not inherit it.
+	 */
+	void (*background_dereg)(void *context, void *handle);
+	uint64_t reserved[4];
 };
 
 /* What the caller vouches for on behalf of the whole program. CLEAT_CACHE_TRUST adds to it. */
@@ -65,12 +76,17 @@ struct cleat_cache_attr {
 	size_t max_regions, max_bytes;
 	/*
 	 * Called once for a retained region that is invalidated while held, with the backend's
-	 * context and no lock. That is during the next get or flush, or the next put of an
-	 * invalidated region, unless the region is no longer held by then.
+	 * context and no lock. That is during the next get, flush or progress, or the next put of
+	 * an invalidated region, unless the region is no longer held by then.
 	 */
 	void (*invalidated)(void *context, struct cleat_region *region);
 	uint64_t trust;
-	uint64_t reserved[8];
+	/*
+	 * Set this to invalidated if a thread of the cache's may call it too. The holder is then
+	 * told within 100 ms. It counts only while it equals invalidated.
+	 */
+	void (*background_invalidated)(void *context, struct cleat_region *region);
+	uint64_t reserved[7];
 };
 
 int cleat_cache_open(const struct cleat_cache_attr *attr, struct cleat_cache **cache);
@@ -106,6 +122,12 @@ int cleat_cache_invalidate(struct cleat_cache *cache, const void *addr, size_t l
 /* Deregisters every region that is not held. */
 int cleat_cache_flush(struct cleat_cache *cache);
 
+/*
+ * Deregisters the idle regions that have lost their pages, and calls invalidated for the held ones.
+ * It is for functions that the cache's thread may not call. With nothing to do it takes no lock.
+ */
+int cleat_cache_progress(struct cleat_cache *cache);
+
 /* Which sources watch memory for the cache. Only the first retains memory without trust. */
 enum cleat_cache_mode {
 	CLEAT_MODE_FULL,
@@ -120,8 +142,9 @@ enum cleat_uncached {
 	CLEAT_UNCACHED_FILE,     /* shared, backed by a file, or inaccessible as a GPU's is */
 	CLEAT_UNCACHED_REFUSED,  /* the kernel would not watch it, as under another userfaultfd */
 	CLEAT_UNCACHED_WATCHES,  /* too many mappings are watched */
-	CLEAT_UNCACHED_LIMIT,    /* no room within max_regions and max_bytes */
+	CLEAT_UNCACHED_LIMIT,    /* no room within max_regions and max_bytes, or for a thread */
 	CLEAT_UNCACHED_CHANGING, /* other threads were changing watched memory */
+	CLEAT_UNCACHED_BACKEND,  /* reg gave CLEAT_DO_NOT_RETAIN */
 	CLEAT_UNCACHED_REASONS,
 };
 

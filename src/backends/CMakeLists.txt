@@ -11,12 +11,12 @@ function(cleat_backend_library name)
 	cleat_install_library(cleat-${name} "Cleat's ${name} backend")
 endfunction()
 
-# cleat_backend(NAME PACKAGE): the same from NAME.c, where pkg-config finds the package.
+# cleat_backend(NAME PACKAGE [SOURCE...]): the same with NAME.c, where pkg-config finds the package.
 function(cleat_backend name package)
 	pkg_check_modules(${name} IMPORTED_TARGET GLOBAL ${package})
 	if(${name}_FOUND)
-		cleat_backend_library(${name} ${name}.c)
-		target_link_libraries(cleat-${name} PRIVATE PkgConfig::${name})
+		cleat_backend_library(${name} ${name}.c ${ARGN})
+		target_link_libraries(cleat-${name} PRIVATE PkgConfig::${name} ${CMAKE_DL_LIBS})
 	endif()
 endfunction()
 
@@ -25,4 +25,4 @@ target_link_libraries(cleat-cuda PRIVATE ${CMAKE_DL_LIBS})
 
 cleat_backend(fabric libfabric>=1.17)
 cleat_backend(uring liburing>=2.2)
-cleat_backend(verbs libibverbs)
+cleat_backend(verbs libibverbs verbs_fork.c)

@@ -1,18 +1,22 @@
 #include <cleat/uring.h>
 
+#include <fcntl.h>
 #include <liburing.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/sys.h"
 
 enum {
-	MAX_SLOTS = 1 << 14 /* the kernel's IORING_MAX_REG_BUFFERS */
+	MAX_SLOTS = 1 << 14,     /* the kernel's IORING_MAX_REG_BUFFERS */
+	SINGLE_ISSUER = 1 << 12, /* IORING_SETUP_SINGLE_ISSUER, which liburing 2.2 lacks */
 };
 
 /* A region's handle is its slot's number. */
 struct table {
 	struct io_uring *ring;
+	int fd; /* a descriptor of the ring that works on every thread, or -1 */
 	pid_t owner;
 	unsigned slots;
 	pthread_mutex_t lock; /* guards the two fields below; never held across a system call */
@@ -46,12 +50,20 @@ static void return_slot(struct table *table, unsigned slot)
 static int fill_slot(struct table *table, unsigned slot, void *addr, size_t len)
 {
 	struct iovec buffer = { addr, len };
-	int filled;
+	struct io_uring_rsrc_update2 update = { .offset = slot,
+						.data = (uintptr_t)&buffer,
+						.nr = 1 };
+	long filled;
 
 	if (clt_fault("io_uring_register_buffers_update_tag"))
 		return (int)clt_errno();
-	filled = io_uring_register_buffers_update_tag(table->ring, slot, &buffer, NULL, 1);
-	return filled < 0 ? filled : 0;
+	if (table->fd < 0)
+		filled = io_uring_register_buffers_update_tag(table->ring, slot, &buffer, NULL, 1);
+	else
+		filled = clt_result(syscall(SYS_io_uring_register, table->fd,
+					    IORING_REGISTER_BUFFERS_UPDATE, &update,
+					    sizeof(update)));
+	return filled < 0 ? (int)filled : 0;
 }
 
 /* The access does not matter: io_uring pins every buffer for writing. */
@@ -82,6 +94,26 @@ static void deregister_buffer(void *context, void *handle)
 	return_slot(table, (uintptr_t)handle);
 }
 
+/*
+ * The kernel lets only one thread change a single issuer's table. On other rings, liburing may come
+ * to use a registered descriptor, which is one thread's, and may then close the real one.
+ */
+static int share_with_threads(struct table *table, const struct io_uring *ring)
+{
+	table->fd = -1;
+	if (ring->flags & SINGLE_ISSUER || ring->ring_fd < 0)
+		return 0;
+	table->fd = (int)CLT_SYS(fcntl(ring->ring_fd, F_DUPFD_CLOEXEC, 0));
+	return table->fd < 0 ? table->fd : 0;
+}
+
+static void free_table(struct table *table)
+{
+	if (table->fd >= 0)
+		close(table->fd);
+	free(table);
+}
+
 int cleat_uring_open(struct io_uring *ring, unsigned slots, struct cleat_backend *backend)
 {
 	struct table *table;
@@ -92,9 +124,11 @@ int cleat_uring_open(struct io_uring *ring, unsigned slots, struct cleat_backend
 	table = clt_alloc(sizeof(*table) + slots * sizeof(*table->spare));
 	if (!table)
 		return -ENOMEM;
-	error = io_uring_register_buffers_sparse(ring, slots);
+	error = share_with_threads(table, ring);
+	if (!error)
+		error = io_uring_register_buffers_sparse(ring, slots);
 	if (error) {
-		free(table);
+		free_table(table);
 		return error;
 	}
 	table->ring = ring;
@@ -105,7 +139,9 @@ int cleat_uring_open(struct io_uring *ring, unsigned slots, struct cleat_backend
 		return_slot(table, slots);
 	*backend = (struct cleat_backend){ .reg = register_buffer,
 					   .dereg = deregister_buffer,
-					   .context = table };
+					   .context = table,
+					   .background_dereg =
+						   table->fd < 0 ? NULL : deregister_buffer };
 	return 0;
 }
 
@@ -125,7 +161,7 @@ int cleat_uring_close(struct cleat_backend *backend)
 	error = is_inherited(backend->context) ? 0 : remove_table(backend->context);
 	if (error)
 		return error;
-	free(backend->context);
+	free_table(backend->context);
 	*backend = (struct cleat_backend){ 0 };
 	return 0;
 }

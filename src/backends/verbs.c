@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
+#include "backends/verbs_fork.h"
 #include "base/log.h"
 #include "base/sys.h"
 
@@ -33,7 +34,7 @@ static int register_memory(void *context, void *addr, size_t len, unsigned acces
 		return (int)clt_errno();
 	domain->registered++;
 	*handle = mr;
-	return 0;
+	return verbs_show_to_children(addr, len);
 }
 
 static void deregister_memory(void *context, void *handle)
@@ -59,7 +60,8 @@ int cleat_verbs_open(struct ibv_pd *pd, unsigned flags, struct cleat_backend *ba
 	domain->flags = flags | IBV_ACCESS_LOCAL_WRITE;
 	*backend = (struct cleat_backend){ .reg = register_memory,
 					   .dereg = deregister_memory,
-					   .context = domain };
+					   .context = domain,
+					   .background_dereg = deregister_memory };
 	return 0;
 }
 

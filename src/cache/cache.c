@@ -39,6 +39,8 @@ static int start_empty(struct cleat_cache *cache)
 	hints_revoke(&cache->hints);
 	TAILQ_INIT(&cache->clock);
 	TAILQ_INIT(&cache->retired);
+	TAILQ_INIT(&cache->deferred);
+	reaper_reset(cache);
 	cache->stats = (struct cleat_cache_stats){ 0 };
 	cache->registered = cache->deregistering = 0;
 	for (unsigned number = 1; number < cache->holder_end; number++)
@@ -113,6 +115,28 @@ static int lock_cache(struct cleat_cache *cache)
 	return error;
 }
 
+/* For the calls that promise deregistration, which the reaper may have begun. */
+static void unlock_and_finish(struct cleat_cache *cache)
+{
+	cache_unlock(cache);
+	if (reaper_wait(cache)) {
+		monitor_lock();
+		cache_unlock(cache);
+	}
+}
+
+int cleat_cache_progress(struct cleat_cache *cache)
+{
+	int error;
+
+	if (cache && watcher_is_calm(&cache->watcher))
+		return 0;
+	error = lock_cache(cache);
+	if (!error)
+		cache_unlock(cache);
+	return error;
+}
+
 int cleat_cache_flush(struct cleat_cache *cache)
 {
 	int error = lock_cache(cache);
@@ -120,7 +144,7 @@ int cleat_cache_flush(struct cleat_cache *cache)
 	if (error)
 		return error;
 	cache_evict_range(cache, RANGE_ALL);
-	cache_unlock(cache);
+	unlock_and_finish(cache);
 	return 0;
 }
 
@@ -142,6 +166,7 @@ int cleat_cache_close(struct cleat_cache *cache)
 		cleat_cache_flush(cache);
 		if (has_registrations(cache))
 			return -EBUSY;
+		reaper_stop(&cache->reaper);
 		control_drop_watcher(&cache->watcher);
 	}
 	destroy(cache);
@@ -157,7 +182,7 @@ int cleat_cache_invalidate(struct cleat_cache *cache, const void *addr, size_t l
 		return error;
 	watcher_fire(&cache->watcher, pages);
 	monitor_doubt(pages);
-	cache_unlock(cache);
+	unlock_and_finish(cache);
 	return 0;
 }
 

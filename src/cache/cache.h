@@ -24,6 +24,7 @@
 #include "base/lock.h"
 #include "base/pool.h"
 #include "cache/hints.h"
+#include "events/lock.h"
 #include "events/monitor.h"
 #include "events/raw.h"
 
@@ -38,7 +39,7 @@ enum region_state {
 	REGION_SPARE,
 	REGION_REGISTERING, /* in the tree and the clock, but not to be handed out */
 	REGION_LIVE,        /* in the tree and the clock */
-	REGION_RETIRED,     /* in the list of retired regions */
+	REGION_RETIRED,     /* in the list of retired or of deferred regions */
 	REGION_DRAINING,    /* in no list; its last put retires it again */
 };
 
@@ -80,6 +81,14 @@ struct holder {
 
 #define NO_HOLD ((void *)1)
 
+struct reaper {
+	bool deregisters, tells; /* which of the caller's functions it may call */
+	atomic_bool running;
+	atomic_int state;
+	pthread_mutex_t busy; /* held by the thread while it has a region */
+	pthread_t thread;
+};
+
 struct cleat_cache {
 	struct holder holders[THREAD_LIMIT]; /* [0] never has counts */
 	struct hints hints;
@@ -89,6 +98,7 @@ struct cleat_cache {
 
 	/* Under the monitor's lock. */
 	_Alignas(CLT_CACHE_LINE) struct region_list clock, retired;
+	struct region_list deferred; /* retired, and left by the reaper for a call on the cache */
 	struct cleat_cache_stats stats;
 	size_t registered;    /* regions that are not spare */
 	size_t deregistering; /* of those, the ones that some thread has taken to the backend */
@@ -97,6 +107,7 @@ struct cleat_cache {
 
 	struct clt_lock pool_lock; /* never held together with the monitor's */
 	struct clt_pool pool;
+	struct reaper reaper;
 };
 
 static inline struct cleat_region *region_of(struct range_node *node)
@@ -137,9 +148,21 @@ size_t cache_evict_range(struct cleat_cache *cache, struct range pages);
 /* Releases the lock, and deregisters the retired regions that nobody holds. */
 void cache_unlock(struct cleat_cache *cache);
 
+/* The same for the reaper, which comes without the lock. Gives false if it has to try again. */
+bool cache_reap(struct cleat_cache *cache);
+
 /* These are called without it. Give the holds that the caller has not yet taken off. */
 void region_settle(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds);
 struct cleat_region *region_alloc(struct cleat_cache *cache);
 void region_free(struct cleat_cache *cache, struct cleat_region *region);
+
+/* reaper.c. Waking is safe on the event path. The others are called without the lock. */
+void reaper_wake(struct reaper *reaper);
+void reaper_reset(struct cleat_cache *cache);
+/* Does nothing if the thread runs already, or would be allowed to call nothing. */
+int reaper_start(struct cleat_cache *cache);
+/* Returns once the thread has done with the regions that it has. Gives false if there is none. */
+bool reaper_wait(struct cleat_cache *cache);
+void reaper_stop(struct reaper *reaper);
 
 #endif

@@ -154,6 +154,7 @@ static bool relieve_backend(struct get *get, int error, unsigned turn)
 	size_t evicted = 0;
 	bool others_help;
 
+	reaper_wait(cache);
 	monitor_lock_current();
 	if (error == -EEXIST)
 		evicted = cache_evict_range(cache, get->pages);
@@ -161,7 +162,8 @@ static bool relieve_backend(struct get *get, int error, unsigned turn)
 		while (evicted < (size_t)1 << clt_min(turn, 32) && cache_evict_one(cache, SIZE_MAX))
 			evicted++;
 	others_help = get->deregistrations != cache->stats.deregistrations ||
-		      cache->deregistering || !TAILQ_EMPTY(&cache->retired);
+		      cache->deregistering || !TAILQ_EMPTY(&cache->retired) ||
+		      !TAILQ_EMPTY(&cache->deferred);
 	get->deregistrations = cache->stats.deregistrations;
 	cache_unlock(cache);
 	if (!evicted && others_help)
@@ -181,6 +183,10 @@ static int register_pages(struct get *get, struct cleat_region *region)
 				     &region->handle);
 	while ((error == -ENOMEM || error == -ENOSPC || error == -EEXIST) &&
 	       relieve_backend(get, error, turn++));
+	if (error == CLEAT_DO_NOT_RETAIN) {
+		get->verdict = CLEAT_UNCACHED_BACKEND;
+		return 0;
+	}
 	if (error)
 		clt_debug("the backend refused %zu bytes at %p: %s", range_length(get->pages),
 			  get->addr, strerror(-error));
@@ -209,6 +215,8 @@ static void commit(struct get *get, struct cleat_region *region)
 
 	monitor_lock();
 	cache->stats.misses++;
+	if (region->state == REGION_REGISTERING && get->verdict != RETAIN)
+		region_unlink(cache, region);
 	if (region->state == REGION_REGISTERING) {
 		region->state = REGION_LIVE;
 		evict_superseded(cache, region);
@@ -238,6 +246,8 @@ static int miss(struct get *get, bool claimed, struct cleat_region **region)
 
 	if (!fresh)
 		return -ENOMEM;
+	if (reaper_start(get->cache))
+		get->verdict = CLEAT_UNCACHED_LIMIT;
 	admit(get, fresh, claimed);
 	error = get->verdict < 0 ? get->verdict : register_pages(get, fresh);
 	if (error) {

@@ -55,6 +55,7 @@ UNSANITIZED void region_fire(struct watcher *watcher, struct range_node *node)
 	region_retire(cache, region);
 	region->invalidated = true;
 	cache->stats.invalidations++;
+	reaper_wake(&cache->reaper);
 }
 
 bool region_evict_if_idle(struct cleat_cache *cache, struct cleat_region *region)
@@ -132,21 +133,51 @@ static void tell_owner(struct cleat_cache *cache, struct cleat_region *region)
 	end_holds(cache, region, 1);
 }
 
-void cache_unlock(struct cleat_cache *cache)
+static void defer(struct cleat_cache *cache, struct cleat_region *region)
+{
+	region->state = REGION_RETIRED;
+	TAILQ_INSERT_TAIL(&cache->deferred, region, link);
+}
+
+/* Gives false if some regions have to wait for a barrier. */
+static bool release_retired(struct cleat_cache *cache, bool may_deregister, bool may_tell)
 {
 	struct cleat_region *region;
 
 	while ((region = TAILQ_FIRST(&cache->retired)) && holds_barrier(cache)) {
+		bool idle = !holds_count(cache, region);
+
 		TAILQ_REMOVE(&cache->retired, region, link);
 		region->state = REGION_DRAINING;
-		if (!holds_count(cache, region))
+		if (idle && may_deregister)
 			deregister(cache, region);
-		else if (region->invalidated && cache->attr.invalidated)
+		else if (!idle && !(region->invalidated && cache->attr.invalidated))
+			continue;
+		else if (!idle && may_tell)
 			tell_owner(cache, region);
+		else
+			defer(cache, region);
 	}
-	if (!region)
+	if (!region && TAILQ_EMPTY(&cache->deferred))
 		watcher_clear_fired(&cache->watcher);
+	return !region;
+}
+
+void cache_unlock(struct cleat_cache *cache)
+{
+	TAILQ_CONCAT(&cache->retired, &cache->deferred, link);
+	release_retired(cache, true, true);
 	monitor_unlock();
+}
+
+bool cache_reap(struct cleat_cache *cache)
+{
+	bool done;
+
+	monitor_lock();
+	done = release_retired(cache, cache->reaper.deregisters, cache->reaper.tells);
+	monitor_unlock();
+	return done;
 }
 
 /* With no holds left to end, the region may be spare or in its next life. That does no harm. */

@@ -167,6 +167,31 @@ static void deregistration_empties_the_slot(void **state)
 	assert_int_equal(ring_read(&ring, slot, buffer(0), BUFFER), -EFAULT);
 }
 
+static void an_idle_slot_is_emptied_after_its_memory_goes(void **state)
+{
+	struct cleat_region *region = hold(0);
+	int slot = cleat_uring_index(region);
+
+	cleat_cache_put(ring.cache, region);
+	map(buffer(0), BUFFER, PROT_READ | PROT_WRITE);
+	for (int turn = 0; turn < 30000 && !ring_stats(&ring).deregistrations; turn++)
+		usleep(1000);
+	assert_int_equal(ring_read(&ring, slot, buffer(0), BUFFER), -EFAULT);
+}
+
+static void a_single_issuer_is_left_to_its_own_thread(void **state)
+{
+	struct cleat_backend backend;
+	struct io_uring single;
+
+	if (io_uring_queue_init(1, &single, IORING_SETUP_SINGLE_ISSUER))
+		skip();
+	assert_int_equal(cleat_uring_open(&single, 1, &backend), 0);
+	assert_null(backend.background_dereg);
+	assert_int_equal(cleat_uring_close(&backend), 0);
+	io_uring_queue_exit(&single);
+}
+
 static void a_child_cannot_touch_the_slots(void **state)
 {
 	struct cleat_backend *backend = &ring.attr.backend;
@@ -212,12 +237,19 @@ int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 	const struct CMUnitTest tests[] = {
-		TEST(deregistration_empties_the_slot), TEST(bad_arguments_change_nothing),
-		TEST(the_largest_table_works),         TEST(a_part_of_a_region_hits),
-		TEST(replaced_pages_get_a_new_slot),   TEST(idle_regions_give_up_their_slots),
-		TEST(held_regions_keep_their_slots),   TEST(read_only_memory_is_refused),
-		TEST(failed_updates_lose_no_slot),     TEST(a_child_cannot_touch_the_slots),
+		TEST(deregistration_empties_the_slot),
+		TEST(bad_arguments_change_nothing),
+		TEST(the_largest_table_works),
+		TEST(a_part_of_a_region_hits),
+		TEST(replaced_pages_get_a_new_slot),
+		TEST(idle_regions_give_up_their_slots),
+		TEST(held_regions_keep_their_slots),
+		TEST(read_only_memory_is_refused),
+		TEST(failed_updates_lose_no_slot),
+		TEST(a_child_cannot_touch_the_slots),
 		TEST(threads_share_the_slots),
+		TEST(an_idle_slot_is_emptied_after_its_memory_goes),
+		TEST(a_single_issuer_is_left_to_its_own_thread),
 	};
 
 	if (!ring_open(&ring, 1))

@@ -18,7 +18,7 @@ static int count_reg(void *context, void *addr, size_t len, unsigned access, voi
 	assert_in_range(access, CLEAT_READ, READ_WRITE);
 	own_attempts++;
 	backend.attempts++;
-	backend.registered += !error;
+	backend.registered += !error || error == CLEAT_DO_NOT_RETAIN;
 	*handle = addr;
 	return error;
 }
@@ -35,6 +35,8 @@ void open_cache(struct cleat_cache_attr attr)
 	attr.backend = (struct cleat_backend){ .reg = count_reg,
 					       .dereg = count_dereg,
 					       .context = &backend };
+	if (backend.in_background)
+		attr.backend.background_dereg = count_dereg;
 	assert_int_equal(cleat_cache_open(&attr, &cache), 0);
 }
 

@@ -15,6 +15,7 @@ extern struct counted {
 	/* Runs first in each registration, and may fail it. */
 	int (*on_reg)(char *addr, size_t len);
 	void (*on_dereg)(char *addr);
+	bool in_background; /* the next cache may deregister on its own thread */
 } backend;
 
 extern struct cleat_cache *cache;

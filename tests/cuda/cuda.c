@@ -95,6 +95,18 @@ static void replaced_pages_are_pinned_afresh(void **state)
 	munmap(buffer, PAGES(1));
 }
 
+static void freed_memory_is_unpinned_when_the_program_chooses(void **state)
+{
+	char *buffer = map(NULL, PAGES(1), PROT_READ | PROT_WRITE);
+
+	assert_null(attr.backend.background_dereg);
+	upload(buffer, PAGES(1), 1);
+	munmap(buffer, PAGES(1));
+	assert_int_equal(stand_in_pinned_count(), stats().mode == CLEAT_MODE_FULL);
+	assert_ok(cleat_cache_progress(cache));
+	assert_int_equal(stand_in_pinned_count(), 0);
+}
+
 static void overlaps_give_way_unless_they_are_held(void **state)
 {
 	char *buffer = map(NULL, PAGES(3), PROT_READ | PROT_WRITE);
@@ -377,6 +389,7 @@ int main(void)
 		PINNING(a_full_driver_evicts),
 		PINNING(read_only_memory_is_pinned_for_reading),
 		PINNING(any_thread_may_use_the_cache),
+		PINNING(freed_memory_is_unpinned_when_the_program_chooses),
 		BINDING(freed_device_memory_misses),
 		BINDING(a_free_that_was_pending_leaves_no_claim),
 		BINDING(a_free_that_was_pending_hides_no_later_allocation),

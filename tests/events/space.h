@@ -51,6 +51,11 @@ void refuse_call_with(long number, unsigned third_argument);
 
 pthread_t start_thread(void *(*body)(void *), void *arg);
 
+/* Waits for another thread, for so long that only a fault fails the test. */
+#define AWAIT(condition)                                                                           \
+	for (int turn_ = 0; !(condition); usleep(1000))                                            \
+	assert_true(turn_++ < 30000)
+
 /* The number of rounds for a test: the quick one, or the full one if CLEAT_TEST_FULL is set. */
 size_t rounds(size_t quick, size_t full);
 

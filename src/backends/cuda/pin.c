@@ -71,6 +71,8 @@ int cleat_cuda_open(struct cleat_backend *backend)
 	if (!pinner)
 		return -ENOMEM;
 	pinner->context = context;
+	/* Not in the background: unpinning waits for running kernels, and breaks a graph capture.
+	 */
 	*backend = (struct cleat_backend){ .reg = pin, .dereg = unpin, .context = pinner };
 	return 0;
 }
