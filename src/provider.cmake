@@ -1,9 +1,9 @@
 # The libfabric provider. Each folder adds its own sources to cleat-fi.
 pkg_check_modules(libfabric REQUIRED IMPORTED_TARGET GLOBAL libfabric>=1.17)
 
-add_library(cleat-fi MODULE)
+add_library(cleat-fi MODULE backends/verbs_fork.c)
 target_include_directories(cleat-fi PRIVATE .)
-target_link_libraries(cleat-fi PRIVATE cleat PkgConfig::libfabric Threads::Threads)
+target_link_libraries(cleat-fi PRIVATE cleat PkgConfig::libfabric Threads::Threads ${CMAKE_DL_LIBS})
 # Merging a structure's fields into one wide load stalls on the stores that have just written them.
 target_compile_options(cleat-fi PRIVATE -fno-tree-slp-vectorize -fno-plt)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "backends/verbs_fork.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "link/remote/sockets.h"
@@ -134,9 +135,14 @@ int inner_register(struct inner *inner, void *addr, size_t len, unsigned access,
 	return error;
 }
 
-static int register_region(void *inner, void *addr, size_t len, unsigned access, void **handle)
+static int register_region(void *context, void *addr, size_t len, unsigned access, void **handle)
 {
-	return inner_register(inner, addr, len, access, (struct fid_mr **)handle);
+	struct inner *inner = context;
+	int error = inner_register(inner, addr, len, access, (struct fid_mr **)handle);
+
+	if (error || !(is_provider(inner->info, "verbs") || is_provider(inner->info, "efa")))
+		return error;
+	return verbs_show_to_children(addr, len);
 }
 
 static void deregister_region(void *inner, void *handle)
