@@ -58,3 +58,27 @@ void completions_listen(struct completions *queue, struct alarm *alarm)
 	queue->limit = alarm ? 0 : queue->mask + 1;
 	clt_unlock(&queue->lock);
 }
+
+static void move_to_head(struct completions *queue, size_t index)
+{
+	struct completion moved = *completions_at(queue, index);
+	size_t head = queue->head;
+
+	for (; index; index--)
+		queue->ring[(head + index) & queue->mask] = *completions_at(queue, index - 1);
+	queue->ring[head & queue->mask] = moved;
+}
+
+bool completions_put_first(struct completions *queue, const void *context)
+{
+	size_t index = 0, count;
+
+	clt_lock(&queue->lock);
+	count = completions_count(queue);
+	while (index < count && completions_at(queue, index)->entry.op_context != context)
+		index++;
+	if (index < count)
+		move_to_head(queue, index);
+	clt_unlock(&queue->lock);
+	return index < count;
+}

@@ -67,6 +67,9 @@ CLT_NOINLINE int completions_make_room(struct completions *queue);
 /* Has the next push ring the alarm, or with NULL no longer. */
 void completions_listen(struct completions *queue, struct alarm *alarm);
 
+/* Moves the oldest entry with that context ahead of the rest. Returns whether there is one. */
+bool completions_put_first(struct completions *queue, const void *context);
+
 /* Without the lock this is a hint. */
 static inline size_t completions_count(const struct completions *queue)
 {

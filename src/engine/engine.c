@@ -157,6 +157,34 @@ int engine_cancel(struct engine *engine, void *context)
 	return found ? 0 : -FI_ENOENT;
 }
 
+static bool is_wildcard(const struct op *op, const void *context)
+{
+	return op && op->flags & OP_ANY_SOURCE && op->result.entry.op_context == context;
+}
+
+static bool fills_wildcard(const struct channel *channel, const void *context)
+{
+	const struct op *op;
+
+	for (unsigned state = OP_ACCEPTED; state < OP_STATES; state++)
+		TAILQ_FOREACH (op, &channel->ops[state], transfer.node)
+			if (is_wildcard(op, context))
+				return true;
+	return is_wildcard(channel->arriving.op, context);
+}
+
+bool engine_is_filling_wildcard(struct engine *engine, const void *context)
+{
+	const struct channel *channel;
+	bool found = false;
+
+	clt_lock(&engine->lock);
+	LIST_FOREACH (channel, &engine->channels, node)
+		found = found || fills_wildcard(channel, context);
+	clt_unlock(&engine->lock);
+	return found;
+}
+
 int engine_wait_fd(const struct engine *engine)
 {
 	return port_wait_fd(&engine->port);

@@ -166,6 +166,9 @@ ssize_t engine_access(struct engine *engine, const struct access *access);
 /* Cancels a receive that has not matched or a send that has not left, or gives -FI_ENOENT. */
 int engine_cancel(struct engine *engine, void *context);
 
+/* Whether a receive from any source, with that context, has matched and still lacks bytes. */
+bool engine_is_filling_wildcard(struct engine *engine, const void *context);
+
 /* Ends every link, and cancels every operation. Completed sends still arrive. */
 void engine_disconnect(struct engine *engine);
 

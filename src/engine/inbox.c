@@ -55,6 +55,7 @@ static void unpost(struct engine *engine, struct op *op)
 	struct completion result = result_of_posted(op);
 
 	completion_copy(&op->result, &result);
+	op_note_source(op, op->entry.key.source);
 	match_remove(posted_queue(engine->home, op->flags), &op->entry);
 }
 

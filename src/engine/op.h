@@ -38,6 +38,9 @@ enum op_state {
 #define OP_IS_PART ((uint64_t)1 << 61) /* of a multi-receive buffer */
 #define OP_SERVED ((uint64_t)1 << 62)  /* a peer's long access, whose buffer is in a region */
 
+/* In a bit that libfabric has no use for. A posted receive gets it only when it matches. */
+#define OP_ANY_SOURCE ((uint64_t)1 << 23)
+
 /* A region as it was once seen on a peer's board. */
 struct sighting {
 	const struct notice *notice;
@@ -90,5 +93,10 @@ struct op {
 };
 
 TAILQ_HEAD(op_list, op);
+
+static inline void op_note_source(struct op *op, uint64_t source)
+{
+	op->flags |= source ? 0 : OP_ANY_SOURCE;
+}
 
 #endif

@@ -119,6 +119,7 @@ static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request 
 	op = op_create(engine, request, FI_RECV);
 	if (clt_unlikely(!op))
 		return -FI_ENOMEM;
+	op_note_source(op, key.source);
 	if (clt_unlikely(request->flags & FI_PEEK))
 		peek(engine, op, &key);
 	else if (clt_unlikely(request->flags & FI_MULTI_RECV))

@@ -267,16 +267,29 @@ static const struct waitable_ops cq_waiting = { .has_news = cq_has_news,
 						.arm = cq_arm,
 						.disarm = cq_disarm };
 
-static struct fi_ops_cq cq_ops = {
-	.size = sizeof(struct fi_ops_cq),
-	.read = cq_read,
-	.readfrom = cq_readfrom,
-	.readerr = cq_readerr,
-	.sread = cq_sread,
-	.sreadfrom = cq_sreadfrom,
-	.signal = cq_signal,
-	.strerror = cq_strerror,
-};
+#define CQ_OPS(reader)                                                                             \
+	{                                                                                          \
+		.size = sizeof(struct fi_ops_cq), .read = (reader), .readfrom = cq_readfrom,       \
+		.readerr = cq_readerr, .sread = cq_sread, .sreadfrom = cq_sreadfrom,               \
+		.signal = cq_signal, .strerror = cq_strerror                                       \
+	}
+
+static struct fi_ops_cq cq_ops = CQ_OPS(cq_read);
+
+static ssize_t cq_read_one(struct fid_cq *fid, void *buf, size_t count)
+{
+	fid->ops = &cq_ops;
+	return fi_cq_read(fid, buf, clt_min(count, 1));
+}
+
+/* A table of its own spares every other read a test. */
+void cq_single_out(struct cq *cq, const void *context)
+{
+	static struct fi_ops_cq read_one_ops = CQ_OPS(cq_read_one);
+
+	if (completions_put_first(&cq->queue, context))
+		cq->fid.ops = &read_one_ops;
+}
 
 struct cq *cq_from(struct fid *fid)
 {

@@ -30,6 +30,9 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 /* From now on, other threads than its reader may add entries. Does nothing with NULL. */
 void cq_admit_other_threads(struct cq *cq);
 
+/* If an entry with that context is waiting, the next fi_cq_read gives it and no other. */
+void cq_single_out(struct cq *cq, const void *context);
+
 /* NULL if the object is anything else. */
 struct cq *cq_from(struct fid *fid);
 

@@ -14,6 +14,7 @@
 #include "provider/cq.h"
 #include "provider/eq.h"
 #include "provider/format.h"
+#include "provider/mpich.h"
 #include "provider/scalable.h"
 #include "provider/sharing.h"
 #include "provider/unsupported.h"
@@ -232,7 +233,10 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 		return -FI_ENOENT;
 	if (!triggers_cancel(ep->domain, ep->engine, context))
 		return 0;
-	return engine_cancel(ep->engine, context);
+	if (!engine_cancel(ep->engine, context))
+		return 0;
+	mpich_finish_late_cancel(ep, context, __builtin_return_address(0));
+	return -FI_ENOENT;
 }
 
 int endpoint_read_name(uint32_t format, const void *bytes, size_t len, struct engine_config *config)

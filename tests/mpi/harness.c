@@ -1,5 +1,6 @@
 #include "mpi/harness.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -104,4 +105,24 @@ void check_status(const MPI_Status *status, int source, int tag, int len)
 	CHECK(status->MPI_SOURCE == source);
 	CHECK(status->MPI_TAG == tag);
 	CHECK(count == len);
+}
+
+bool cancel(MPI_Request *request, MPI_Status *status)
+{
+	int cancelled;
+
+	MPI_Cancel(request);
+	MPI_Wait(request, status);
+	MPI_Test_cancelled(status, &cancelled);
+	return cancelled;
+}
+
+void in_threads(void *(*body)(void *))
+{
+	pthread_t threads[THREADS];
+
+	for (intptr_t i = 0; i < THREADS; i++)
+		CHECK(pthread_create(&threads[i], NULL, body, (void *)i) == 0);
+	for (int i = 0; i < THREADS; i++)
+		CHECK(pthread_join(threads[i], NULL) == 0);
 }

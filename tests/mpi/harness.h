@@ -46,4 +46,11 @@ bool is_blank(const char *buffer, size_t len);
 void check_and_free(char *buffer, size_t len, int seed);
 void check_status(const MPI_Status *status, int source, int tag, int len);
 
+/* Cancels and waits. Returns whether the request was cancelled. */
+bool cancel(MPI_Request *request, MPI_Status *status);
+
+/* Runs the body in that many threads at once, each with its number as the argument. */
+#define THREADS 4
+void in_threads(void *(*body)(void *));
+
 #endif

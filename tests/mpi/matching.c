@@ -210,17 +210,6 @@ static void a_matched_probe_takes(void)
 	sends_finish(sends);
 }
 
-static bool cancel(MPI_Request *request)
-{
-	MPI_Status status;
-	int cancelled;
-
-	MPI_Cancel(request);
-	MPI_Wait(request, &status);
-	MPI_Test_cancelled(&status, &cancelled);
-	return cancelled;
-}
-
 static void a_cancelled_receive_takes_nothing(void)
 {
 	char *abandoned = new_blank(LARGEST_PATH_SIZE);
@@ -231,7 +220,7 @@ static void a_cancelled_receive_takes_nothing(void)
 		MPI_Irecv(abandoned + i, 1, MPI_BYTE, i & 1 ? MPI_ANY_SOURCE : previous,
 			  i & 2 ? MPI_ANY_TAG : i, WORLD, &requests[i]);
 	for (int i = 0; i < PATH_COUNT; i++)
-		CHECK(cancel(&requests[i * 3 % PATH_COUNT]));
+		CHECK(cancel(&requests[i * 3 % PATH_COUNT], &(MPI_Status){ 0 }));
 	MPI_Barrier(WORLD);
 	sends = sends_start(PATH_COUNT, next);
 	for (int i = 0; i < PATH_COUNT; i++)
@@ -253,7 +242,7 @@ static void a_cancel_races_with_the_message(void)
 		MPI_Isend(out, len, MPI_BYTE, next, round, WORLD, &send);
 		if (round % 3 == 0)
 			MPI_Barrier(WORLD);
-		if (cancel(&receive)) {
+		if (cancel(&receive, &(MPI_Status){ 0 })) {
 			CHECK(is_blank(in, len));
 			MPI_Recv(in, len, MPI_BYTE, previous, round, WORLD, MPI_STATUS_IGNORE);
 		}

@@ -1,22 +1,10 @@
 /* MPI_THREAD_MULTIPLE: several threads of each rank call in at once. */
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "mpi/harness.h"
 
-#define THREADS 4
 #define ROUNDS (6 * PATH_COUNT)
-
-static void in_threads(void *(*body)(void *))
-{
-	pthread_t threads[THREADS];
-
-	for (intptr_t i = 0; i < THREADS; i++)
-		CHECK(pthread_create(&threads[i], NULL, body, (void *)i) == 0);
-	for (int i = 0; i < THREADS; i++)
-		CHECK(pthread_join(threads[i], NULL) == 0);
-}
 
 static int size_of(int number)
 {

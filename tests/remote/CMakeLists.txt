@@ -41,7 +41,7 @@ function(cleat_hosts_mpi_test name)
 	set_tests_properties(hosts_mpi_${name} PROPERTIES PROCESSORS 4 LABELS "hosts;mpi")
 endfunction()
 
-foreach(program collectives matching sends)
+foreach(program cancels collectives matching sends)
 	cleat_hosts_mpi_test(${program} ${two_sided} $<TARGET_FILE:mpi_${program}>)
 endforeach()
 cleat_hosts_mpi_test(windows ${one_sided} $<TARGET_FILE:mpi_windows> created_windows)
