@@ -6,6 +6,7 @@
 #include "engine/board.h"
 #include "engine/channel.h"
 #include "engine/direct.h"
+#include "engine/order.h"
 #include "engine/progress.h"
 #include "engine/report.h"
 #include "engine/send.h"
@@ -104,12 +105,6 @@ CLT_INLINE uint64_t take_ticket(struct channel *channel, const struct request *r
 	return ticket;
 }
 
-CLT_INLINE void note_update(struct channel *channel)
-{
-	channel->accesses.updated = channel->link.tx.sequence;
-	channel->accesses.updating = true;
-}
-
 /* The kind is a constant in every caller. */
 CLT_INLINE bool put_short(struct channel *channel, const struct access *access, unsigned kind)
 {
@@ -129,7 +124,7 @@ CLT_INLINE bool put_short(struct channel *channel, const struct access *access, 
 	ticket = take_ticket(channel, request);
 	access_publish(link, access, kind, ticket, len);
 	if (kind != FRAME_READ)
-		note_update(channel);
+		order_note_update(channel);
 	if (ticket)
 		await_verdict(channel, access, ticket);
 	return true;
@@ -153,7 +148,7 @@ static bool put_write_in_parts(struct channel *channel, const struct access *acc
 		channel->link.tx.more = at + len < request->len;
 		access_publish(&channel->link, access, FRAME_WRITE_PART, ticket, len);
 	}
-	note_update(channel);
+	order_note_update(channel);
 	if (ticket)
 		await_verdict(channel, access, ticket);
 	return true;
@@ -193,6 +188,7 @@ static void start_long_read(struct channel *channel, const struct access *access
 				    &offer.remote))
 		op->transfer.place.sighting = window->sighting;
 	op->transfer.place.counted = !window || window->extent.counted & FI_REMOTE_READ;
+	op->transfer.until = channel->link.tx.sequence;
 	hold_later_operations(channel);
 	transfer_accept(channel, op, &offer);
 }
@@ -264,7 +260,8 @@ static bool start(struct channel *channel, const struct access *access)
 	struct completion result;
 	enum direct outcome;
 
-	if (clt_pool_reserve(&channel->engine->ops))
+	if (clt_pool_reserve(&channel->engine->ops) ||
+	    (clt_unlikely(channel->states & CHANNEL_OFFERED) && !order_settle_offers(channel)))
 		return false;
 	outcome = direct_access(channel, access);
 	if (outcome != DIRECT_DONE)
@@ -345,7 +342,8 @@ CLT_INLINE struct channel *ready_channel(struct engine *engine, const struct req
 	struct channel *channel = route->channel;
 
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
-			 request->flags & SPECIAL_FLAGS || channel->states & CHANNEL_BLOCKS ||
+			 request->flags & SPECIAL_FLAGS ||
+			 channel->states & (CHANNEL_BLOCKS | CHANNEL_OFFERED) ||
 			 channel->accesses.count >= engine->queue_size ||
 			 link_peer_closed(&channel->link)))
 		return NULL;

@@ -1,9 +1,8 @@
 /*
  * One-sided accesses, at the end that starts them. wire.h has the protocol.
  *
- * Short accesses take effect in the order of their frames. One that needs no frame waits until
- * those before it have. Long ones are transfers, which later operations overtake unless the engine
- * is ordered.
+ * Short accesses take effect in the order of their frames, and order.h says what else they follow.
+ * Long ones are transfers, which later operations overtake unless the engine is ordered.
  */
 #ifndef ENGINE_ACCESS_H
 #define ENGINE_ACCESS_H
@@ -61,15 +60,6 @@ CLT_INLINE const struct access *access_copy(struct access *copy, struct iovec *f
 	copy->atomic = (struct atomic){ access->atomic.op, access->atomic.type,
 					access->atomic.operand, access->atomic.compare };
 	return copy;
-}
-
-/* Whether the peer has applied every update that was sent in a frame. */
-static inline bool access_updates_landed(struct channel *channel)
-{
-	if (channel->accesses.updating)
-		channel->accesses.updating =
-			link_still_unread(&channel->link, channel->accesses.updated);
-	return !channel->accesses.updating;
 }
 
 /* Starts an access at the head of OP_QUEUED, if it can. */

@@ -32,7 +32,7 @@ bool direct_take_over(struct channel *channel)
 
 		if (!transfer_helper_is_silent(channel))
 			return true;
-		if (!access_updates_landed(channel))
+		if (!order_is_clear(channel, op->transfer.until))
 			return false;
 		if (!read_region(channel, board_find(channel, place->key), place->offset,
 				 &op->buffer)) {
@@ -51,7 +51,8 @@ bool direct_take_over(struct channel *channel)
 
 static bool follows_nothing(struct channel *channel)
 {
-	return !(channel->states & STATE_BIT(OP_ASKED)) && access_updates_landed(channel);
+	return !(channel->states & STATE_BIT(OP_ASKED)) &&
+	       order_is_clear(channel, channel->link.tx.sequence);
 }
 
 /* Where the access's memory is mapped here: or VIEW_PENDING, or NULL. */

@@ -4,6 +4,7 @@
 
 #include "engine/access.h"
 #include "engine/board.h"
+#include "engine/order.h"
 #include "engine/view.h"
 
 enum direct {
@@ -65,7 +66,7 @@ CLT_INLINE bool direct_again(struct channel *channel, const struct access *acces
 
 	if (!channel->view || !window_shows(window, access->key) ||
 	    window->extent.memory.count != 1 || channel->states & STATE_BIT(OP_ASKED) ||
-	    channel->accesses.updating || direct_is_noticed(window, access) ||
+	    !order_is_known_clear(channel) || direct_is_noticed(window, access) ||
 	    extent_slice(&window->extent, access->offset, access->request.len,
 			 frame_rights(access_frame_flags(access)), &memory))
 		return false;

@@ -5,6 +5,7 @@
 #include "engine/board.h"
 #include "engine/channel.h"
 #include "engine/direct.h"
+#include "engine/order.h"
 #include "engine/report.h"
 #include "engine/serve.h"
 #include "engine/share.h"
@@ -37,12 +38,21 @@ bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t t
 	return true;
 }
 
+static bool is_message(const struct op *op)
+{
+	return !(op->flags & (FI_READ | OP_SERVED));
+}
+
 static bool send_done(struct channel *channel, struct op *op)
 {
 	if (op->flags & FI_READ)
 		return access_conclude(channel, op);
 	if (op->flags & OP_SERVED && op->result.error)
 		return serve_refuse(channel, op);
+	if (!link_reserve_reply(&channel->link))
+		return false;
+	if (is_message(op))
+		order_count_fetching(channel, -1);
 	return transfer_reply(&channel->link, FRAME_DONE, 0, op->transfer.ticket, 0);
 }
 
@@ -76,11 +86,18 @@ static void send_replies(struct channel *channel)
 	}
 }
 
+/* While an ordered engine has a long read, every short one that it awaits is older. */
+static bool read_would_overtake(struct channel *channel, const struct op *op)
+{
+	return (channel->engine->ordered && channel->states & STATE_BIT(OP_ASKED)) ||
+	       !order_is_clear(channel, op->transfer.until);
+}
+
 static bool can_read(struct channel *channel, const struct op *op)
 {
 	return op->transfer.remote.count && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
 	       (channel->link.readable || view_now(channel, &op->transfer.remote)) &&
-	       (!(op->flags & FI_READ) || access_updates_landed(channel));
+	       !(op->flags & FI_READ && read_would_overtake(channel, op));
 }
 
 static size_t sample_size(const struct op *op)
@@ -142,6 +159,8 @@ void transfer_accept(struct channel *channel, struct op *op, const struct offer 
 		op_fail(channel->engine, op, FI_ECONNRESET);
 		return;
 	}
+	if (is_message(op))
+		order_count_fetching(channel, 1);
 	transfer->ticket = offer->ticket;
 	transfer->landing = LANDING_UNTRIED;
 	transfer->front = 0;

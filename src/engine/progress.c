@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "engine/access.h"
 #include "engine/arrive.h"
+#include "engine/order.h"
 #include "engine/send.h"
 #include "engine/serve.h"
 #include "engine/share.h"
@@ -48,6 +49,10 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 		return access_on_refusal(channel, arrival);
 	case FRAME_WRITE ... FRAME_TOUCHED:
 		return serve_frame(channel, arrival);
+	case FRAME_QUERY:
+		return order_on_query(channel, arrival);
+	case FRAME_ANSWER:
+		return order_on_answer(channel, arrival);
 	default:
 		return -ENOSYS;
 	}
@@ -336,7 +341,8 @@ static void ask_for_bell(struct channel *channel)
 {
 	struct link *link = &channel->link;
 
-	if (channel->states & POLLED_STATES & ~(STATE_BIT(OP_PULLED) | STATE_BIT(OP_ASKED)))
+	if (channel->states & POLLED_STATES & ~(STATE_BIT(OP_PULLED) | STATE_BIT(OP_ASKED)) ||
+	    (channel->accesses.count && channel->accesses.awaits_credit))
 		port_await_credit(link, channel->credit_seen);
 	/* With no credit to come, what waits to be written may have been short of memory. */
 	if (channel->states & (STATE_BIT(OP_QUEUED) | STATE_BIT(OP_PUSHING)) &&

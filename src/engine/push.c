@@ -1,5 +1,6 @@
 /* The sending end of a transfer. */
 #include "engine/channel.h"
+#include "engine/order.h"
 #include "engine/report.h"
 #include "engine/serve.h"
 #include "engine/stage.h"
@@ -19,6 +20,8 @@ bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned wor
 		return false;
 	op->transfer.ticket = ++engine->last_ticket;
 	op->transfer.end = 0;
+	if (!(op->flags & FI_RMA))
+		order_note_offer(channel);
 	port_show_core(&engine->port);
 	channel->helper.crossed |= channel->states & (STATE_BIT(OP_PULLED) | STATE_BIT(OP_READING));
 	memcpy(link_payload(&channel->link, words, size), op->buffer.iov, size);
@@ -53,6 +56,7 @@ int transfer_on_done(struct channel *channel, const struct arrival *arrival)
 
 	if (!op)
 		return -EPROTO;
+	order_note_done(channel);
 	clt_table_remove(&channel->engine->op_by_ticket, op->transfer.ticket);
 	channel_remove(op);
 	op_complete(channel->engine, op);

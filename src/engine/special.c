@@ -24,7 +24,7 @@ ssize_t special_postpone(struct engine *engine, const struct access *access, uin
 	return result;
 }
 
-/* A short send that has been written needs no waiting for, as frames keep their order. */
+/* A short send that has been written needs no waiting for, as nothing overtakes one. */
 bool special_has_unfinished(const struct channel *channel)
 {
 	const struct op *op;

@@ -16,6 +16,7 @@
 #define CHANNEL_OPENING STATE_BIT(OP_STATES)
 #define CHANNEL_HELD STATE_BIT(OP_STATES + 1)    /* until a long access ends, for order's sake */
 #define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 2) /* see last_writer */
+#define CHANNEL_OFFERED STATE_BIT(OP_STATES + 3) /* an access could pass an offered message */
 
 /* With any of these, a new operation takes the slow path. */
 #define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | STATE_BIT(OP_QUEUED))
@@ -70,10 +71,13 @@ struct channel {
 		size_t written_bytes;      /* by the parts of the peer's unfinished write */
 		uint64_t written_region;   /* its serial, or 0 if the first part was refused */
 		size_t served_bytes;       /* of the result that the peer's next frame asks for */
-		/* The sequence numbers after our last update, and after our last withdrawn read. */
-		uint32_t updated, unheard;
-		bool updating, absent; /* the peer may not have reached them */
-		uint16_t refusals;     /* read so far */
+		uint64_t clear_at;         /* the engine's count of sends: see order.h */
+		/* The sequence numbers after our last offer, and after our last withdrawn read. */
+		uint32_t offered, unheard;
+		bool absent;        /* the peer may not have reached that read */
+		bool queried;       /* another QUERY would bring nothing new */
+		bool awaits_credit; /* one could go on without the peer once that has come */
+		uint16_t refusals;  /* read so far */
 	} accesses;
 	struct window window; /* the last one used */
 	struct view *view;    /* likewise */

@@ -40,6 +40,8 @@ enum frame_kind {
 	FRAME_READ_PULL,
 	FRAME_ATOMIC, /* its payload is the operands, and then the comparands */
 	FRAME_TOUCHED,
+	FRAME_QUERY, /* order.h has these two */
+	FRAME_ANSWER,
 };
 
 enum {
@@ -63,11 +65,12 @@ enum {
 	OFFER_WORDS
 };
 
-/* Those of DATA and RESULT, and of PULL, DONE and REFUSAL. */
+/* Those of DATA and RESULT, and of PULL, DONE, REFUSAL, QUERY and ANSWER. */
 enum {
 	WORD_TICKET,
 	WORD_PULL_LEN,
 	WORD_ERROR = WORD_PULL_LEN,
+	WORD_FETCHING = WORD_PULL_LEN,
 	WORD_LANDING /* of LAND */
 };
 enum {

@@ -93,6 +93,7 @@ struct link_side {
 	_Alignas(LINE_PAIR) atomic_uint wants;
 	atomic_uchar closed;
 	_Alignas(LINE_PAIR) _Atomic uint64_t baton[BATONS];
+	atomic_uint fetching; /* the other end's messages that are matched and not yet whole */
 };
 
 #define RING_SLOTS(stage) ((uint32_t)FIRST_RING_SLOTS << 2 * (stage))

@@ -74,6 +74,7 @@ int rma_tests(void);
 int atomic_tests(void);
 int zero_copy_tests(void);
 int access_model_tests(void);
+int order_tests(void);
 int connection_tests(void);
 int context_tests(void);
 int driver_tests(void);

@@ -239,12 +239,76 @@ static void a_link_ends_though_its_replies_have_no_room(void **state)
 	expect_error(self->tx, offered, FI_ESHUTDOWN);
 }
 
+enum follower {
+	SHORT_READ,
+	LONG_READ,
+	FETCH,
+	WRITE,
+	FOLLOWERS
+};
+
+enum {
+	UNMATCHED_TAG = 99
+};
+
+static void receive_into_region(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, &one_sided);
+	char *memory = blank_new(BULK);
+
+	region_open(self, memory, BULK, ANY_ACCESS, KEY);
+	for (uint64_t tag = 0; tag < WAYS * FOLLOWERS; tag++) {
+		POST(try_receive(self, FI_ADDR_UNSPEC, memory, BULK, tag, 0, 0));
+		cue(parent);
+		expect_done(self->rx, memory);
+		await_cue(parent);
+		expect_payload(memory, INLINE, tag % FOLLOWERS == WRITE ? ~tag : tag);
+	}
+	receive_and_check(self, BULK, UNMATCHED_TAG);
+}
+
+static void follow_a_send(struct endpoint *self, size_t len, uint64_t tag)
+{
+	enum follower follower = tag % FOLLOWERS;
+	size_t access_len = follower == LONG_READ ? len : INLINE;
+	char *buf = payload_new(access_len, ~tag);
+
+	post_send(self, len, tag, 0);
+	if (follower == WRITE)
+		post_write(self, buf, access_len, 0, KEY);
+	else if (follower == FETCH)
+		POST(fi_fetch_atomic(self->ep, buf, 1, NULL, buf, NULL, self->peer, 0, KEY,
+				     FI_UINT64, FI_ATOMIC_READ, buf));
+	else
+		post_read(self, buf, access_len, 0, KEY);
+	expect_many_done(self->tx, 2);
+	if (follower != WRITE)
+		expect_payload(buf, access_len, tag);
+}
+
+/* All the while, an earlier message has no receive. */
+static void accesses_follow_the_sends_before_them(void **state)
+{
+	struct process *child = child_on(AWAY, receive_into_region);
+	struct endpoint *self = open_towards(child, &one_sided);
+	char *unmatched = post_send(self, BULK, UNMATCHED_TAG, 0);
+
+	for (uint64_t tag = 0; tag < WAYS * FOLLOWERS; tag++) {
+		await_cue(child);
+		follow_a_send(self, way_lengths[tag / FOLLOWERS], tag);
+		cue(child);
+	}
+	expect_done(self->tx, unmatched);
+	child_finish(child);
+}
+
 int access_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(accesses_keep_to_their_key_and_range),
 		TEST(a_target_without_bulk_transfers_is_pulled_from),
 		TEST(a_very_long_access_lands_in_pieces),
+		TEST(accesses_follow_the_sends_before_them),
 		TEST(local_and_remote_atomics_lose_no_update),
 		TEST(a_region_that_closes_under_a_write_is_left_alone),
 		TEST(a_write_lands_though_another_endpoint_closes),
