@@ -87,7 +87,7 @@ static bool is_confirmed(const struct cleat_cache *cache, struct holder *holder,
 {
 	if (region->rights & RIGHT_CERTAIN)
 		return !(access & rights_in(&region->barred));
-	if (!uffd_is_quiet() || !allows(cache, region, access))
+	if (uffd_check(region->node.range) || !allows(cache, region, access))
 		return false;
 	if (!atomic_load_explicit(&region->used, memory_order_relaxed))
 		region->used = true;

@@ -36,6 +36,23 @@ static struct cleat_region *find(const struct get *get)
 	return NULL;
 }
 
+/* Gives up the lock for a while. */
+static struct cleat_region *find_confirmed(struct get *get)
+{
+	struct cleat_region *region;
+
+	monitor_unlock();
+	if (!monitor_lock_settled()) {
+		get->verdict = CLEAT_UNCACHED_CHANGING;
+		return NULL;
+	}
+	region = find(get);
+	if (region && !(region->rights & RIGHT_CERTAIN) && !monitor_confirm(region->node.range))
+		return NULL;
+	get->cache->stats.checked_hits += region != NULL;
+	return region;
+}
+
 static struct cleat_region *try_to_hit(struct get *get)
 {
 	struct cleat_cache *cache = get->cache;
@@ -43,13 +60,8 @@ static struct cleat_region *try_to_hit(struct get *get)
 
 	monitor_lock_current();
 	region = find(get);
-	if (region && !(region->rights & RIGHT_CERTAIN)) {
-		monitor_unlock();
-		if (!monitor_lock_settled())
-			get->verdict = CLEAT_UNCACHED_CHANGING;
-		region = get->verdict == RETAIN ? find(get) : NULL;
-		cache->stats.checked_hits += region != NULL;
-	}
+	if (region && !(region->rights & RIGHT_CERTAIN))
+		region = find_confirmed(get);
 	if (region) {
 		region->holds++;
 		region->used = true;

@@ -70,8 +70,8 @@ uint8_t *arch_find_site(uint8_t *entry, size_t size, long number)
 	for (uint8_t *code = entry; code < entry + size; code += 4) {
 		uint32_t instruction = instruction_at(code);
 
-		if (instruction == OP_SVC)
-			return is_set ? code : NULL;
+		if (instruction == OP_SVC && is_set)
+			return code;
 		if (instruction == set_number || (instruction & 0xffe0001f) == OP_MOV_X8)
 			is_set = instruction == set_number;
 	}

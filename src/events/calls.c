@@ -6,6 +6,7 @@
 #include <sys/shm.h>
 #include <sys/uio.h>
 
+#include "events/copies.h"
 #include "events/handlers.h"
 #include "events/mappings.h"
 #include "events/monitor.h"
@@ -101,6 +102,20 @@ static long make(const struct call *call)
 	return raw_syscall(call->number, call->args);
 }
 
+/* The dynamic linker maps each part of a library with MAP_DENYWRITE. */
+static void look_at_library(const struct call *call, long addr)
+{
+	long protection = call->args[2], flags = call->args[3];
+
+	if (clt_likely(flags & MAP_ANONYMOUS) || !(flags & MAP_DENYWRITE || protection & PROT_EXEC))
+		return;
+	if (copies_note_load((int)call->args[4], addr) && monitor_enter()) {
+		if (monitor_sight() & SIGHT_HOOKS)
+			monitor_start_over(monitor_sight());
+		monitor_leave();
+	}
+}
+
 static long make_mmap(const struct call *call, bool for_libc)
 {
 	long len = call->args[1], flags = call->args[3], result;
@@ -109,18 +124,25 @@ static long make_mmap(const struct call *call, bool for_libc)
 
 	report_unmapped(old, CLEAT_BEFORE, CHANGE_REPLACING);
 	result = make(call);
-	if (result >= 0)
-		report_mapped(pages_of(result, len), replaces ? CHANGE_REFILLED : CHANGE_NEW,
-			      for_libc && flags & MAP_ANONYMOUS);
-	else
+	if (result < 0) {
 		record(old, CHANGE_REFILLED);
+		return result;
+	}
+	look_at_library(call, result);
+	report_mapped(pages_of(result, len), replaces ? CHANGE_REFILLED : CHANGE_NEW,
+		      for_libc && flags & MAP_ANONYMOUS);
 	return result;
 }
 
 static long make_munmap(const struct call *call)
 {
-	report_unmapped(pages_of(call->args[0], call->args[1]), CLEAT_BEFORE, CHANGE_UNMAPPING);
-	return make(call);
+	struct range pages = pages_of(call->args[0], call->args[1]);
+	long result;
+
+	report_unmapped(pages, CLEAT_BEFORE, CHANGE_UNMAPPING);
+	result = make(call);
+	copies_note_unmap(pages);
+	return result;
 }
 
 static bool is_owned(struct range pages)

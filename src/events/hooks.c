@@ -15,6 +15,7 @@
 #include "base/sys.h"
 #include "events/arch.h"
 #include "events/calls.h"
+#include "events/copies.h"
 #include "events/process.h"
 #include "events/ranges.h"
 
@@ -57,7 +58,20 @@ static struct wrapper wrappers[] = {
 
 static struct wrapper *const mmap_wrapper = &wrappers[0];
 
-static uint8_t *stubs, *sites[SITE_LIMIT];
+/* These have no symbols, so each is sought in the whole of the dynamic linker's code. */
+static struct wrapper linker_wrappers[] = { { .number = SYS_mmap }, { .number = SYS_munmap } };
+
+/* The two libraries may lie too far apart to share a page of stubs. */
+struct library {
+	struct wrapper *wrappers;
+	size_t count;
+	uint8_t *stubs, *sites[SITE_LIMIT];
+};
+
+static struct library libc_library = { .wrappers = wrappers, .count = CLT_COUNT(wrappers) };
+static struct library linker_library = { .wrappers = linker_wrappers,
+					 .count = CLT_COUNT(linker_wrappers) };
+
 static struct range libc_code;      /* empty in a static program */
 static atomic_int caller_word = -1; /* where on its stack mmap has its return address */
 static _Atomic uint64_t tested_fingerprint;
@@ -65,17 +79,37 @@ static CLT_THREAD_LOCAL volatile long probe_number = NO_PROBE;
 
 typedef void *open_library_fn(const char *name, int flags);
 
-static int find_libc_code(struct dl_phdr_info *object, size_t size, void *unused)
+/* Widens an empty range to the segment that it lies in. */
+static int widen_to_segment(struct dl_phdr_info *object, size_t size, void *range)
 {
+	struct range *code = range;
+
 	for (int i = 0; i < object->dlpi_phnum; i++) {
 		const ElfW(Phdr) *header = &object->dlpi_phdr[i];
 		uintptr_t start = object->dlpi_addr + header->p_vaddr;
 
-		if (header->p_type == PT_LOAD &&
-		    (uintptr_t)mmap_wrapper->entry - start < header->p_memsz)
-			libc_code = (struct range){ start, start + header->p_memsz };
+		if (header->p_type == PT_LOAD && code->start - start < header->p_memsz)
+			*code = (struct range){ start, start + header->p_memsz };
 	}
-	return libc_code.end != 0;
+	return range_length(*code) != 0;
+}
+
+static struct range code_around(const void *function)
+{
+	struct range code = { (uintptr_t)function, (uintptr_t)function };
+
+	dl_iterate_phdr(widen_to_segment, &code);
+	return code;
+}
+
+static void find_linker_wrappers(void *libc)
+{
+	struct range code = code_around(dlsym(libc, "__tls_get_addr"));
+
+	for (size_t i = 0; i < CLT_COUNT(linker_wrappers); i++) {
+		linker_wrappers[i].entry = (uint8_t *)code.start;
+		linker_wrappers[i].size = range_length(code);
+	}
 }
 
 static size_t size_of_function(const void *entry)
@@ -110,16 +144,17 @@ __attribute__((constructor(101))) static void find_wrappers(void)
 		at->size = size_of_function(at->entry);
 	}
 	if (libc) {
-		dl_iterate_phdr(find_libc_code, NULL);
+		libc_code = code_around(mmap_wrapper->entry);
+		find_linker_wrappers(libc);
 		stay_loaded(open_library);
 	}
 	dlerror();
 }
 
-static int map_stubs(void)
+static int map_stubs(struct library *library)
 {
 	size_t len = getpagesize();
-	uintptr_t near = clt_align_down((uintptr_t)mmap_wrapper->entry, STUB_SEARCH_STEP);
+	uintptr_t near = clt_align_down((uintptr_t)library->wrappers->entry, STUB_SEARCH_STEP);
 
 	/* Below is preferred: above a static program is where its heap grows. */
 	for (long side = -1; side <= 1; side += 2) {
@@ -130,7 +165,7 @@ static int map_stubs(void)
 							     MAP_PRIVATE | MAP_ANONYMOUS, -1);
 
 			if (got == wanted) {
-				stubs = (uint8_t *)got;
+				library->stubs = (uint8_t *)got;
 				return 0;
 			}
 			if (got > 0)
@@ -158,13 +193,15 @@ static int write_code(void (*write)(uint8_t *, const uint8_t *), uint8_t *code,
 }
 
 /* A site keeps its stub, in case someone restores the wrapper and it has to be patched again. */
-static uint8_t *stub_for(uint8_t *site)
+static uint8_t *stub_for(struct library *library, uint8_t *site)
 {
+	uint8_t **sites = library->sites;
+
 	for (size_t i = 0; i < SITE_LIMIT; i++) {
 		if (!sites[i])
 			sites[i] = site;
 		if (sites[i] == site)
-			return stubs + i * ARCH_STUB_SIZE;
+			return library->stubs + i * ARCH_STUB_SIZE;
 	}
 	return NULL;
 }
@@ -178,12 +215,12 @@ static bool is_plainly_patched(const struct wrapper *wrapper)
 }
 
 /* The compiler may have copied the system call into several branches. */
-static int patch(struct wrapper *wrapper)
+static int patch(struct library *library, struct wrapper *wrapper)
 {
 	uint8_t *site;
 
 	while ((site = arch_find_site(wrapper->entry, wrapper->size, wrapper->number))) {
-		uint8_t *stub = stub_for(site);
+		uint8_t *stub = stub_for(library, site);
 		int error = stub ? write_code(arch_write_stub, stub, site) : -ENOSPC;
 
 		if (!error)
@@ -197,17 +234,33 @@ static int patch(struct wrapper *wrapper)
 	return 0;
 }
 
+static int patch_library(struct library *library)
+{
+	int error = library->stubs ? 0 : map_stubs(library);
+
+	for (size_t i = 0; !error && i < library->count; i++)
+		if (library->wrappers[i].entry)
+			error = patch(library, &library->wrappers[i]);
+	return error;
+}
+
 static int patch_all(void)
 {
 	int error = (int)CLT_SYS(
 		syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE, 0, 0));
 
-	if (!error && !stubs)
-		error = map_stubs();
-	for (struct wrapper *at = wrappers; !error && at < wrappers + CLT_COUNT(wrappers); at++)
-		if (at->entry)
-			error = patch(at);
-	return error;
+	if (!error)
+		error = patch_library(&libc_library);
+	return error || !linker_wrappers->entry ? error : patch_library(&linker_library);
+}
+
+/* The dynamic linker's mmap cannot be tried. A static program loads libraries through libc's. */
+static bool sees_libraries_load(void)
+{
+	const struct wrapper *wrapper = linker_wrappers;
+
+	return !range_length(libc_code) ||
+	       (wrapper->site && arch_is_patched(wrapper->site, wrapper->stub));
 }
 
 /* Only this function's code lies behind its address, so the hook can spot it on the stack. */
@@ -252,7 +305,7 @@ int hooks_install(unsigned *events)
 {
 	int saved_errno = errno;
 	int error = patch_all();
-	bool complete = true;
+	bool complete = sees_libraries_load();
 	sigset_t blocked, before;
 
 	/* A signal handler's call would be taken for the probe. A seccomp filter needs SIGSYS. */
@@ -278,7 +331,12 @@ int hooks_install(unsigned *events)
 
 bool hooks_have_changed(void)
 {
-	return fingerprint() != tested_fingerprint;
+	return fingerprint() != tested_fingerprint || copies_have_changed();
+}
+
+struct range hooks_libc_code(void)
+{
+	return libc_code;
 }
 
 UNSANITIZED static void find_caller_word(const uintptr_t *stack)

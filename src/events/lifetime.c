@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "base/sys.h"
 #include "events/calls.h"
+#include "events/copies.h"
 #include "events/grace.h"
 #include "events/handlers.h"
 #include "events/hooks.h"
@@ -64,10 +65,23 @@ static unsigned allowed_sources(void)
 				  CLEAT_SOURCE_HOOKS | CLEAT_SOURCE_KERNEL);
 }
 
+static bool is_beside_another_libc(void)
+{
+	monitor_lock();
+	copies_look(hooks_libc_code());
+	monitor_unlock();
+	return copies_exist();
+}
+
 static void install_hooks(void)
 {
 	control.hooks_error = hooks_install(&control.hooked_events);
 	calls_start();
+	process->hooks_on = true;
+	if (is_beside_another_libc()) {
+		clt_info("a second libc is loaded, whose calls pass no hook");
+		control.hooks_error = -ENOTSUP;
+	}
 	control.doubts_brk = !control.hooks_error && !(control.hooked_events & CLEAT_EVENT_BRK);
 	if (control.hooks_error)
 		clt_info("libc's calls cannot all be hooked: %s", strerror(-control.hooks_error));
@@ -92,12 +106,10 @@ static void start(void)
 	maps_error = mappings_open();
 	monitor_start_over(0);
 	monitor_unlock();
-	if (allowed & CLEAT_SOURCE_HOOKS && maps_error) {
+	if (allowed & CLEAT_SOURCE_HOOKS && maps_error)
 		control.hooks_error = maps_error;
-	} else if (allowed & CLEAT_SOURCE_HOOKS) {
+	else if (allowed & CLEAT_SOURCE_HOOKS)
 		install_hooks();
-		process->hooks_on = true;
-	}
 	if (allowed & CLEAT_SOURCE_KERNEL) {
 		control.kernel_error = maps_error ? maps_error : reader_start();
 		if (control.kernel_error)
@@ -114,7 +126,9 @@ static void stop(void)
 	sources_stop();
 	process->hooks_on = false;
 	monitor_lock();
-	monitor_change(RANGE_ALL, CHANGE_UNMAPPING);
+	/* A child that no fork handler ran in keeps the userfaultfd open, with nobody to read it.
+	 */
+	monitor_release_all();
 	mappings_close();
 	monitor_start_over(0);
 	monitor_unlock();

@@ -20,6 +20,7 @@ struct query {
 #define QUERY_MAPPING _IOWR('f', 17, struct query)
 
 enum {
+	QUERY_EXECUTABLE = 0x04,
 	QUERY_ACCESSIBLE = 0x07,
 	QUERY_SHARED = 0x08,
 	QUERY_COVERING_OR_NEXT = 0x10
@@ -53,34 +54,54 @@ static void parse_line(char *text, struct mapping *mapping)
 	mapping->range.start = strtoul(text, &text, 16);
 	mapping->range.end = strtoul(text + 1, &text, 16);
 	mapping->accessible = text[1] != '-' || text[2] != '-' || text[3] != '-';
+	mapping->executable = text[3] == 'x';
 	mapping->shared = text[4] == 's';
 	mapping->offset = strtoull(text + 5, &text, 16);
 	mapping->inode = strtoull(strchrnul(text + 1, ' '), NULL, 10);
 }
 
-CLT_NOINLINE static int next_from_text(uintptr_t addr, struct mapping *mapping)
+CLT_NOINLINE int mappings_search(mapping_visit_fn *visit, void *context)
 {
 	static char block[4096], line[128];
-	size_t used = 0;
+	size_t used = 0, name = 0;
+	struct mapping mapping;
 	long got;
 
 	for (long at = 0;
 	     (got = RAW_SYSCALL(SYS_pread64, maps_fd, (long)block, sizeof(block), at)) > 0;
 	     at += got) {
 		for (long i = 0; i < got; i++) {
-			if (block[i] != '\n') {
-				if (used < sizeof(line) - 1)
-					line[used++] = block[i];
-				continue;
+			if (block[i] == '/') {
+				used = name = name ? name : used;
+			} else if (block[i] == '\n') {
+				line[used] = '\0';
+				parse_line(line, &mapping);
+				if (visit(&mapping, line + (name ? name : used), context))
+					return 0;
+				used = name = 0;
+			} else if (used < sizeof(line) - 1) {
+				line[used++] = block[i];
 			}
-			line[used] = '\0';
-			used = 0;
-			parse_line(line, mapping);
-			if (mapping->range.end > addr)
-				return 0;
 		}
 	}
 	return got ? (int)got : -EFAULT;
+}
+
+/* What is sought comes in as a mapping that starts at the address. */
+static bool take_if_next(const struct mapping *mapping, const char *name, void *sought)
+{
+	struct mapping *next = sought;
+
+	if (mapping->range.end <= next->range.start)
+		return false;
+	*next = *mapping;
+	return true;
+}
+
+static int next_from_text(uintptr_t addr, struct mapping *mapping)
+{
+	mapping->range.start = addr;
+	return mappings_search(take_if_next, mapping);
 }
 
 int mappings_next(uintptr_t addr, struct mapping *mapping)
@@ -96,7 +117,8 @@ int mappings_next(uintptr_t addr, struct mapping *mapping)
 				     .offset = query.offset,
 				     .inode = query.inode,
 				     .shared = query.mapping_flags & QUERY_SHARED,
-				     .accessible = query.mapping_flags & QUERY_ACCESSIBLE };
+				     .accessible = query.mapping_flags & QUERY_ACCESSIBLE,
+				     .executable = query.mapping_flags & QUERY_EXECUTABLE };
 	return 0;
 }
 

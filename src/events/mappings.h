@@ -7,7 +7,7 @@
 struct mapping {
 	struct range range;
 	uint64_t offset, inode;
-	bool shared, accessible;
+	bool shared, accessible, executable;
 };
 
 /*
@@ -28,6 +28,13 @@ int mappings_next(uintptr_t addr, struct mapping *mapping);
 
 /* The mapping that has the address, or -EFAULT. */
 int mappings_at(uintptr_t addr, struct mapping *mapping);
+
+/*
+ * Visits the mappings in order until that gives true, or gives -EFAULT. The name is the start of
+ * the file's, without its folder. This reads text, and so is slow.
+ */
+typedef bool mapping_visit_fn(const struct mapping *mapping, const char *name, void *context);
+int mappings_search(mapping_visit_fn *visit, void *context);
 
 /* These do not. Drops a descriptor that a parent left, which may be the program's by now. */
 void mappings_reset(void);

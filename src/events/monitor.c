@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <time.h>
 
+#include "events/copies.h"
 #include "events/lock.h"
 #include "events/mappings.h"
 #include "events/owned.h"
@@ -37,7 +38,7 @@ static struct monitor {
 	LIST_HEAD(, watcher) watchers;
 	struct spans watched;
 	unsigned sight;
-	bool keeps_idle_watches;
+	bool keeps_idle_watches, has_registered;
 	atomic_bool lost;
 	atomic_uint reading; /* odd from before the reader reads events until it has applied them */
 	atomic_uint *_Atomic shown_alerts;
@@ -289,6 +290,8 @@ size_t monitor_watch_count(void)
 
 void monitor_start_over(unsigned sight)
 {
+	if (copies_exist())
+		sight &= ~(SIGHT_HOOKS | SIGHT_BRK);
 	monitor.sight = sight;
 	monitor_change(RANGE_ALL, DO_DOUBT);
 	owned_restart(sight & SIGHT_BRK);
@@ -363,6 +366,31 @@ void monitor_doubt(struct range pages)
 	change_registration(pages, DO_DOUBT);
 }
 
+bool monitor_confirm(struct range pages)
+{
+	int error = uffd_check(pages);
+
+	if (error == -ENOENT)
+		monitor_change(pages, CHANGE_ANNOUNCED);
+	return !error;
+}
+
+/* Asking is quicker than releasing, but could map a file's page under another's userfaultfd. */
+static bool release_mapping(const struct mapping *mapping, const char *name, void *unused)
+{
+	if (mapping->inode || uffd_check(mapping->range) != -ENOENT)
+		uffd_release(mapping->range);
+	return false;
+}
+
+void monitor_release_all(void)
+{
+	monitor_change(RANGE_ALL, CHANGE_UNMAPPING);
+	if (monitor.has_registered)
+		mappings_search(release_mapping, NULL);
+	monitor.has_registered = false;
+}
+
 void monitor_follow_move(struct range pages)
 {
 	spans_add(&monitor.watched, pages, 0);
@@ -394,6 +422,7 @@ static int register_mapping(uintptr_t addr, const struct mapping *mapping)
 	if (error)
 		return error == -EBUSY ? -EBUSY : -ENOTSUP;
 	spans_add(&monitor.watched, whole, 0);
+	monitor.has_registered = true;
 	return 0;
 }
 

@@ -103,7 +103,10 @@ enum {
 unsigned monitor_sight(void);
 size_t monitor_watch_count(void);
 
-/* For when changes may have been missed: fires everything and trusts nothing known so far. */
+/*
+ * For when changes may have been missed: fires everything and trusts nothing known so far. The
+ * hooks are left out of the sight while another libc is loaded.
+ */
 void monitor_start_over(unsigned sight);
 
 /* What to do about a range besides firing the watchers. */
@@ -130,6 +133,12 @@ void monitor_change(struct range pages, unsigned change);
 
 /* The same as CHANGE_ANNOUNCED, but fires no watcher. */
 void monitor_doubt(struct range pages);
+
+/* Whether watched anonymous memory is registered still. Fires its watchers if it was replaced. */
+bool monitor_confirm(struct range pages);
+
+/* Fires and unregisters everything, also what an inline mremap has added to a watched mapping. */
+void monitor_release_all(void);
 
 /* For a range that is registered because its pages were, where they came from. */
 void monitor_follow_move(struct range pages);

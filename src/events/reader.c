@@ -25,7 +25,7 @@ struct batch {
 static struct {
 	pthread_t thread;
 	int event_fd, stop_fd;
-	atomic_bool saw_change_under_way;
+	atomic_bool saw_change_under_way, ask_saw_it;
 } reader = { .stop_fd = -1 };
 
 /* Gives false if the program has closed the descriptor. */
@@ -116,8 +116,10 @@ static bool wait_for_event(void)
 
 static void *serve(void *unused)
 {
-	if (wait_for_event())
+	if (wait_for_event()) {
 		reader.saw_change_under_way = !uffd_is_quiet();
+		reader.ask_saw_it = uffd_ask((struct range){ 0, 0 }) == -EAGAIN;
+	}
 	for (bool first = true; wait_for_event() && serve_batch(first); first = false)
 		continue;
 	/* Ending a thread discards its stack, which may share a watched mapping. */
@@ -125,17 +127,20 @@ static void *serve(void *unused)
 	return NULL;
 }
 
-/* uffd_is_quiet rests on the order of the kernel's checks, so the first event is a test of it. */
+/* uffd_is_quiet and uffd_ask rest on the order of the kernel's checks. The first event tests it. */
 static int prove_quiet_check(void)
 {
 	size_t len = getpagesize();
 	long page = RAW_SYSCALL(SYS_mmap, 0, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	bool knows_registered;
 	int error;
 
 	if (page < 0)
 		return (int)page;
 	error = uffd_register(range_of_pages(page, len));
+	knows_registered = uffd_ask(range_of_pages(page, len)) == -EINVAL;
 	RAW_SYSCALL(SYS_munmap, page, len);
+	uffd_answers = knows_registered && reader.ask_saw_it;
 	return !error && reader.saw_change_under_way && uffd_is_quiet() ? 0 : -ENOTSUP;
 }
 

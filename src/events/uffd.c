@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 atomic_int uffd = -1;
+atomic_bool uffd_answers;
 
 int uffd_open(void)
 {
@@ -31,6 +32,21 @@ void uffd_close(void)
 
 	if (fd >= 0)
 		RAW_SYSCALL(SYS_close, fd);
+}
+
+/* Only a half with a boundary in it is halved again, so each costs two calls for each level. */
+int uffd_ask_in_parts(struct range pages) /* NOLINT(misc-no-recursion) */
+{
+	uintptr_t middle = pages.start + clt_align_down(range_length(pages) / 2, page_size());
+	const struct range halves[] = { { pages.start, middle }, { middle, pages.end } };
+	int answer = middle == pages.start ? -ENOENT : -EINVAL;
+
+	for (size_t i = 0; i < CLT_COUNT(halves) && answer == -EINVAL; i++) {
+		answer = uffd_ask(halves[i]);
+		if (answer == -ENOENT)
+			answer = uffd_ask_in_parts(halves[i]);
+	}
+	return answer;
 }
 
 void uffd_reset(void)

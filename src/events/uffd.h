@@ -55,4 +55,38 @@ static inline bool uffd_is_quiet(void)
 	return RAW_IOCTL(uffd, UFFDIO_WRITEPROTECT, &nothing) == -EINVAL;
 }
 
+/* Whether this kernel was seen to answer uffd_ask as described. */
+extern atomic_bool uffd_answers __attribute__((visibility("hidden")));
+
+/*
+ * Anonymous memory has no minor faults to resolve, so this request does nothing and visits no page.
+ * Its error tells -EAGAIN if not quiet, -ENOENT unless one registered mapping has the whole range,
+ * and otherwise -EINVAL.
+ */
+static inline int uffd_ask(struct range pages)
+{
+	struct uffdio_continue request = { .range = { pages.start, range_length(pages) } };
+
+	return (int)RAW_IOCTL(uffd, UFFDIO_CONTINUE, &request);
+}
+
+/* Asks about a range that may lie in several mappings. */
+int uffd_ask_in_parts(struct range pages);
+
+/*
+ * Gives 0 if all is quiet and the anonymous range is registered. -ENOENT: a part is not, which is
+ * the only trace of SHM_REMAP. -EAGAIN: a change is under way.
+ */
+static inline int uffd_check(struct range pages)
+{
+	int answer;
+
+	if (clt_unlikely(!uffd_answers))
+		return uffd_is_quiet() ? 0 : -EAGAIN;
+	answer = uffd_ask(pages);
+	if (clt_unlikely(answer == -ENOENT))
+		answer = uffd_ask_in_parts(pages);
+	return answer == -EINVAL ? 0 : answer;
+}
+
 #endif

@@ -8,6 +8,7 @@ cleat_test(reaper SOURCES reaper.c LIBRARIES test_counted LABELS guest)
 cleat_test(model SOURCES model.c seeded.c LIBRARIES test_space LABELS guest)
 cleat_test(stale SOURCES stale.c replace.c LIBRARIES test_space test_ring cleat-uring LABELS guest)
 cleat_test(races SOURCES races.c LIBRARIES test_space test_ring cleat-uring LABELS guest)
+cleat_test(second_libc SOURCES second_libc.c LIBRARIES test_counted LABELS guest aarch64)
 
 # Not linked with the library, so that dlclose would unload it.
 cleat_test(unload SOURCES unload.c ENVIRONMENT LIBCLEAT=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcleat.so)

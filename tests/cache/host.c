@@ -2,10 +2,12 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/shm.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
+#include "base/sys.h"
 #include "cache/counted.h"
 
 enum {
@@ -82,14 +84,19 @@ static void a_mapping_made_while_its_neighbour_gets_watched_can_be_moved(void)
 /* Such a child keeps the userfaultfd open, so whatever stays registered would wait for ever. */
 static void unmapping_after_the_last_close_does_not_wait_for_a_raw_child(void)
 {
-	char *addr = map_fresh(PAGE), *moved = vacant(PAGE);
+	char *addr = map_fresh(PAGE), *moved = vacant(PAGE), *grown = map_fresh(PAGE);
+	char *shared = mmap(vacant(PAGE), PAGE, WRITABLE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	int ends[2];
 	long child;
 
 	open_full_cache();
 	warm(addr, 1);
+	warm(grown, 1);
+	assert_int_equal(cleat_events_watch(shared, PAGE), 0);
 	CALL(INLINE, SYS_mremap, (long)addr, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
 	     (long)moved);
+	assert_int_equal(CALL(INLINE, SYS_mremap, (long)grown, PAGE, 2 * PAGE), grown);
+	assert_int_equal(CALL(INLINE, SYS_mremap, (long)shared, PAGE, 2 * PAGE), shared);
 	assert_int_equal(pipe(ends), 0);
 	child = CALL(INLINE, SYS_clone, SIGCHLD);
 	if (!child) {
@@ -99,6 +106,8 @@ static void unmapping_after_the_last_close_does_not_wait_for_a_raw_child(void)
 	alarm(HANG_SECONDS);
 	assert_int_equal(cleat_cache_close(cache), 0);
 	unmap(BY_LIBC, moved, PAGE);
+	unmap(BY_LIBC, grown, 2 * PAGE);
+	unmap(BY_LIBC, shared, 2 * PAGE);
 	close(ends[1]);
 	assert_int_equal(waitpid((pid_t)child, NULL, 0), child);
 }
@@ -155,17 +164,54 @@ static void feed_target(void)
 	assert_int_equal(cleat_events_feed(&event), 0);
 }
 
-static void attach_unseen_and(void (*announce)(void))
+static void attach_inline(char *addr)
 {
 	int id = shmget(IPC_PRIVATE, PAGE, 0600);
-	long attached;
+	long attached = CALL(INLINE, SYS_shmat, id, (long)addr, SHM_REMAP);
 
+	shmctl(id, IPC_RMID, NULL);
+	assert_int_equal(attached, addr);
+}
+
+static void a_hit_that_asks_notices_a_segment_in_any_page(void)
+{
+	enum {
+		PAGES = 7
+	};
+
+	open_full_cache();
+	for (size_t replaced = 0; replaced < PAGES; replaced++) {
+		for (size_t split = 0; split < PAGES; split++) {
+			char *addr = map_fresh(PAGES * PAGE);
+
+			assert_int_equal(madvise(addr, split * PAGE, MADV_DONTDUMP), 0);
+			hits(addr, PAGES * PAGE);
+			if (split % 2)
+				warm(addr, PAGES * PAGE);
+			attach_inline(addr + replaced * PAGE);
+			assert_false(hits(addr, PAGES * PAGE) || hits(addr, PAGES * PAGE));
+		}
+	}
+}
+
+static int refuse_to_answer(const char *call)
+{
+	return strstr(call, "UFFDIO_CONTINUE") ? ENOTTY : 0;
+}
+
+static void a_kernel_that_will_not_say_still_gives_hits(void)
+{
+	clt_fault_hook = refuse_to_answer;
+	open_full_cache();
+	warm(map_fresh(PAGE), PAGE);
+}
+
+static void attach_unseen_and(void (*announce)(void))
+{
 	target = map_fresh(2 * PAGE);
 	warm(target, 1);
 	warm(target + PAGE, 1);
-	attached = CALL(INLINE, SYS_shmat, id, (long)target, SHM_REMAP);
-	shmctl(id, IPC_RMID, NULL);
-	assert_int_equal(attached, target);
+	attach_inline(target);
 	announce();
 	assert_false(hits(target, 1));
 	assert_int_equal(CALL(INLINE, SYS_shmdt, (long)target), 0);
@@ -202,6 +248,8 @@ int main(void)
 		ISOLATED(unmapping_after_the_last_close_does_not_wait_for_a_raw_child),
 		ISOLATED(a_signal_handlers_call_is_not_taken_for_a_probe),
 		ISOLATED(no_thread_of_a_child_hits_on_the_parents_region),
+		ISOLATED(a_hit_that_asks_notices_a_segment_in_any_page),
+		ISOLATED(a_kernel_that_will_not_say_still_gives_hits),
 		ISOLATED(announcing_an_unseen_change_is_enough),
 		ISOLATED(a_watch_that_was_asked_for_outlasts_a_discard),
 	};

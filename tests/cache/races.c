@@ -54,7 +54,9 @@ static int steer(const char *call)
 {
 	if (!strcmp(call, "wake"))
 		hold_once();
-	return race.kernel_lies && strstr(call, "UFFDIO_WRITEPROTECT") ? EINVAL : 0;
+	if (!strstr(call, "UFFDIO_WRITEPROTECT") && !strstr(call, "UFFDIO_CONTINUE"))
+		return 0;
+	return race.kernel_lies ? EINVAL : 0;
 }
 
 static void *unmap_when_told(void *unused)

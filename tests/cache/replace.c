@@ -345,7 +345,7 @@ const struct replacement replacements[] = {
 	{ "process_madvise to discard", by_process_discard, 0, NULL },
 	{ "process_madvise to guard", by_process_guard, KERNEL_IS_BLIND, NULL },
 	{ "io_uring's madvise", by_uring_discard, ONLY_INLINE, NULL },
-	{ "SHM_REMAP", by_attaching_over, KERNEL_IS_BLIND, NULL },
+	{ "SHM_REMAP", by_attaching_over, KERNEL_IS_BLIND | ENDS_WATCH, NULL },
 	{ "shmdt", by_detaching, FILE_BACKED, attached_segment },
 	{ "truncating a shared file", by_truncating, IN_FILE, shared_file },
 	{ "truncating a private file", by_truncating, IN_FILE, private_file },

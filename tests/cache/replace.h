@@ -13,6 +13,7 @@ enum trait {
 	ONLY_BY_LIBC = 8,
 	ONLY_INLINE = 16,
 	NEEDS_LIBC_MALLOC = 32,
+	ENDS_WATCH = 64, /* which a hit notices if it asks the kernel */
 };
 
 struct replacement {

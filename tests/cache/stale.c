@@ -55,14 +55,19 @@ static bool reaches(char *addr)
 	return reached;
 }
 
-static bool is_protected(unsigned traits, enum route route)
+static bool kernel_can_tell(unsigned traits, bool hits_ask)
+{
+	return !(traits & KERNEL_IS_BLIND) || (traits & ENDS_WATCH && hits_ask);
+}
+
+static bool is_protected(unsigned traits, enum route route, bool hits_ask)
 {
 	if (run.protections & NOT_RETAINING)
 		return true;
 	if (traits & FILE_BACKED)
 		return run.protections & NOT_RETAINING_FILES;
 	return (run.protections & HOOKS && route != INLINE) ||
-	       (run.protections & KERNEL && !(traits & KERNEL_IS_BLIND));
+	       (run.protections & KERNEL && kernel_can_tell(traits, hits_ask));
 }
 
 static void count_unavailable(const struct replacement *way)
@@ -87,7 +92,8 @@ static void try_case(const struct replacement *way, enum route route, char *addr
 	bool retains = !(run.protections & NOT_RETAINING) &&
 		       !(way->traits & FILE_BACKED && run.protections & NOT_RETAINING_FILES);
 	uint64_t misses = ring_stats(&run.ring).misses, hits;
-	bool stale;
+	uint64_t checked_hits = ring_stats(&run.ring).checked_hits;
+	bool stale, hits_ask;
 
 	if (!ring_can_pin(&run.ring, addr, BUFFER)) {
 		count_unavailable(way);
@@ -95,19 +101,21 @@ static void try_case(const struct replacement *way, enum route route, char *addr
 	}
 	assert_true(reaches(addr) && reaches(addr) && reaches(addr));
 	assert_int_equal(ring_stats(&run.ring).misses - misses, retains ? 1 : 3);
+	hits_ask = ring_stats(&run.ring).checked_hits != checked_hits;
 	if (!(whole ? way->replace(route, addr, BUFFER) : way->replace(route, addr + PAGE, PAGE))) {
 		count_unavailable(way);
 		return;
 	}
 	hits = ring_stats(&run.ring).hits;
 	stale = ring_can_pin(&run.ring, addr, BUFFER) ? !reaches(addr) : gets_a_region(addr);
-	if (is_protected(way->traits, route) && (stale || ring_stats(&run.ring).hits != hits))
+	if (is_protected(way->traits, route, hits_ask) &&
+	    (stale || ring_stats(&run.ring).hits != hits))
 		fail_msg("a hit after %s, route %d", way->name, route);
 	if (!run.protections && !stale && !(way->traits & SPARES_PINNED))
 		fail_msg("the judge did not notice %s, route %d", way->name, route);
 	run.cases++;
 	run.stale += stale;
-	run.unseen += way->traits & KERNEL_IS_BLIND && route == INLINE;
+	run.unseen += !kernel_can_tell(way->traits, hits_ask) && route == INLINE;
 	assert_int_equal(cleat_cache_flush(run.ring.cache), 0);
 }
 
@@ -139,8 +147,8 @@ static void try_all(enum cleat_cache_mode mode, unsigned protections)
 	for (const struct replacement *way = replacements; way->name; way++)
 		for (enum route route = BY_LIBC; route < ROUTES; route++)
 			try_way(way, route);
-	printf("%zu cases, %zu stale; %zu are inline SHM_REMAP or guards; %zu not available\n",
-	       run.cases, run.stale, run.unseen, run.unavailable);
+	printf("%zu cases, %zu stale; %zu leave no trace; %zu not available\n", run.cases,
+	       run.stale, run.unseen, run.unavailable);
 	assert_true(run.cases > 2 * run.unavailable);
 	ring_close(&run.ring);
 }
