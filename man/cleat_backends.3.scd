@@ -44,13 +44,17 @@ caches before their backend. Hold a region until the work that uses it is done.
 
 The ring gets a table of 1 to 16,384 buffer slots, one for each region.
 *cleat_uring_index*() is the buf_index for a fixed read or write in the region.
+An idle slot is emptied within 100 ms of losing its pages. On a ring with
+IORING_SETUP_SINGLE_ISSUER or no descriptor, call *cleat_cache_progress*(3).
 
 ## Verbs
 
 With _flags_ of 0, peers cannot reach the memory. IBV_ACCESS_REMOTE_READ, \_WRITE
 and \_ATOMIC are given to regions with the matching access. A remote key opens
 whole pages, for as long as the cache keeps the region. *cleat_verbs_mr*() gives
-the region's keys.
+the region's keys. An idle region is deregistered within 100 ms of losing its
+pages. In libibverbs' fork mode a child still has the pages of idle regions;
+before Linux 5.12 that means that none is retained.
 
 ## CUDA
 
@@ -60,7 +64,8 @@ This has been tested against a stand-in driver, and has not run on a GPU.
 thread's context. CUDA finds a registration by its address, so hold a region
 around every copy from or to memory that has been through the cache. CUDA pins a
 page only once, so a get that shares a page with another held region may give
-*-EEXIST*.
+*-EEXIST*. Unpinning waits for running kernels and invalidates a graph capture,
+so it happens only inside calls on the cache, such as *cleat_cache_progress*(3).
 
 *cleat_cuda_source_add*() reports device allocations to handlers, queues and
 caches. It needs CUPTI. Without it, and for pools, graphs and cuMemMap, device
@@ -69,7 +74,8 @@ memory is registered afresh on each get.
 ## libfabric
 
 *cleat_fabric_monitor*() gives libfabric Cleat's monitor, which keeps the caches
-of its other providers from going stale. Call it before the first fi_domain.
+of its other providers from going stale. They then keep only private anonymous
+memory. Call it before the first fi_domain.
 
 # RETURN VALUE
 

@@ -3,7 +3,8 @@ cleat_cache(3) "Cleat"
 # NAME
 
 cleat_cache_open, cleat_cache_close, cleat_cache_get, cleat_cache_put,
-cleat_cache_invalidate, cleat_cache_flush, cleat_cache_stats,
+cleat_cache_invalidate, cleat_cache_flush, cleat_cache_progress,
+cleat_cache_stats,
 cleat_region_handle, cleat_region_base, cleat_region_length,
 cleat_region_access - a cache of memory registrations that is never stale
 
@@ -22,6 +23,7 @@ void cleat_cache_put(struct cleat_cache *cache,
 int cleat_cache_invalidate(struct cleat_cache *cache,
     const void *addr, size_t len);
 int cleat_cache_flush(struct cleat_cache *cache);
+int cleat_cache_progress(struct cleat_cache *cache);
 int cleat_cache_stats(struct cleat_cache *cache,
     struct cleat_cache_stats *stats);
 
@@ -37,8 +39,9 @@ Build with *pkg-config --cflags --libs cleat*.
 
 A cache keeps registrations after their last use. A hit refers to the pages that
 are at that address now. Memory that cannot be watched so closely, such as a
-mapped file, is registered afresh on each get. The exceptions are SHM_REMAP and
-MADV_GUARD_INSTALL by a system call that does not go through libc;
+mapped file, is registered afresh on each get. So is all memory while a second
+libc is loaded. The exceptions are MADV_GUARD_INSTALL, and SHM_REMAP over libc's
+own memory, by a system call that does not go through libc;
 _/usr/share/doc/cleat/cache.md_ has the exact promise.
 
 *cleat_cache_open*() makes a cache. In _attr_, which starts zeroed, *backend*
@@ -62,6 +65,12 @@ the backend was given, which may be more than the get asked for.
 again. *cleat_cache_flush*() deregisters every idle region.
 *cleat_cache_stats*() gives the counts, the sources that work, and why gets went
 uncached. *cleat_cache_close*() deregisters everything.
+
+Nothing is deregistered inside free or munmap. *cleat_cache_progress*(), like
+any get, deregisters the idle regions that have lost their pages, and calls
+*invalidated* for the held ones. A thread of the cache's does the first within
+100 ms if *backend.background_dereg* equals *backend.dereg*, and the second if
+*background_invalidated* equals *invalidated*.
 
 Every call is thread-safe. None may be made from a signal handler or an event
 handler. A forked child finds the cache empty.

@@ -32,7 +32,8 @@ Build with *pkg-config --cflags --libs cleat*.
 
 Hooks in libc see every call made through libc, before it acts. The kernel
 reports on watched ranges, whoever changes them, after the fact. Both start with
-the first handler, queue or cache.
+the first handler, queue or cache. While a second libc is loaded, as by dlmopen,
+the hooks count as not working.
 
 *cleat_events_subscribe*() adds a handler for the events in *mask*: the calls
 mmap, munmap, mremap, shmat, shmdt, brk and madvise, and the summaries

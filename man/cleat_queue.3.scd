@@ -27,7 +27,9 @@ Build with *pkg-config --cflags --libs cleat*.
 # DESCRIPTION
 
 Each consumer opens a queue of its own, and sees only its own cookies. With
-CLEAT_QUEUE_PARTIAL it accepts ranges that only one source can watch.
+CLEAT_QUEUE_PARTIAL it accepts ranges that only one source can watch. With
+CLEAT_QUEUE_PRIVATE it accepts only private anonymous memory, since pages that
+are taken out of a file give no cookie.
 
 *cleat_queue_watch*() watches the pages that a range touches. When any of them is
 unmapped, replaced or discarded, the watch fires once, and its cookie can be read

@@ -132,7 +132,7 @@ int cleat_cache_progress(struct cleat_cache *cache);
 enum cleat_cache_mode {
 	CLEAT_MODE_FULL,
 	CLEAT_MODE_HOOKS,  /* no userfaultfd */
-	CLEAT_MODE_KERNEL, /* no hooks */
+	CLEAT_MODE_KERNEL, /* no hooks, or a second libc that passes them by */
 	CLEAT_MODE_BLIND,
 };
 

@@ -22,6 +22,9 @@ extern "C" {
  * that has ever been through the cache, and ask for both CLEAT_READ and CLEAT_WRITE where the
  * memory is writable. CUDA pins a page only once: a get gives -EEXIST if it shares a page with a
  * held region that does not cover it, or with memory that the program registered itself.
+ *
+ * Unpinning waits for running kernels and invalidates a graph capture, so it happens only inside
+ * calls on the cache. Call cleat_cache_progress where that is harmless.
  */
 int cleat_cuda_open(struct cleat_backend *backend);
 

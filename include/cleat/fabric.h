@@ -8,7 +8,7 @@ extern "C" {
 
 /*
  * Gives libfabric Cleat's monitor for the rest of the process's life. The caches of its providers
- * then keep no registration whose pages have changed, and none of memory that cannot be watched.
+ * then keep only registrations of private anonymous memory, and none whose pages have changed.
  * Call it before the first fi_domain. Calling it again does nothing.
  *
  * Returns 0 or a negative errno value. -EBUSY: libfabric has a monitor from someone else, as it has

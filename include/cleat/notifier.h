@@ -5,7 +5,7 @@
  *
  * Once the call that changed the pages has returned, the cookie can be read. A cookie may also come
  * without a change, for instance when that call failed. Truncating a mapped file is not reported,
- * nor is punching a hole in it, nor remap_file_pages.
+ * nor is punching a hole in it, nor remap_file_pages; CLEAT_QUEUE_PRIVATE refuses such memory.
  *
  * Every call is thread-safe and returns 0 or a negative errno value. In a forked child an inherited
  * queue gives -ESTALE and can only be closed.
@@ -23,9 +23,12 @@ extern "C" {
 
 struct cleat_queue;
 
+/* A queue takes at most one of these. */
 enum {
 	/* Accept ranges that only the hooks, or only the kernel, can watch. */
-	CLEAT_QUEUE_PARTIAL = 1
+	CLEAT_QUEUE_PARTIAL = 1,
+	/* Accept only private anonymous memory, whose pages cannot go by way of a file. */
+	CLEAT_QUEUE_PRIVATE = 2,
 };
 
 int cleat_queue_open(unsigned flags, struct cleat_queue **queue);

@@ -17,7 +17,8 @@ struct ibv_pd;
  * IBV_ACCESS_REMOTE_WRITE and _ATOMIC to those with CLEAT_WRITE, and IBV_ACCESS_RELAXED_ORDERING
  * to all. Any other flag gives -EINVAL.
  *
- * A remote key opens the whole pages of its region, for as long as the cache keeps the region.
+ * A remote key opens the whole pages of its region, for as long as the cache keeps the region. An
+ * idle region is deregistered within 100 ms of losing its pages, on the cache's thread.
  */
 int cleat_verbs_open(struct ibv_pd *pd, unsigned flags, struct cleat_backend *backend);
 

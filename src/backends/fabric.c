@@ -85,7 +85,7 @@ static void *relay(void *unused)
 static int start_relay(void)
 {
 	pthread_t thread;
-	int error = cleat_queue_open(0, &queue);
+	int error = cleat_queue_open(CLEAT_QUEUE_PRIVATE, &queue);
 
 	if (error)
 		return error;

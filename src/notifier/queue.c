@@ -79,7 +79,7 @@ int cleat_queue_open(unsigned flags, struct cleat_queue **queue)
 	struct cleat_queue *opened;
 	int error;
 
-	if (!queue || flags & ~CLEAT_QUEUE_PARTIAL)
+	if (!queue || (flags && flags != CLEAT_QUEUE_PARTIAL && flags != CLEAT_QUEUE_PRIVATE))
 		return -EINVAL;
 	opened = clt_alloc(sizeof(*opened));
 	if (!opened)
@@ -131,7 +131,9 @@ static int cover(const struct cleat_queue *queue, struct range pages)
 
 	if (!(queue->flags & CLEAT_QUEUE_PARTIAL) && !hooked)
 		return mappings_check(pages) ? -EFAULT : -ENOTSUP;
-	error = monitor_watch(pages, false);
+	error = monitor_watch(pages, queue->flags & CLEAT_QUEUE_PRIVATE);
+	if (error == -EXDEV)
+		return -ENOTSUP;
 	return queue->flags & CLEAT_QUEUE_PARTIAL && hooked && error != -EFAULT ? 0 : error;
 }
 

@@ -206,7 +206,9 @@ static void bad_arguments_and_shortage_change_nothing(void)
 	struct cleat_queue *queue = open_queue(CLEAT_QUEUE_PARTIAL), *other;
 	char *addr = map_fresh(PAGE);
 
-	assert_int_equal(cleat_queue_open(2, &other), -EINVAL);
+	assert_int_equal(cleat_queue_open(4, &other), -EINVAL);
+	assert_int_equal(cleat_queue_open(CLEAT_QUEUE_PARTIAL | CLEAT_QUEUE_PRIVATE, &other),
+			 -EINVAL);
 	assert_int_equal(cleat_queue_open(0, NULL), -EINVAL);
 	assert_int_equal(cleat_queue_close(NULL), -EINVAL);
 	assert_int_equal(cleat_queue_read(queue, NULL), -EINVAL);
