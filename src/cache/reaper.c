@@ -52,10 +52,10 @@ static void *reap(void *argument)
 		while (reaper->state == REAPER_ASLEEP)
 			wait_while(reaper, REAPER_ASLEEP, NULL);
 		wait_while(reaper, REAPER_WOKEN, &pause);
-		if (!change_state(reaper, REAPER_WOKEN, REAPER_ASLEEP) || exiting)
+		if (!change_state(reaper, REAPER_WOKEN, REAPER_ASLEEP))
 			return NULL;
 		pthread_mutex_lock(&reaper->busy);
-		if (!cache_reap(cache))
+		if (!exiting && !cache_reap(cache))
 			reaper_wake(reaper);
 		pthread_mutex_unlock(&reaper->busy);
 	}
