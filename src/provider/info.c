@@ -203,6 +203,33 @@ static bool supports_domain(const struct attributes *asked)
 	       AT_MOST(domain, auth_key_size) && AT_MOST(domain, mr_cnt);
 }
 
+/*
+ * libfabric has added these after the end of the 1.17 structure. Those that follow them ask for a
+ * range of counter values, and ours have all 64 bits.
+ */
+struct later_domain_attr {
+	size_t max_ep_auth_key; /* 1.20 */
+	uint32_t max_group_id;  /* 2.0 */
+};
+
+/*
+ * Only for hints, which fi_getinfo has brought to the layout of the running library, whose version
+ * is at least the one asked for. Other calls pass on the program's own structure.
+ */
+static bool supports_later_fields(uint32_t version, const struct fi_domain_attr *domain)
+{
+	const size_t end = offsetof(struct fi_domain_attr, tclass) + sizeof(domain->tclass);
+	struct later_domain_attr asked = { 0 };
+
+	if (!domain || FI_VERSION_LT(version, FI_VERSION(1, 20)))
+		return true;
+	memcpy(&asked, (const char *)domain + clt_align_up(end, _Alignof(size_t)),
+	       FI_VERSION_LT(version, FI_VERSION(2, 0)) ? sizeof(asked.max_ep_auth_key)
+							: sizeof(asked));
+	return at_most("domain_attr->max_ep_auth_key", asked.max_ep_auth_key, 0) &&
+	       at_most("domain_attr->max_group_id", asked.max_group_id, 0);
+}
+
 static bool supports(const struct attributes *asked)
 {
 	uint32_t format = asked->info.addr_format;
@@ -384,6 +411,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
 	flatten(hints, &asked);
 	spans = grant_caps(&asked) & FI_REMOTE_COMM && provider_reaches_hosts();
 	if (flags & FROM_LAYERED_PROVIDER || !supports(&asked) ||
+	    !supports_later_fields(version, asked.info.domain_attr) ||
 	    find_ends(node, service, flags, &asked.info, spans, &source, &dest))
 		return -FI_ENODATA;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) && !asked.domain.mr_mode)

@@ -1,6 +1,8 @@
 /* What fi_getinfo offers, and what it refuses. */
+#include <dlfcn.h>
 #include <rdma/fi_collective.h>
 #include <rdma/fi_ext.h>
+#include <rdma/providers/fi_prov.h>
 #include <stdio.h>
 
 #include "provider/suite.h"
@@ -195,6 +197,55 @@ static void hints_past_a_limit_are_refused(void **state)
 	EXPECT_REFUSED(domain_attr->mr_key_size = 9);
 }
 
+/* The domain's attributes as libfabric 2.6 has them. */
+struct newest_domain_attr {
+	char of_1_17[offsetof(struct fi_domain_attr, tclass) + sizeof(uint32_t)];
+	size_t max_ep_auth_key;
+	uint32_t max_group_id;
+	uint64_t max_cntr_value, max_err_cntr_value;
+};
+
+/* The running library may be too old to pass these versions on, so the provider is asked. */
+static int ask_provider(uint32_t version, struct newest_domain_attr domain)
+{
+	struct fi_info hints = { .domain_attr = (void *)&domain }, *info = NULL;
+	static struct fi_provider *provider;
+	struct fi_provider *(*start)(void);
+	Dl_info library;
+	int result;
+
+	if (!provider) {
+		assert_true(dladdr(endpoint_open(NULL)->ep->fid.ops, &library));
+		*(void **)&start = dlsym(dlopen(library.dli_fname, RTLD_NOW), "fi_prov_ini");
+		provider = start();
+	}
+	result = provider->getinfo(version, NULL, NULL, 0, &hints, &info);
+	fi_freeinfo(info);
+	return result;
+}
+
+static void ask_for_later_fields(struct process *parent)
+{
+	const struct newest_domain_attr keys = { .max_ep_auth_key = 1 },
+					groups = { .max_group_id = 1 };
+	const struct newest_domain_attr counts = { .max_cntr_value = UINT64_MAX,
+						   .max_err_cntr_value = UINT64_MAX };
+
+	assert_int_equal(ask_provider(FI_VERSION(1, 20), keys), -FI_ENODATA);
+	assert_int_equal(ask_provider(FI_VERSION(2, 6), keys), -FI_ENODATA);
+	assert_int_equal(ask_provider(FI_VERSION(2, 0), groups), -FI_ENODATA);
+	assert_int_equal(ask_provider(FI_VERSION(2, 6), groups), -FI_ENODATA);
+	assert_ok(ask_provider(FI_VERSION(2, 6), counts));
+	/* In these versions the bytes lie past the structure's end. */
+	assert_ok(ask_provider(FI_VERSION(1, 19), keys));
+	assert_ok(ask_provider(FI_VERSION(1, 22), groups));
+}
+
+static void hints_newer_than_our_headers_are_checked(void **state)
+{
+	child_finish(child_start(ask_for_later_fields));
+}
+
 static int log_is_enabled(const struct fi_provider *provider, enum fi_log_level level,
 			  enum fi_log_subsys subsystem, uint64_t flags)
 {
@@ -238,6 +289,7 @@ int hint_tests(void)
 		TEST(an_offer_serves_as_hints),
 		TEST(what_is_not_supported_is_refused),
 		TEST(hints_past_a_limit_are_refused),
+		TEST(hints_newer_than_our_headers_are_checked),
 		TEST(a_refusal_is_named_in_the_log),
 	};
 
