@@ -64,6 +64,9 @@ of what it attaches itself.
 *-ENOMEM*
 	The pages cannot be had.
 
+*-EMFILE*, *-ENFILE*, *-ETOOMANYREFS*
+	Descriptors have run out here, or for five seconds at the region's users.
+
 # SEE ALSO
 
 *fi_cleat*(7), *memfd_create*(2)

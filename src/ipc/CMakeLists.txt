@@ -1,1 +1,1 @@
-target_sources(cleat_objects PRIVATE directory.c memfd.c name.c reserve.c service.c socket.c)
+target_sources(cleat_objects PRIVATE directory.c memfd.c name.c reserve.c service.c shortage.c socket.c)

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/directory.h"
+#include "ipc/reserve.h"
 
 enum {
 	FULL_NAME_SIZE = 100,
@@ -36,12 +37,33 @@ void clt_name_answer(struct clt_watch *watch, const void *record, size_t len, co
 	int fd;
 
 	while ((fd = clt_socket_accept(watch->fd, &pid)) >= 0 || fd == -EACCES) {
+		int32_t error;
+
+		watch->shortage = (struct clt_shortage){ 0 };
 		if (fd < 0)
 			continue;
-		clt_socket_send(fd, record, len, fds, fd_count);
-		close(fd);
+		error = clt_socket_send(fd, record, len, fds, fd_count);
+		if (clt_is_shortage(error))
+			clt_socket_send(fd, &error, sizeof(error), NULL, 0);
+		clt_reserve_close(fd);
 	}
-	watch->again = fd != -EAGAIN;
+	/* The kernel wants a descriptor even when no one is asking. */
+	watch->again = fd != -EAGAIN && poll(&(struct pollfd){ watch->fd, POLLIN, 0 }, 1, 0);
+	if (!watch->again)
+		watch->shortage = (struct clt_shortage){ 0 };
+	else if (clt_shortage_lasts(&watch->shortage) && clt_shortage_is_news(&watch->shortage))
+		clt_gave_up(
+			"process %d cannot answer those who ask for a name or a shared region: %s",
+			getpid(), strerror(-fd));
+}
+
+int clt_name_refusal(const void *answer, ssize_t len)
+{
+	int32_t error = 0;
+
+	if (len == sizeof(error))
+		memcpy(&error, answer, sizeof(error));
+	return clt_is_shortage(error) ? error : 0;
 }
 
 static int await_input(int fd)
@@ -67,6 +89,8 @@ static int read_record(int fd, void *record, size_t len, int fds[CLT_SOCKET_MAX_
 	clt_socket_close_fds(fds);
 	if (got <= 0)
 		return got ? (int)got : -ECONNRESET;
+	if (clt_name_refusal(record, got))
+		return clt_name_refusal(record, got);
 	clt_warn("a name's holder answered with %zd bytes, where this version has %zu", got, len);
 	return -EPROTO;
 }
@@ -81,7 +105,7 @@ static int ask_once(const char *full, void *record, size_t len, int fds[CLT_SOCK
 	error = await_input(fd);
 	if (!error)
 		error = read_record(fd, record, len, fds);
-	close(fd);
+	clt_reserve_close(fd);
 	return error;
 }
 
@@ -92,7 +116,7 @@ int clt_name_ask(const char *kind, const char *name, void *record, size_t len,
 	int error = -ECONNRESET;
 
 	spell(full, kind, name);
-	for (int i = 0; i < ASKS && error == -ECONNRESET; i++)
+	for (int i = 0; i < ASKS && (error == -ECONNRESET || clt_is_shortage(error)); i++)
 		error = ask_once(full, record, len, fds);
 	return error;
 }
@@ -119,7 +143,9 @@ int clt_name_list(const char *kind, int (*visit)(const char *name, void *context
 	snprintf(prefix, sizeof(prefix), " @" CLT_SOCKET_PREFIX "%s", stem);
 	if (clt_directory())
 		return clt_directory_list(prefix + strlen(" @"), visit, context);
-	sockets = clt_fault("fopen") ? NULL : fopen("/proc/net/unix", "re");
+	do
+		sockets = clt_fault("fopen") ? NULL : fopen("/proc/net/unix", "re");
+	while (!sockets && clt_reserve_spend(clt_errno(), CLT_FLOOR_LASTING));
 	if (!sockets)
 		return (int)clt_errno();
 	while (!result && fgets(line, sizeof(line), sockets)) {

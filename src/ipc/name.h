@@ -20,6 +20,9 @@ int clt_name_take(const char *kind, const char *name);
 void clt_name_answer(struct clt_watch *watch, const void *record, size_t len, const int fds[],
 		     size_t fd_count);
 
+/* A holder whose record meets a shortage sends the cause in its place. Gives that, or 0. */
+int clt_name_refusal(const void *answer, ssize_t len);
+
 /*
  * Waits for a record of exactly that length, so call it without the service lock. Entries of fds
  * that it did not carry are -1. -ENOENT: no one has the name. -ETIMEDOUT: its holders are stopped.

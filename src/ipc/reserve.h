@@ -6,6 +6,8 @@
 #ifndef CLT_IPC_RESERVE_H
 #define CLT_IPC_RESERVE_H
 
+#include <errno.h>
+
 #include "base/util.h"
 
 /* How much of the reserve each use leaves. Whatever has begun can then always end. */
@@ -32,6 +34,12 @@ unsigned clt_reserve_lend(unsigned count);
 
 /* Takes back what it can at once. Returns how many the reserve then has. */
 unsigned clt_reserve_refill(void);
+
+/* Before keeping descriptors that came in a message, which may have gone below the floor. */
+static inline int clt_reserve_check(void)
+{
+	return clt_reserve_refill() < CLT_FLOOR_LASTING ? -EMFILE : 0;
+}
 
 /* Closes a descriptor that may have come from the reserve, before the program can take its place.
  */

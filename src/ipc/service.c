@@ -84,14 +84,22 @@ void clt_watch_retry(struct clt_watch *watch)
 	eventfd_write(service.wake_fd, 1);
 }
 
-void clt_watch_stop(struct clt_watch *watch)
+void clt_watch_close(struct clt_watch *watch)
 {
-	if (!watch->node.le_prev)
+	if (watch->fd < 0)
 		return;
 	/* Closing alone would leave the entry while a vforked child has a copy. */
 	if (watch->ready)
 		epoll_ctl(service.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 	clt_socket_close(watch->fd);
+	watch->fd = -1;
+}
+
+void clt_watch_stop(struct clt_watch *watch)
+{
+	if (!watch->node.le_prev)
+		return;
+	clt_watch_close(watch);
 	LIST_REMOVE(watch, node);
 	watch->node.le_prev = NULL;
 }

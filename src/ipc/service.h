@@ -10,7 +10,7 @@
 #include <linux/futex.h>
 #include <stdatomic.h>
 
-#include "base/util.h"
+#include "ipc/shortage.h"
 
 enum {
 	CLT_SERVICE_TICK_MS = 40
@@ -31,7 +31,8 @@ struct clt_watch {
 	int fd;
 	/* Called when input arrives; it reads all that there is. May be NULL. */
 	void (*ready)(struct clt_watch *watch);
-	atomic_bool again; /* set by ready, to be called at the next tick too */
+	atomic_bool again;            /* set by ready, to be called at the next tick too */
+	struct clt_shortage shortage; /* for ready's own use */
 	LIST_ENTRY(clt_watch) node;
 };
 
@@ -46,6 +47,9 @@ void clt_watch_again(struct clt_watch *watch);
 
 /* The same with or without the lock, at the price of a system call. */
 void clt_watch_retry(struct clt_watch *watch);
+
+/* Under the lock. Closes the descriptor and sets it to -1. Ticks go on. */
+void clt_watch_close(struct clt_watch *watch);
 
 /* Under the lock. Does nothing to a zeroed watch. At a tick, a callback stops only its own. */
 void clt_watch_stop(struct clt_watch *watch);

@@ -8,7 +8,7 @@
 #include "ipc/service.h"
 
 enum {
-	LAYOUT_VERSION = 5,
+	LAYOUT_VERSION = 6,
 	FRAME_WORDS = 7,
 	/* The link's own kind. Later frames are in the next ring, or in ring flags - 1. */
 	FRAME_GROW = 0,
@@ -91,7 +91,7 @@ enum baton {
 struct link_side {
 	_Alignas(LINE_PAIR) _Atomic uint64_t credit;
 	_Alignas(LINE_PAIR) atomic_uint wants;
-	atomic_uchar closed;
+	atomic_uchar closed; /* 1 in good order, or else the errno value of the cause */
 	_Alignas(LINE_PAIR) _Atomic uint64_t baton[BATONS];
 	atomic_uint fetching; /* the other end's messages that are matched and not yet whole */
 };

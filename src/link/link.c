@@ -53,7 +53,10 @@ void link_refresh(struct link *link)
 	/* Keeps the distance from wrapping once the ring's start no longer matters. */
 	if (sequence_reached(tx->credit.consumed, tx->stage_start))
 		tx->stage_start = tx->credit.consumed;
-	set_limit(tx);
+	if (clt_unlikely(atomic_load(&link->deferred)))
+		tx->limit = tx->sequence;
+	else
+		set_limit(tx);
 }
 
 static size_t ring_size(unsigned stage)
@@ -150,7 +153,7 @@ static bool should_grow(struct link *link, uint32_t frames)
 			 tx->sequence - link->left_at > LAPS_BEFORE_GROWING * RING_SLOTS(tx->stage);
 
 	if (tx->stage >= LAST_REQUEST_STAGE || !(is_full || is_steady) ||
-	    reader_is_still_in(link, tx->stage + 1))
+	    reader_is_still_in(link, tx->stage + 1) || atomic_load(&link->deferred))
 		return false;
 	if (!is_affordable(link->port, tx->stage + 1, is_full))
 		shrink_idle_links(link->port, link);
@@ -189,14 +192,15 @@ bool link_follow(struct link *link, unsigned flags)
 
 int link_end(const struct link *link)
 {
-	int lost = atomic_load(&link->lost);
+	int lost = atomic_load(&link->lost), closed;
 
 	if (!atomic_load(&link->open))
 		return lost;
 	if (link->neighbour && clt_pulse_stopped(&link->neighbour->pulse))
 		lost = ECONNRESET;
 	/* A peer's pulse also stops when it closes, but after it has said so. */
-	return atomic_load(&link->tx.peer->closed) ? ESHUTDOWN : lost;
+	closed = atomic_load(&link->tx.peer->closed);
+	return !closed ? lost : closed == 1 ? ESHUTDOWN : closed;
 }
 
 /* Goes by the published credit, since the cursor belongs to the engine's thread. */
@@ -209,7 +213,9 @@ bool link_missed_bell(const struct link *link)
 	struct frame_head next =
 		frame_head_unpack(atomic_load(&ring[given.consumed % RING_SLOTS(stage)].head));
 
-	return (wants & WANT_FRAME_BELL && next.stamp == frame_stamp(given.consumed)) ||
+	/* A caller that gives up has not mapped our doorbell. */
+	return atomic_load(&link->tx.peer->closed) > 1 ||
+	       (wants & WANT_FRAME_BELL && next.stamp == frame_stamp(given.consumed)) ||
 	       (wants & WANT_CREDIT_BELL &&
 		link_peek_credit(link).bits != atomic_load(&link->credit_at_sleep));
 }

@@ -86,7 +86,8 @@ struct link {
 	 * neighbour and readable.
 	 */
 	atomic_bool open;
-	atomic_int lost; /* a positive errno value */
+	atomic_bool deferred; /* the peer has yet to be called, so the link takes no frame */
+	atomic_int lost;      /* a positive errno value */
 	_Atomic uint64_t credit_at_sleep;
 
 	/* Of a remote link's frames, those that have left, and those that the peer's host has. */

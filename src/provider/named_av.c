@@ -12,6 +12,7 @@
 #include "base/sys.h"
 #include "ipc/memfd.h"
 #include "ipc/name.h"
+#include "ipc/reserve.h"
 
 #define KIND "av"
 
@@ -208,8 +209,9 @@ static int join(struct named_av *av, const char *name)
 
 	if (error)
 		return error;
-	error = version == TABLE_VERSION ? clt_memfd_map(fds[1], sizeof(struct table), &table)
-					 : -EPROTO;
+	error = version == TABLE_VERSION ? clt_reserve_check() : -EPROTO;
+	if (!error)
+		error = clt_memfd_map(fds[1], sizeof(struct table), &table);
 	if (error) {
 		clt_socket_close_fds(fds);
 		return error;

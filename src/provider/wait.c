@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
+#include "ipc/reserve.h"
 #include "provider/courtesy.h"
 #include "provider/object.h"
 #include "provider/relay.h"
@@ -93,7 +94,9 @@ int waitable_open(struct waitable *waitable)
 	int fd;
 
 	pthread_mutex_lock(&waitable->lock);
-	fd = waitable->fd >= 0 ? waitable->fd : make_descriptors(waitable);
+	do
+		fd = waitable->fd >= 0 ? waitable->fd : make_descriptors(waitable);
+	while (clt_reserve_spend(fd, CLT_FLOOR_LASTING));
 	pthread_mutex_unlock(&waitable->lock);
 	return fd;
 }

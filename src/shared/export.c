@@ -5,13 +5,13 @@
 
 #include "base/sys.h"
 #include "ipc/name.h"
+#include "ipc/reserve.h"
 
 void export_name(char name[EXPORT_NAME_SIZE], uint64_t cookie)
 {
 	snprintf(name, EXPORT_NAME_SIZE, "shared-%016" PRIx64, cookie);
 }
 
-/* An asker that gets no answer sees a hang-up, and asks again. */
 static void answer_all(struct clt_watch *watch)
 {
 	const struct export *export = CLT_CONTAINER(watch, struct export, listener);
@@ -35,6 +35,8 @@ int export_start(struct export *export, int file, int listener)
 {
 	int error = clt_service_hold();
 
+	if (!error && (error = clt_reserve_check()))
+		clt_service_release();
 	if (error) {
 		clt_socket_close_fds((int[]){ file, listener });
 		return error;

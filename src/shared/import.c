@@ -1,5 +1,6 @@
 #include "shared/import.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -7,6 +8,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/memfd.h"
+#include "ipc/name.h"
 #include "shared/export.h"
 
 enum {
@@ -25,15 +27,19 @@ static int ask(uint64_t cookie)
 	return fd == -ECONNREFUSED ? -ENOENT : fd;
 }
 
-/* -EAGAIN: it has not come. -ECONNRESET: it never will, but another user might give one. */
+/*
+ * -EAGAIN: it has not come. -ECONNRESET: it never will, but another user might give one. If that
+ * is for a shortage at the other end, the import has its cause.
+ */
 static int take_answer(int fd, struct import *import)
 {
 	struct export_answer answer = { 0 };
 	ssize_t len = clt_socket_peek(fd, &answer, sizeof(answer), import->fds);
 	int error = -EPROTO;
 
-	if (len <= 0)
-		error = len ? (int)len : -ECONNRESET;
+	import->refusal = clt_name_refusal(&answer, len);
+	if (len <= 0 || import->refusal)
+		error = len < 0 ? (int)len : -ECONNRESET;
 	else if (answer.version != EXPORT_VERSION)
 		clt_warn("the shared region comes from another version of Cleat");
 	else if (len == sizeof(answer) && import->fds[EXPORT_LISTENER] >= 0)
@@ -70,9 +76,16 @@ static int ask_once(uint64_t cookie, uint64_t deadline, struct import *import)
 int import_wait(uint64_t cookie, int timeout_ms, struct import *import)
 {
 	uint64_t deadline = timeout_ms < 0 ? 0 : clt_now_ns() + (uint64_t)timeout_ms * 1000000;
+	struct clt_shortage shortage = { 0 };
 	int error;
 
 	while ((error = ask_once(cookie, deadline, import)) == -EAGAIN || error == -ECONNRESET) {
+		if (error == -ECONNRESET && import->refusal && clt_shortage_lasts(&shortage)) {
+			clt_gave_up("the users of shared region %#" PRIx64
+				    " cannot hand it over: %s",
+				    cookie, strerror(-import->refusal));
+			return import->refusal;
+		}
 		if (!time_left(deadline))
 			return -ETIMEDOUT;
 		poll(NULL, 0, RETRY_MS);
@@ -93,7 +106,9 @@ static void read_answer(struct clt_watch *watch)
 	struct import import;
 	int error = take_answer(watch->fd, &import);
 
-	if (error == -EAGAIN)
+	/* An owner that cannot accept our call still serves accesses that are sent to it. */
+	watch->again = error == -EAGAIN && !clt_shortage_lasts(&watch->shortage);
+	if (watch->again)
 		return;
 	clt_watch_stop(watch);
 	if (!error) {
@@ -114,6 +129,8 @@ void clt_loan_start(struct clt_loan *loan, uint64_t cookie)
 	atomic_store(&loan->state, -EINPROGRESS);
 	clt_service_lock();
 	error = clt_watch_start(&loan->socket, ask(cookie), read_answer);
+	if (!error)
+		clt_watch_again(&loan->socket);
 	clt_service_unlock();
 	if (error)
 		settle(loan, error);

@@ -9,6 +9,7 @@ struct import {
 	void *base;
 	size_t len;
 	int fds[CLT_SOCKET_MAX_FDS]; /* see export.h */
+	int refusal;
 };
 
 /* The errors are those of cleat_shared_attach. */

@@ -35,6 +35,7 @@ int crash_tests(void);
 int absence_tests(void);
 int overload_tests(void);
 int shortage_tests(void);
+int first_contact_tests(void);
 int bad_byte_tests(void);
 int container_tests(void);
 int stall_tests(void);

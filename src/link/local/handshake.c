@@ -2,22 +2,27 @@
  * Making a local link. The connecting end sends a greeting with its segment and the new
  * connection, and may write frames at once: they wait in the socket's queue even if it exits. The
  * accepting end's service thread checks the greeting and answers with its own, or with a refusal.
+ *
+ * A step that meets a shortage is tried again. If that lasts, the link ends with its cause at both
+ * ends. A peer that is only stopped is waited for without limit.
  */
 #include "link/local/state.h"
 
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/memfd.h"
+#include "ipc/reserve.h"
 #include "ipc/socket.h"
 #include "link/local/greeting.h"
 
 enum {
 	MOST_FAILURES = 25,
-	SPARE_DESCRIPTORS = 8, /* our calls leave this many, so that answers can be read */
+	SPARE_DESCRIPTORS = 8, /* a burst of calls leaves this many to the program */
 	CALL_PAUSE_NS = 1000000,
 };
 
@@ -47,7 +52,7 @@ static int refuse(const struct local_peer *peer, int error, const char *cause)
 	return error;
 }
 
-static int check_greeting(const struct local_peer *peer, const struct local_greeting *greeting,
+static int check_greeting(struct local_peer *peer, const struct local_greeting *greeting,
 			  size_t len)
 {
 	if (greeting->magic != GREETING_MAGIC)
@@ -60,6 +65,12 @@ static int check_greeting(const struct local_peer *peer, const struct local_gree
 	if (greeting->refusal == EACCES ||
 	    (!greeting->refusal && greeting->key != peer->local->port->config.key))
 		return refuse(peer, -EACCES, "it has another authorization key");
+	if (clt_is_shortage(-(long)greeting->refusal) && !peer->accepted) {
+		peer->refusal = -greeting->refusal;
+		clt_gave_up("no link with process %d, which has a lasting shortage: %s", peer->pid,
+			    strerror(greeting->refusal));
+		return peer->refusal;
+	}
 	if (greeting->refusal)
 		return refuse(peer, -EPROTO, "it refused our greeting");
 	if (len != sizeof(*greeting) || greeting->slot_size != sizeof(struct frame) ||
@@ -122,18 +133,32 @@ static int read_greeting(struct local_peer *peer)
 	return 0;
 }
 
+/* Whether the error is the peer's doing, so that trying again would change nothing. */
+static bool is_final(const struct local_peer *peer, int error)
+{
+	return error == -EPROTO || error == -EACCES || error == -ECONNRESET || peer->refusal;
+}
+
+static bool is_out_of_patience(struct local_peer *peer, struct clt_shortage *shortage, int error)
+{
+	if (error == -EAGAIN)
+		return false;
+	return clt_is_shortage(error) ? clt_shortage_lasts(shortage)
+				      : ++peer->failures == MOST_FAILURES;
+}
+
 /*
  * The peer may have injected messages, so a step that failed runs again at the socket's next input
- * or at the next tick: for as long as a shortage lasts, and otherwise for a second.
+ * or at the next tick: for some seconds in a shortage, and otherwise for one.
  */
 static bool must_wait(struct local_peer *peer, int error, void (*step)(struct clt_watch *watch))
 {
 	struct clt_watch *socket = &peer->socket;
 
-	if (!error || error == -EPROTO || error == -EACCES || error == -ECONNRESET)
+	if (!error || is_final(peer, error))
 		return false;
-	if (error != -EAGAIN && !clt_is_shortage(error) && ++peer->failures == MOST_FAILURES) {
-		refuse(peer, error, strerror(-error));
+	if (is_out_of_patience(peer, &socket->shortage, error)) {
+		clt_gave_up("no link with process %d: %s", peer->pid, strerror(-error));
 		return false;
 	}
 	if (error != -EAGAIN && !socket->again)
@@ -152,6 +177,9 @@ static void read_answer(struct clt_watch *watch)
 		return;
 	local_peer_hang_up(peer);
 	if (error) {
+		/* The peer has opened the link, and must not take its end for a good one. */
+		if (!is_final(peer, error))
+			atomic_store(&link->rx.own->closed, error == -EPERM ? EIO : -error);
 		atomic_store(&link->lost, -error);
 	} else {
 		atomic_store(&link->open, true);
@@ -159,6 +187,44 @@ static void read_answer(struct clt_watch *watch)
 	}
 	peer->local->listener.again = true;
 	port_ring(link);
+}
+
+/* Takes the greeting without its descriptors, which needs no resource. */
+static bool learn_name(struct local_peer *peer)
+{
+	struct local_greeting greeting = { 0 };
+	ssize_t len = recv(peer->socket.fd, &greeting, sizeof(greeting), MSG_TRUNC);
+
+	if (len <= 0 || check_greeting(peer, &greeting, (size_t)len))
+		return false;
+	peer->link->peer = greeting.name;
+	return true;
+}
+
+static void deliver(struct local_peer *peer)
+{
+	local_peer_hang_up(peer);
+	peer->accepted = false;
+	port_deliver(peer->link);
+}
+
+/* If we are the cause, our engine gets a link that is lost, as it may be awaiting the messages. */
+static void turn_away(struct local_peer *peer, int error)
+{
+	static struct connection blank;
+	struct link *link = peer->link;
+	bool is_ours = !is_final(peer, error) && (link->neighbour || learn_name(peer));
+
+	send_greeting(peer, -error, -1);
+	if (!is_ours) {
+		local_peer_abandon(peer);
+		return;
+	}
+	peer->is_unmapped = !link->connection;
+	if (peer->is_unmapped)
+		link_init(link, &blank, 1);
+	atomic_store(&link->lost, -error);
+	deliver(peer);
 }
 
 static void answer_later(struct clt_watch *watch);
@@ -179,20 +245,31 @@ static int answer(struct local_peer *peer)
 	if (must_wait(peer, error, answer_later))
 		return error;
 	if (error) {
-		send_greeting(peer, -error, -1);
-		local_peer_abandon(peer);
+		turn_away(peer, error);
 		return 0;
 	}
-	local_peer_hang_up(peer);
-	peer->accepted = false;
 	atomic_store(&peer->link->open, true);
-	port_deliver(peer->link);
+	deliver(peer);
 	return 0;
 }
 
 static void answer_later(struct clt_watch *watch)
 {
 	answer(CLT_CONTAINER(watch, struct local_peer, socket));
+}
+
+/* A caller that cannot even be accepted would take us for stopped, and wait for ever. */
+static int fail_to_accept(struct local *local, int error)
+{
+	struct clt_shortage *shortage = &local->listener.shortage;
+
+	if (error != -EAGAIN && clt_shortage_lasts(shortage)) {
+		if (clt_shortage_is_news(shortage))
+			clt_gave_up("no link with the callers of endpoint %s, in process %d: %s",
+				    local->name, getpid(), strerror(-error));
+		local_turn_callers_away(local);
+	}
+	return error;
 }
 
 /* The peer is made first, since a connection that has been accepted cannot be put back. */
@@ -202,14 +279,15 @@ static int accept_one(struct local *local)
 	int error;
 
 	if (!peer)
-		return -ENOMEM;
+		return fail_to_accept(local, -ENOMEM);
 	peer->accepted = true;
 	error = clt_watch_start(&peer->socket, clt_socket_accept(local->listener.fd, &peer->pid),
 				NULL);
 	if (error) {
 		local_peer_abandon(peer);
-		return error == -EACCES ? 0 : error;
+		return error == -EACCES ? 0 : fail_to_accept(local, error);
 	}
+	local->listener.shortage = (struct clt_shortage){ 0 };
 	/* Further sockets would take the very descriptors that this one waits for. */
 	return answer(peer) == -EMFILE ? -EMFILE : 0;
 }
@@ -242,25 +320,89 @@ bool local_settle(struct local *local)
 	return settled;
 }
 
-static int offer_connection(struct local_peer *peer)
+static int make_connection(struct local_peer *peer)
 {
-	void *memory;
-	int fd = clt_memfd_create("cleat-link", sizeof(struct connection), &memory);
 	struct connection *connection;
-	int error;
+	void *memory;
+	int fd, error;
 
-	if (fd < 0)
-		return fd;
+	do
+		fd = clt_memfd_create("cleat-link", sizeof(struct connection), &memory);
+	while (clt_reserve_spend(fd, atomic_load(&peer->link->deferred) ? CLT_FLOOR_LASTING
+									: CLT_FLOOR_NONE));
+	error = clt_watch_start(&peer->connection_file, fd, NULL);
+	if (error)
+		return error;
 	connection = memory;
 	link_init(peer->link, connection, 0);
 	error = clt_memfd_populate(connection, offsetof(struct connection, from));
 	if (!error) {
 		atomic_store(&connection->side[0].wants, WANT_FRAME_BELL);
 		atomic_store(&connection->side[1].wants, WANT_FRAME_BELL);
-		error = send_greeting(peer, 0, fd);
 	}
-	close(fd);
 	return error;
+}
+
+/* -EAGAIN: as many callers wait for the peer as may. */
+static int connect_socket(struct local_peer *peer)
+{
+	int error = clt_watch_start(&peer->socket, clt_socket_connect(peer->name, &peer->pid),
+				    read_answer);
+
+	peer->local->calls += !error;
+	return error;
+}
+
+static int offer_connection(struct local_peer *peer)
+{
+	int error = send_greeting(peer, 0, peer->connection_file.fd);
+
+	if (error)
+		local_peer_hang_up(peer);
+	else
+		clt_watch_stop(&peer->connection_file);
+	return error == -EPIPE ? -ECONNRESET : error;
+}
+
+static void call_later(struct clt_watch *watch)
+{
+	struct local_peer *peer = CLT_CONTAINER(watch, struct local_peer, connection_file);
+	int error = connect_socket(peer);
+
+	if (!error)
+		error = offer_connection(peer);
+	if (error == -ECONNREFUSED)
+		error = -ECONNRESET;
+	if (error && !is_final(peer, error)) {
+		watch->again = !is_out_of_patience(peer, &watch->shortage, error);
+		if (watch->again)
+			return;
+		clt_gave_up("no link with endpoint %s: %s", peer->name, strerror(-error));
+	}
+	clt_watch_stop(watch);
+	if (error)
+		atomic_store(&peer->link->lost, -error);
+	else
+		atomic_store(&peer->link->deferred, false);
+	port_ring(peer->link);
+}
+
+/*
+ * For a peer that has stopped with its queue of callers full. Operations wait on the link, as if
+ * its ring were full, while the ticks call again. So the program goes on to its other peers.
+ */
+static int defer_call(struct local_peer *peer)
+{
+	int error;
+
+	atomic_store(&peer->link->deferred, true);
+	error = make_connection(peer);
+	if (error)
+		return error;
+	link_refresh(peer->link);
+	peer->connection_file.ready = call_later;
+	clt_watch_again(&peer->connection_file);
+	return 0;
 }
 
 /* Descriptors are given out lowest first, so a number says how many are in use. */
@@ -271,32 +413,50 @@ static bool leaves_enough_descriptors(int fd)
 	return getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd + SPARE_DESCRIPTORS < limit.rlim_cur;
 }
 
-static int call(struct local_peer *peer, const char *name)
+static int call(struct local_peer *peer)
 {
-	int fd = clt_socket_connect(name, &peer->pid);
-	int error = clt_watch_start(&peer->socket, fd, read_answer);
+	struct local *local = peer->local;
+	/* Peers that run take their callers, and answer ours, within a tick. */
+	bool is_held_up = local->call_shortage.tries > 1;
+	int error = connect_socket(peer);
 
 	if (error)
-		return error;
-	if (peer->local->calls++ && !leaves_enough_descriptors(fd))
+		return error == -EAGAIN && is_held_up ? defer_call(peer) : error;
+	if (local->calls > 1 && !is_held_up && !leaves_enough_descriptors(peer->socket.fd))
 		return -EMFILE;
-	return offer_connection(peer);
+	error = make_connection(peer);
+	return error ? error : offer_connection(peer);
 }
 
-static int start_handshake(struct local *local, const char *name, struct link **link)
+static int pause_calls(struct local *local, const char *name, int error)
+{
+	if (!clt_shortage_lasts(&local->call_shortage) || error == -EAGAIN) {
+		local->call_again_ns = error == -EAGAIN ? 0 : clt_now_ns() + CALL_PAUSE_NS;
+		return -EAGAIN;
+	}
+	if (clt_shortage_is_news(&local->call_shortage))
+		clt_gave_up("no link with endpoint %s: %s", name, strerror(-error));
+	return error;
+}
+
+static int start_handshake(struct local *local, const char name[SOCKET_NAME_SIZE],
+			   struct link **link)
 {
 	struct local_peer *peer = local_peer_create(local);
-	int error = peer ? call(peer, name) : -ENOMEM;
+	int error = -ENOMEM;
 
+	if (peer) {
+		memcpy(peer->name, name, sizeof(peer->name));
+		error = call(peer);
+	}
 	if (!error)
 		*link = peer->link;
 	else if (peer)
 		local_peer_abandon(peer);
-	/* Both shortages pass as handshakes end. */
-	if (error != -ETOOMANYREFS && (error != -EMFILE || !local->calls))
-		return error;
-	local->call_again_ns = clt_now_ns() + CALL_PAUSE_NS;
-	return -EAGAIN;
+	if (error == -EAGAIN || clt_is_shortage(error))
+		return pause_calls(local, name, error);
+	local->call_shortage = (struct clt_shortage){ 0 };
+	return error;
 }
 
 int local_connect(struct local *local, const struct address *peer, struct link **link)
@@ -308,5 +468,5 @@ int local_connect(struct local *local, const struct address *peer, struct link *
 	clt_service_lock();
 	error = clt_now_ns() < local->call_again_ns ? -EAGAIN : start_handshake(local, name, link);
 	clt_service_unlock();
-	return error == -EPIPE ? -ECONNRESET : error;
+	return error;
 }

@@ -38,6 +38,35 @@ static void check_peer(struct local_peer *peer, bool has_turn)
 		port_ring(link);
 }
 
+static int open_listener(const struct local *local)
+{
+	int fd = clt_socket_listen(local->name);
+	int error = fd < 0 ? 0 : CLT_SYS(listen(fd, BACKLOG));
+
+	if (error)
+		clt_socket_close(fd);
+	return error ? error : fd;
+}
+
+/* The waker keeps the name from other endpoints meanwhile. */
+void local_turn_callers_away(struct local *local)
+{
+	clt_watch_close(&local->listener);
+	local_start_ticking(local);
+}
+
+static bool keep_listening(struct local *local)
+{
+	struct clt_watch *listener = &local->listener;
+
+	if (listener->fd < 0) {
+		listener->fd = open_listener(local);
+		if (listener->fd >= 0 && clt_watch_arm(listener, listener->ready))
+			clt_watch_close(listener);
+	}
+	return listener->fd >= 0;
+}
+
 /* Runs for a new connection, and at every tick while there are peers or the port asks. */
 static void serve_listener(struct clt_watch *watch)
 {
@@ -47,8 +76,9 @@ static void serve_listener(struct clt_watch *watch)
 	unsigned count = 0;
 
 	/* Accept first: a peer's last messages may be on a link that is still waiting. */
-	watch->again = !local_accept(local) || !LIST_EMPTY(&local->peers) ||
-		       local->port->wants_ticks || local->port->awaits_tick;
+	watch->again = !local_accept(local) || !keep_listening(local) ||
+		       !LIST_EMPTY(&local->peers) || local->port->wants_ticks ||
+		       local->port->awaits_tick;
 	if (!is_tick)
 		return;
 	local->turn = local->turn < local->last_turn ? local->turn + 1 : 0;
@@ -76,14 +106,9 @@ static int take_name(struct local *local)
 	error = clt_watch_start(&local->waker, clt_waker_open(local->name), NULL);
 	local->waker.ready = wake_again; /* only for ticks: its input is the sleepers' */
 	if (!error)
-		error = clt_watch_start(&local->listener, clt_socket_listen(local->name),
-					serve_listener);
-	if (!error)
-		error = CLT_SYS(listen(local->listener.fd, BACKLOG));
-	if (error) {
-		clt_watch_stop(&local->listener);
+		error = clt_watch_start(&local->listener, open_listener(local), serve_listener);
+	if (error)
 		clt_watch_stop(&local->waker);
-	}
 	return error;
 }
 

@@ -124,7 +124,8 @@ void local_peer_hang_up(struct local_peer *peer)
 void local_peer_destroy(struct local_peer *peer)
 {
 	local_peer_hang_up(peer);
-	if (peer->link->connection)
+	clt_watch_stop(&peer->connection_file);
+	if (peer->link->connection && !peer->is_unmapped)
 		munmap(peer->link->connection, sizeof(struct connection));
 	if (peer->segment)
 		munmap(peer->segment, sizeof(struct segment));
