@@ -1,6 +1,7 @@
 #include "engine/board.h"
 
 #include "ipc/memfd.h"
+#include "link/local/writers.h"
 
 enum {
 	PLACES_PER_KEY = 16
@@ -57,7 +58,8 @@ void board_post(struct engine *engine, const struct region *region, uint64_t ser
 	union extent_words posted = { region->extent };
 	struct notice *notice;
 
-	if (!segment || !region_admits(region, engine))
+	if (!segment || engine->is_parting || !region_admits(region, engine) ||
+	    region->key == ANY_KEY)
 		return;
 	notice = free_notice(segment, region->key);
 	if (!notice)

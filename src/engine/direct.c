@@ -81,6 +81,21 @@ static CLT_NOINLINE bool read_unasked(struct channel *channel, const struct wind
 	return read_region(channel, window, access->offset, &to);
 }
 
+static bool apply(struct channel *channel, const struct access *access, char *place)
+{
+	const struct sighting *sighting = &channel->window.sighting;
+	const struct request *request = &access->request;
+
+	if (!direct_is_long_write(access))
+		return direct_apply(channel, access, place);
+	if (!writer_copy(&channel->link, place, request->iov, request->count, access->key,
+			 sighting->notice, sighting->serial))
+		return false;
+	atomic_thread_fence(memory_order_seq_cst);
+	channel->engine->stats.mapped_bytes += request->len;
+	return true;
+}
+
 /* Only the target refuses an access: a key that is wrong now may be right when the frame comes. */
 enum direct direct_try(struct channel *channel, const struct access *access)
 {
@@ -97,11 +112,8 @@ enum direct direct_try(struct channel *channel, const struct access *access)
 	if (clt_unlikely(place == VIEW_PENDING || (place && !follows_nothing(channel)) ||
 			 (noticed && !link_reserve(&channel->link, 1, 0))))
 		return DIRECT_LATER;
-	if (clt_likely(place)) {
-		direct_apply(channel, access, place);
-	} else if (!read_unasked(channel, window, access)) {
+	if (!(place ? apply(channel, access, place) : read_unasked(channel, window, access)))
 		return DIRECT_NEVER;
-	}
 	if (clt_unlikely(noticed))
 		access_publish(&channel->link, access, FRAME_TOUCHED, 0, 0);
 	return DIRECT_DONE;

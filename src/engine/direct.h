@@ -6,6 +6,7 @@
 #include "engine/board.h"
 #include "engine/order.h"
 #include "engine/view.h"
+#include "link/local/writers.h"
 
 enum direct {
 	DIRECT_DONE,
@@ -24,7 +25,7 @@ CLT_INLINE void direct_move(char *to, const char *from, size_t len)
 		memcpy(to, from, len);
 }
 
-CLT_INLINE void direct_apply(struct channel *channel, const struct access *access, char *place)
+CLT_INLINE void direct_touch(const struct access *access, char *place)
 {
 	const struct request *request = &access->request;
 	struct atomic atomic = access->atomic;
@@ -42,12 +43,46 @@ CLT_INLINE void direct_apply(struct channel *channel, const struct access *acces
 		else
 			direct_move(piece->iov_base, place + at, piece->iov_len);
 	}
-	channel->engine->stats.mapped_bytes += request->len;
 	/* A write is complete when every core can see it, and a read before all that follows. */
 	if ((request->flags & ENGINE_ACCESS_FLAGS) == (FI_RMA | FI_WRITE))
 		atomic_thread_fence(memory_order_seq_cst);
 	else
 		atomic_thread_fence(memory_order_acquire);
+}
+
+CLT_INLINE bool direct_is_allowed(const struct channel *channel)
+{
+	return sighting_holds(channel->window.sighting) &&
+	       !atomic_load(&channel->link.tx.peer->closed);
+}
+
+/*
+ * For an access to the channel's window. False if that closed first: an update has then changed
+ * nothing, and what a read has brought may be what the program stored afterwards.
+ */
+CLT_INLINE bool direct_apply(struct channel *channel, const struct access *access, char *place)
+{
+	bool allowed;
+
+	if (access_frame_flags(access) & FRAME_WRITES) {
+		writer_begin(&channel->link, access->key);
+		allowed = direct_is_allowed(channel);
+		if (clt_likely(allowed))
+			direct_touch(access, place);
+		writer_end(&channel->link);
+	} else {
+		direct_touch(access, place);
+		allowed = sighting_holds(channel->window.sighting);
+	}
+	if (clt_likely(allowed))
+		channel->engine->stats.mapped_bytes += access->request.len;
+	return allowed;
+}
+
+CLT_INLINE bool direct_is_long_write(const struct access *access)
+{
+	return (access->request.flags & ENGINE_ACCESS_FLAGS) == (FI_RMA | FI_WRITE) &&
+	       access->request.len > SHORT_ACCESS;
 }
 
 /* Whether the target must hear of the access. */
@@ -64,7 +99,7 @@ CLT_INLINE bool direct_again(struct channel *channel, const struct access *acces
 	struct buffer memory;
 	char *place;
 
-	if (!channel->view || !window_shows(window, access->key) ||
+	if (!channel->view || direct_is_long_write(access) || !window_shows(window, access->key) ||
 	    window->extent.memory.count != 1 || channel->states & STATE_BIT(OP_ASKED) ||
 	    !order_is_known_clear(channel) || direct_is_noticed(window, access) ||
 	    extent_slice(&window->extent, access->offset, access->request.len,
@@ -74,8 +109,7 @@ CLT_INLINE bool direct_again(struct channel *channel, const struct access *acces
 	if (!place ||
 	    (access->request.flags & FI_ATOMIC && !atomic_is_native(access->atomic.type, place)))
 		return false;
-	direct_apply(channel, access, place);
-	return true;
+	return direct_apply(channel, access, place);
 }
 
 enum direct direct_try(struct channel *channel, const struct access *access);

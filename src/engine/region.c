@@ -1,6 +1,7 @@
 #include "engine/region.h"
 
 #include "engine/board.h"
+#include "link/local/writers.h"
 
 /* Busy peers must not keep a region from closing. */
 void regions_init(struct regions *regions, bool locked)
@@ -58,6 +59,19 @@ int regions_add(struct regions *regions, struct region *region)
 	return error;
 }
 
+static bool has_writers(struct regions *regions, uint64_t key)
+{
+	struct engine *engine;
+
+	regions_enter(regions);
+	LIST_FOREACH (engine, &regions->engines, regions_node)
+		if (writers_are_in(&engine->port, key))
+			break;
+	regions_leave(regions);
+	return engine;
+}
+
+/* Writers are awaited outside the lock, so that other regions are served meanwhile. */
 void regions_remove(struct regions *regions, struct region *region)
 {
 	struct engine *engine;
@@ -68,6 +82,8 @@ void regions_remove(struct regions *regions, struct region *region)
 	LIST_FOREACH (engine, &regions->engines, regions_node)
 		recall(engine, region);
 	regions_leave(regions);
+	for (unsigned turn = 0; region->key != ANY_KEY && has_writers(regions, region->key); turn++)
+		writers_pause(turn);
 }
 
 void regions_count(struct regions *regions, struct region *region, struct counter *counter)
@@ -95,10 +111,16 @@ void regions_part(struct regions *regions, struct engine *engine)
 	const struct region *region;
 
 	begin_change(regions);
-	LIST_REMOVE(engine, regions_node);
+	engine->is_parting = true;
 	for (size_t cursor = 0; (region = clt_table_next(&regions->by_key, &cursor));) {
 		board_take_down(engine, region->key);
 		recall(engine, region);
 	}
+	regions_leave(regions);
+	/* Until they have gone, a region that closes must still find this engine's writers. */
+	for (unsigned turn = 0; writers_are_in(&engine->port, ANY_KEY); turn++)
+		writers_pause(turn);
+	begin_change(regions);
+	LIST_REMOVE(engine, regions_node);
 	regions_leave(regions);
 }

@@ -5,6 +5,7 @@
 #include "engine/transfer.h"
 #include "engine/view.h"
 #include "link/baton.h"
+#include "link/local/writers.h"
 
 enum {
 	COPY_PER_ROUND = 4 * CLT_MIB
@@ -53,9 +54,7 @@ int share_on_request(struct channel *channel, const struct arrival *arrival)
 	place = view_now(channel, &to);
 	if (!baton_take(link, BATON_SHARES, share))
 		return FRAME_TAKEN;
-	if (place && !link_peer_closed(link))
-		memcpy(place, op->buffer.iov[0].iov_base, len);
-	else
+	if (!place || !writer_place(link, place, op->buffer.iov[0].iov_base, len))
 		len = 0;
 	channel->engine->stats.mapped_bytes += len;
 	transfer_reply(link, FRAME_PLACED, 0, share, len);

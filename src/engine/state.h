@@ -125,7 +125,8 @@ struct engine {
 	struct engine_tunables tunables;
 	size_t queue_size, queued; /* the second over all channels */
 	bool ordered;
-	LIST_ENTRY(engine) regions_node; /* under the regions' lock */
+	bool is_parting;                 /* from the regions; under their lock */
+	LIST_ENTRY(engine) regions_node; /* likewise */
 	struct clt_table channel_by_key; /* the one that carries our sends to each peer */
 	struct clt_table op_by_ticket;
 	uint64_t last_ticket;

@@ -94,6 +94,9 @@ struct link_side {
 	atomic_uchar closed; /* 1 in good order, or else the errno value of the cause */
 	_Alignas(LINE_PAIR) _Atomic uint64_t baton[BATONS];
 	atomic_uint fetching; /* the other end's messages that are matched and not yet whole */
+	/* The marks of local/writers.h: a thread's ID, and a key plus one. */
+	atomic_int copier;
+	_Atomic uint64_t writing;
 };
 
 #define RING_SLOTS(stage) ((uint32_t)FIRST_RING_SLOTS << 2 * (stage))

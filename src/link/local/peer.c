@@ -1,18 +1,12 @@
 /* What a link does to a process on this host. */
 #include "link/local/state.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "base/log.h"
 #include "base/sys.h"
 #include "ipc/socket.h"
-#include "link/baton.h"
-
-enum {
-	CLOSING_PATIENCE_MS = 5000
-};
+#include "link/local/writers.h"
 
 /* Before the link is open there is no doorbell; opening it rings once for all earlier frames. */
 static void notify(struct link *link)
@@ -60,26 +54,12 @@ static int read_memory(struct link *link, const struct iovec *to, size_t to_coun
 	return (size_t)result == total_len(to, to_count) ? 0 : -EFAULT;
 }
 
-/* The one wait for a neighbour inside a call: it may be copying into a dropped receive. */
-static void withdraw_shares(struct link *link)
-{
-	unsigned waited_ms = 0;
-
-	while (!link_end(link) && !baton_withdraw(link, BATON_SHARES, UINT64_MAX)) {
-		if (waited_ms++ == CLOSING_PATIENCE_MS) {
-			clt_warn("a sender has stopped while it copies into a receive's buffer");
-			return;
-		}
-		(void)CLT_SYS(poll(NULL, 0, 1));
-	}
-}
-
 void local_let_go(struct link *link)
 {
 	if (atomic_load(&link->rx.own->closed))
 		return;
-	withdraw_shares(link);
 	atomic_store(&link->rx.own->closed, true);
+	writer_await(link);
 }
 
 static void close_link(struct link *link)
