@@ -27,6 +27,13 @@ static inline atomic_bool *clt_lock_word(struct clt_lock *lock)
 	return (atomic_bool *)((uintptr_t)&lock->held + lock->elsewhere);
 }
 
+/* For assertions. It cannot tell which thread is the holder. */
+static inline bool clt_lock_is_held(const struct clt_lock *lock)
+{
+	return !lock->needed ||
+	       atomic_load_explicit(clt_lock_word((struct clt_lock *)lock), memory_order_relaxed);
+}
+
 static inline bool clt_lock_try(struct clt_lock *lock)
 {
 	return !lock->needed ||
