@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "base/assert.h"
 #include "base/util.h"
 
 struct clt_lock {
@@ -50,6 +51,7 @@ static inline void clt_lock(struct clt_lock *lock)
 
 static inline void clt_unlock(struct clt_lock *lock)
 {
+	clt_assert(clt_lock_is_held(lock));
 	if (lock->needed)
 		atomic_store_explicit(clt_lock_word(lock), false, memory_order_release);
 }

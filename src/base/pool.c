@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/assert.h"
 #include "base/sys.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
 
 void clt_pool_init(struct clt_pool *pool, size_t object_size)
 {
+	clt_assert(object_size);
 	*pool = (struct clt_pool){ .object_size =
 					   clt_align_up(object_size, _Alignof(max_align_t)) };
 }

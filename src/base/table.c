@@ -36,6 +36,7 @@ int clt_table_set(struct clt_table *table, uint64_t key, void *value)
 {
 	struct clt_table_slot *slot;
 
+	clt_assert(value);
 	if (table->count >= table->capacity / 2 && !clt_table_get(table, key) &&
 	    clt_table_reserve(table, table->count + 1))
 		return -ENOMEM;

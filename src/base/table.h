@@ -5,6 +5,7 @@
 #ifndef CLT_BASE_TABLE_H
 #define CLT_BASE_TABLE_H
 
+#include "base/assert.h"
 #include "base/util.h"
 
 struct clt_table_slot {
@@ -34,6 +35,7 @@ static inline struct clt_table_slot *clt_table_probe(const struct clt_table *tab
 	size_t mask = table->capacity - 1;
 	size_t at = clt_mix(key) & mask;
 
+	clt_assert(table->capacity && table->count <= table->capacity / 2);
 	while (table->slots[at].value && table->slots[at].key != key)
 		at = (at + 1) & mask;
 	return &table->slots[at];

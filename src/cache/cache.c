@@ -36,6 +36,7 @@ static void fill_in_defaults(struct cleat_cache_attr *attr)
  */
 static int start_empty(struct cleat_cache *cache)
 {
+	clt_assert(control_is_held());
 	hints_revoke(&cache->hints);
 	TAILQ_INIT(&cache->clock);
 	TAILQ_INIT(&cache->retired);

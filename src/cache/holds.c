@@ -80,6 +80,7 @@ bool holds_can_publish(void)
 
 void holds_publish(struct cleat_cache *cache, struct cleat_region *region, const void *addr)
 {
+	clt_assert(monitor_is_held() && region->state == REGION_LIVE);
 	if (!region->index && cache->last_index + 1 < cache->index_limit) {
 		region->barred = ~0U;
 		region->index = ++cache->last_index;
@@ -97,6 +98,7 @@ uint32_t holds_count(const struct cleat_cache *cache, const struct cleat_region 
 	uint32_t holds = region->holds;
 	unsigned index = region->index;
 
+	clt_assert(monitor_is_held() && (!index || index < cache->index_limit));
 	for (unsigned number = 1; index && number < cache->holder_end; number++) {
 		const struct holder *holder = &cache->holders[number];
 
@@ -112,6 +114,7 @@ uint32_t holds_count(const struct cleat_cache *cache, const struct cleat_region 
 
 bool holds_barrier(struct cleat_cache *cache)
 {
+	clt_assert(monitor_is_held());
 	if (cache->needs_barrier &&
 	    cache->holder_count > (cache->holders[thread_number].counts != NULL) &&
 	    CLT_SYS(syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0)))

@@ -137,6 +137,7 @@ static void admit(struct get *get, struct cleat_region *region, bool claimed)
 	struct cleat_cache *cache = get->cache;
 
 	monitor_lock_current();
+	clt_assert(region->state == REGION_SPARE && !region->published);
 	region->node.range = get->pages;
 	region->rights = get->access | (claimed ? RIGHT_CERTAIN : 0);
 	region->calm = cache->watcher.calm;
@@ -154,6 +155,8 @@ static void admit(struct get *get, struct cleat_region *region, bool claimed)
 		TAILQ_INSERT_TAIL(&cache->clock, region, link);
 		cache->stats.regions++;
 		cache->stats.bytes += range_length(get->pages);
+		clt_assert(cache->stats.regions <= cache->attr.max_regions &&
+			   cache->stats.bytes <= cache->attr.max_bytes);
 	}
 	get->deregistrations = cache->stats.deregistrations;
 	cache_unlock(cache);
@@ -189,6 +192,7 @@ static int register_pages(struct get *get, struct cleat_region *region)
 	unsigned turn = 0;
 	int error;
 
+	clt_assert(!monitor_is_held());
 	do
 		error = backend->reg(backend->context, (void *)get->pages.start,
 				     range_length(get->pages), get->access & ACCESS_MASK,

@@ -108,6 +108,7 @@ int reaper_start(struct cleat_cache *cache)
 
 bool reaper_wait(struct cleat_cache *cache)
 {
+	clt_assert(!monitor_is_held());
 	if (!cache->reaper.running || served == cache)
 		return false;
 	pthread_mutex_lock(&cache->reaper.busy);
@@ -117,6 +118,7 @@ bool reaper_wait(struct cleat_cache *cache)
 
 void reaper_stop(struct reaper *reaper)
 {
+	clt_assert(!monitor_is_held());
 	if (!reaper->running)
 		return;
 	reaper->state = REAPER_STOPPING;

@@ -5,6 +5,7 @@ struct cleat_region *region_alloc(struct cleat_cache *cache)
 {
 	struct cleat_region *region;
 
+	clt_assert(!monitor_is_held());
 	clt_lock(&cache->pool_lock);
 	region = clt_pool_get(&cache->pool);
 	clt_unlock(&cache->pool_lock);
@@ -13,6 +14,7 @@ struct cleat_region *region_alloc(struct cleat_cache *cache)
 
 void region_free(struct cleat_cache *cache, struct cleat_region *region)
 {
+	clt_assert(!monitor_is_held() && region->state == REGION_SPARE);
 	clt_lock(&cache->pool_lock);
 	clt_pool_put(&cache->pool, region);
 	clt_unlock(&cache->pool_lock);
@@ -20,6 +22,9 @@ void region_free(struct cleat_cache *cache, struct cleat_region *region)
 
 UNSANITIZED void region_unlink(struct cleat_cache *cache, struct cleat_region *region)
 {
+	clt_assert(monitor_is_held());
+	clt_assert(region->state == REGION_REGISTERING || region->state == REGION_LIVE);
+	clt_assert(cache->stats.regions && cache->stats.bytes >= range_length(region->node.range));
 	range_remove(&cache->watcher.tree, &region->node);
 	TAILQ_REMOVE(&cache->clock, region, link);
 	cache->stats.regions--;
@@ -33,6 +38,7 @@ UNSANITIZED void region_unlink(struct cleat_cache *cache, struct cleat_region *r
 
 UNSANITIZED static void queue_for_release(struct cleat_cache *cache, struct cleat_region *region)
 {
+	clt_assert(region->state == REGION_DRAINING && !region->published);
 	region->state = REGION_RETIRED;
 	TAILQ_INSERT_TAIL(&cache->retired, region, link);
 }
@@ -72,6 +78,7 @@ bool cache_evict_one(struct cleat_cache *cache, size_t patience)
 {
 	size_t chances = cache->stats.regions; /* hits keep marking regions while this runs */
 
+	clt_assert(monitor_is_held());
 	for (patience = clt_min(patience, cache->stats.regions) * 2; patience;) {
 		struct cleat_region *region = TAILQ_FIRST(&cache->clock);
 
@@ -94,6 +101,7 @@ size_t cache_evict_range(struct cleat_cache *cache, struct range pages)
 {
 	size_t evicted = 0;
 
+	clt_assert(monitor_is_held());
 	for (struct range_node *node = range_first(&cache->watcher.tree, pages), *next; node;
 	     node = next) {
 		next = range_next(node, pages);
@@ -104,6 +112,7 @@ size_t cache_evict_range(struct cleat_cache *cache, struct range pages)
 
 static void end_holds(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds)
 {
+	clt_assert(monitor_is_held());
 	region->holds -= holds;
 	if (region->state == REGION_DRAINING && !holds_count(cache, region))
 		queue_for_release(cache, region);
@@ -112,6 +121,8 @@ static void end_holds(struct cleat_cache *cache, struct cleat_region *region, ui
 /* These two give up the lock for a while. */
 static void deregister(struct cleat_cache *cache, struct cleat_region *region)
 {
+	clt_assert(!region->published && !cache->needs_barrier);
+	clt_assert(cache->deregistering < cache->registered);
 	region->state = REGION_SPARE;
 	cache->deregistering++;
 	monitor_unlock();
@@ -147,6 +158,7 @@ static bool release_retired(struct cleat_cache *cache, bool may_deregister, bool
 	while ((region = TAILQ_FIRST(&cache->retired)) && holds_barrier(cache)) {
 		bool idle = !holds_count(cache, region);
 
+		clt_assert(region->state == REGION_RETIRED);
 		TAILQ_REMOVE(&cache->retired, region, link);
 		region->state = REGION_DRAINING;
 		if (idle && may_deregister)

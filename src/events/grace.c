@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "events/process.h"
+#include "events/lifetime.h"
 
 static atomic_uint side, walkers[2];
 static CLT_THREAD_LOCAL volatile unsigned depth;
@@ -23,6 +23,7 @@ unsigned grace_enter(void)
 
 void grace_leave(unsigned ticket)
 {
+	clt_assert(depth);
 	walkers[ticket]--;
 	depth--;
 }
@@ -35,6 +36,7 @@ bool grace_is_walking(void)
 /* A walker may be on either side. New ones are sent to the other, so each count does reach 0. */
 void grace_wait(void)
 {
+	clt_assert(!grace_is_walking() && !monitor_is_held());
 	for (int turn = 0; turn < 2; turn++) {
 		unsigned old = side++ % 2;
 
@@ -45,6 +47,7 @@ void grace_wait(void)
 
 void grace_insert(struct grace_link *head, struct grace_link *item)
 {
+	clt_assert(control_is_held());
 	while (head->next && head->next->rank <= item->rank)
 		head = head->next;
 	item->next = head->next;
@@ -53,6 +56,7 @@ void grace_insert(struct grace_link *head, struct grace_link *item)
 
 bool grace_remove(struct grace_link *head, struct grace_link *item)
 {
+	clt_assert(control_is_held());
 	while (head && head->next != item)
 		head = head->next;
 	if (!head)

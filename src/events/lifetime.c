@@ -19,6 +19,7 @@
 
 static struct control {
 	pthread_mutex_t lock;
+	bool held;
 	int cancel_state; /* of the lock's holder */
 	size_t users;
 	int hooks_error, kernel_error;
@@ -42,7 +43,9 @@ int control_lock(void)
 	int error = grace_is_walking() ? -EDEADLK : process_enter(reset_modules);
 
 	if (!error) {
+		clt_assert(!monitor_is_held());
 		pthread_mutex_lock(&control.lock);
+		control.held = true;
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &control.cancel_state);
 	}
 	return error;
@@ -52,8 +55,15 @@ void control_unlock(void)
 {
 	int cancel_state = control.cancel_state;
 
+	clt_assert(control_is_held());
+	control.held = false;
 	pthread_mutex_unlock(&control.lock);
 	pthread_setcancelstate(cancel_state, NULL);
+}
+
+bool control_is_held(void)
+{
+	return control.held;
 }
 
 static unsigned allowed_sources(void)
@@ -170,6 +180,7 @@ static void recheck_hooks(void)
 
 void control_check_hooks(void)
 {
+	clt_assert(!monitor_is_held());
 	if (clt_likely(!process->hooks_on || !(hooks_have_changed() || brk_has_proved_itself())) ||
 	    control_lock())
 		return;
@@ -179,6 +190,7 @@ void control_check_hooks(void)
 
 void control_add_user(void)
 {
+	clt_assert(control_is_held());
 	if (control.users++)
 		recheck_hooks();
 	else
@@ -187,6 +199,7 @@ void control_add_user(void)
 
 void control_drop_user(void)
 {
+	clt_assert(control_is_held() && control.users);
 	if (!--control.users)
 		stop();
 }
@@ -195,6 +208,7 @@ int control_add_watcher(struct watcher *watcher)
 {
 	int error;
 
+	clt_assert(watcher->fire);
 	control_add_user();
 	error = watcher_add(watcher);
 	if (error)

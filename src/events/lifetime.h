@@ -7,6 +7,7 @@
 /* The control lock comes before the monitor's. -EDEADLK: the caller is inside a handler. */
 int control_lock(void);
 void control_unlock(void);
+bool control_is_held(void); /* by any thread; for assertions */
 
 /* These need the control lock. Set the watcher's fire function first. */
 void control_add_user(void);

@@ -53,6 +53,11 @@ static struct span span_storage[2 * WATCH_LIMIT];
 /* Set for a little longer than the thread has the lock. Signal handlers read it. */
 static CLT_THREAD_LOCAL volatile bool inside;
 
+bool monitor_is_held(void)
+{
+	return inside;
+}
+
 void monitor_reset(void)
 {
 	monitor = (struct monitor){ .lock = LOCK_FREE };
@@ -139,6 +144,7 @@ bool monitor_enter(void)
 
 void monitor_leave(void)
 {
+	clt_assert(monitor_is_held());
 	for (;;) {
 		lock_give(&monitor.lock);
 		inside = false;
@@ -154,6 +160,7 @@ extern void __tsan_release(void *addr) __attribute__((weak));
 
 void monitor_lock(void)
 {
+	clt_assert(!monitor_is_held());
 	inside = true;
 	lock_take(&monitor.lock, NULL);
 	recover_if_lost();
@@ -170,12 +177,14 @@ void monitor_unlock(void)
 
 void monitor_begin_reading(void)
 {
+	clt_assert(monitor.reading % 2 == 0);
 	monitor.reading++;
 	raise_alerts(ALERT_READING);
 }
 
 void monitor_end_reading(void)
 {
+	clt_assert(monitor.reading % 2 == 1);
 	lower_alerts(ALERT_READING);
 	monitor.reading++;
 }
@@ -195,6 +204,7 @@ static void wait_for_reader(void)
 {
 	unsigned reading = monitor.reading;
 
+	clt_assert(!monitor_is_held());
 	for (unsigned turn = 0; reading % 2 && monitor.reading == reading; turn++)
 		give_way(turn);
 }
@@ -258,6 +268,7 @@ void watcher_remove(struct watcher *watcher)
 
 void watcher_insert(struct watcher *watcher, struct range_node *node)
 {
+	clt_assert(monitor_is_held());
 	monitor_activity++;
 	range_insert(&watcher->tree, node);
 }
@@ -266,30 +277,37 @@ void watcher_fire(struct watcher *watcher, struct range range)
 {
 	struct range_node *node = range_first(&watcher->tree, range);
 
+	clt_assert(monitor_is_held());
 	if (node)
 		*watcher->alert |= ALERT_FIRED;
-	for (; node; node = range_first(&watcher->tree, range))
+	for (; node; node = range_first(&watcher->tree, range)) {
 		watcher->fire(watcher, node);
+		clt_assert(range_first(&watcher->tree, range) != node);
+	}
 }
 
 void watcher_clear_fired(struct watcher *watcher)
 {
+	clt_assert(monitor_is_held());
 	if (*watcher->alert & ALERT_FIRED)
 		*watcher->alert &= ~ALERT_FIRED;
 }
 
 unsigned monitor_sight(void)
 {
+	clt_assert(monitor_is_held());
 	return monitor.sight;
 }
 
 size_t monitor_watch_count(void)
 {
+	clt_assert(monitor_is_held());
 	return monitor.watched.count;
 }
 
 void monitor_start_over(unsigned sight)
 {
+	clt_assert(monitor_is_held());
 	if (copies_exist())
 		sight &= ~(SIGHT_HOOKS | SIGHT_BRK);
 	monitor.sight = sight;
@@ -331,6 +349,7 @@ static struct range with_idle_rest(struct range pages)
 
 void monitor_keep_idle_watches(void)
 {
+	clt_assert(monitor_is_held());
 	monitor.keeps_idle_watches = true;
 }
 
@@ -338,6 +357,7 @@ void monitor_change(struct range pages, unsigned change)
 {
 	struct watcher *watcher;
 
+	clt_assert(monitor_is_held());
 	if (!range_length(pages))
 		return;
 	LIST_FOREACH (watcher, &monitor.watchers, link)
@@ -363,6 +383,7 @@ void monitor_change(struct range pages, unsigned change)
 
 void monitor_doubt(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	change_registration(pages, DO_DOUBT);
 }
 
@@ -370,6 +391,7 @@ bool monitor_confirm(struct range pages)
 {
 	int error = uffd_check(pages);
 
+	clt_assert(monitor_is_held());
 	if (error == -ENOENT)
 		monitor_change(pages, CHANGE_ANNOUNCED);
 	return !error;
@@ -393,17 +415,20 @@ void monitor_release_all(void)
 
 void monitor_follow_move(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	spans_add(&monitor.watched, pages, 0);
 }
 
 void monitor_watch_growth(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	if (spans_at(&monitor.watched, pages.start - 1) && !uffd_register(pages))
 		spans_extend(&monitor.watched, pages);
 }
 
 bool monitor_is_owned(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	return monitor.sight & SIGHT_HOOKS && range_covers(owned_at(pages.start), pages);
 }
 
@@ -457,6 +482,7 @@ int monitor_watch(struct range pages, bool only_anonymous)
 	unsigned wanted = SPAN_VERIFIED | (only_anonymous ? SPAN_ANONYMOUS : 0);
 	int error = monitor.sight & SIGHT_KERNEL ? 0 : -ENOTSUP;
 
+	clt_assert(monitor_is_held());
 	for (uintptr_t addr = pages.start; !error && addr < pages.end;) {
 		const struct span *span = spans_at(&monitor.watched, addr);
 

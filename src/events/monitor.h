@@ -11,6 +11,7 @@
 
 #include <bsd/sys/queue.h>
 
+#include "base/assert.h"
 #include "events/process.h"
 #include "events/ranges.h"
 
@@ -61,6 +62,7 @@ void watcher_clear_fired(struct watcher *watcher);
 void monitor_reset(void);
 void monitor_lock(void);
 void monitor_unlock(void);
+bool monitor_is_held(void); /* by this thread; for assertions */
 
 /* Takes the lock once every change whose call has returned is applied. */
 void monitor_lock_current(void);

@@ -4,6 +4,7 @@
 #include <sys/auxv.h>
 
 #include "events/mappings.h"
+#include "events/monitor.h"
 #include "events/raw.h"
 #include "events/spans.h"
 
@@ -46,6 +47,7 @@ void owned_restart(bool with_heap)
 {
 	struct mapping stack;
 
+	clt_assert(monitor_is_held());
 	spans_init(&owned, storage, CLT_COUNT(storage));
 	add_zeroed_data();
 	if (!mappings_at(getauxval(AT_RANDOM), &stack))
@@ -56,17 +58,20 @@ void owned_restart(bool with_heap)
 
 void owned_add(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	spans_add(&owned, pages, 0);
 }
 
 void owned_add_to_heap(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	if (!spans_extend(&owned, pages))
 		owned_add(pages);
 }
 
 void owned_remove(struct range pages)
 {
+	clt_assert(monitor_is_held());
 	spans_remove(&owned, pages);
 }
 
@@ -74,5 +79,6 @@ struct range owned_at(uintptr_t addr)
 {
 	const struct span *span = spans_at(&owned, addr);
 
+	clt_assert(monitor_is_held());
 	return span ? span->node.range : (struct range){ 0, 0 };
 }

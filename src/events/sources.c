@@ -49,6 +49,7 @@ static void stop(struct cleat_source *source)
 
 void sources_start(void)
 {
+	clt_assert(control_is_held());
 	needed = true;
 	for (struct cleat_source *at = source_after(&sources); at; at = source_after(&at->link))
 		start(at);
@@ -56,6 +57,7 @@ void sources_start(void)
 
 void sources_stop(void)
 {
+	clt_assert(control_is_held());
 	needed = false;
 	for (struct cleat_source *at = source_after(&sources); at; at = source_after(&at->link))
 		stop(at);
@@ -63,6 +65,7 @@ void sources_stop(void)
 
 void sources_replay(cleat_event_fn *report, void *context)
 {
+	clt_assert(control_is_held());
 	for (struct cleat_source *at = source_after(&sources); at; at = source_after(&at->link))
 		if (at->running && at->attr.replay)
 			at->attr.replay(at->attr.context, report, context);
@@ -88,6 +91,7 @@ bool sources_claim(const void *addr, size_t len)
 {
 	struct cleat_memory memory;
 
+	clt_assert(!monitor_is_held());
 	return locate(addr, len, &memory);
 }
 

@@ -1,5 +1,7 @@
 #include "events/spans.h"
 
+#include "base/assert.h"
+
 void spans_init(struct spans *spans, struct span *storage, size_t capacity)
 {
 	*spans = (struct spans){ .unused = storage, .limit = storage + capacity };
@@ -9,6 +11,7 @@ static void insert(struct spans *spans, struct range range, unsigned flags)
 {
 	struct span *span = spans->spare;
 
+	clt_assert(range.start < range.end && !spans_first(spans, range));
 	if (span)
 		spans->spare = span->next_spare;
 	else if (spans->unused < spans->limit)

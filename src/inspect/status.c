@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/assert.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/name.h"
@@ -84,6 +85,7 @@ void clt_status_add(struct clt_status *status)
 void clt_status_remove(struct clt_status *status)
 {
 	clt_service_lock();
+	clt_assert(!LIST_EMPTY(&board.entries));
 	LIST_REMOVE(status, node);
 	if (LIST_EMPTY(&board.entries))
 		clt_watch_stop(&board.socket);

@@ -39,6 +39,7 @@ UNSANITIZED static void fire(struct watcher *watcher, struct range_node *node)
 	struct watch *watch = CLT_CONTAINER(node, struct watch, node);
 	const uint64_t one = 1;
 
+	clt_assert(!watch->fired);
 	range_remove(&watcher->tree, node);
 	if (TAILQ_EMPTY(&queue->fired))
 		RAW_SYSCALL(SYS_write, queue->fd, (long)&one, sizeof(one));
@@ -50,6 +51,7 @@ static void unlink_watch(struct cleat_queue *queue, struct watch *watch)
 {
 	uint64_t count;
 
+	clt_assert(monitor_is_held());
 	if (!watch->fired) {
 		range_remove(&queue->watcher.tree, &watch->node);
 		return;
@@ -63,6 +65,8 @@ static void unlink_watch(struct cleat_queue *queue, struct watch *watch)
 
 static void free_watch(struct cleat_queue *queue, struct watch *watch)
 {
+	clt_assert(!monitor_is_held());
+	clt_assert(clt_table_get(&queue->cookies, watch->cookie) == watch);
 	clt_table_remove(&queue->cookies, watch->cookie);
 	clt_pool_put(&queue->watches, watch);
 }
@@ -142,6 +146,7 @@ static int add_watch(struct cleat_queue *queue, struct range pages, uint64_t coo
 	struct watch *watch;
 	int error;
 
+	clt_assert(!monitor_is_held());
 	if (clt_table_get(&queue->cookies, cookie))
 		return -EEXIST;
 	if (clt_table_reserve(&queue->cookies, queue->cookies.count + 1))

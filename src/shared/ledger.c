@@ -51,6 +51,7 @@ static void strike_out(struct watcher *watcher, struct range_node *node)
 {
 	struct listing *listing = CLT_CONTAINER(node, struct listing, node);
 
+	clt_assert(monitor_is_held() && listing->watched);
 	range_remove(&watcher->tree, node);
 	if (listing->entry)
 		listing->entry->serial = 0;
@@ -111,6 +112,7 @@ static void close_ledger(void)
 {
 	struct clt_ledger *ledger = own.ledger;
 
+	clt_assert(ledger && !own.listings);
 	own.ledger = NULL;
 	monitor_show_alerts(NULL);
 	control_drop_watcher(&own.watcher);
@@ -125,6 +127,7 @@ static struct clt_ledger_entry *write_entry(struct range range, uint64_t cookie)
 	struct clt_ledger_entry *entry;
 	unsigned at = 0;
 
+	clt_assert(monitor_is_held());
 	while (at < ledger->used && ledger->entry[at].serial)
 		at++;
 	if (at >= CLT_LEDGER_ENTRIES)
@@ -204,6 +207,7 @@ void ledger_remove(struct listing *listing, uint64_t inode)
 	bool intact;
 
 	pthread_mutex_lock(&own.lock);
+	clt_assert(own.listings && own.ledger);
 	monitor_lock_current();
 	intact = listing->watched;
 	if (intact)
