@@ -48,7 +48,7 @@ void access_end(struct op *op)
 {
 	struct channel *channel = op->transfer.channel;
 
-	channel->accesses.count--;
+	channel->accesses.count -= !op->deferred;
 	if (op->transfer.state == OP_ASKED)
 		channel->accesses.pieces_owed -= pieces_of(op);
 	else if (op->transfer.state == OP_QUEUED)
@@ -260,7 +260,7 @@ static bool start(struct channel *channel, const struct access *access)
 	struct completion result;
 	enum direct outcome;
 
-	if (clt_pool_reserve(&channel->engine->ops) ||
+	if (access_is_at_limit(channel) || clt_pool_reserve(&channel->engine->ops) ||
 	    (clt_unlikely(channel->states & CHANNEL_OFFERED) && !order_settle_offers(channel)))
 		return false;
 	outcome = direct_access(channel, access);
@@ -294,6 +294,7 @@ static ssize_t defer(struct channel *channel, const struct access *access)
 	}
 	op = begin(channel, access);
 	op->deferred = deferred;
+	channel->accesses.count--;
 	deferred->access = *access;
 	deferred->access.request.iov = op->buffer.iov;
 	atomic = &deferred->access.atomic;
@@ -307,8 +308,6 @@ static ssize_t defer(struct channel *channel, const struct access *access)
 
 static ssize_t access_on(struct channel *channel, const struct access *access)
 {
-	if (channel->accesses.count >= channel->engine->queue_size)
-		return -FI_EAGAIN;
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
 	send_queued(channel);
@@ -316,7 +315,7 @@ static ssize_t access_on(struct channel *channel, const struct access *access)
 	    !(channel->states & CHANNEL_BLOCKS) && start(channel, access))
 		return 0;
 	/* An injected update must arrive with no further call, so it cannot wait here. */
-	if ((access->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT)
+	if ((access->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT || send_may_queue(channel))
 		return -FI_EAGAIN;
 	return defer(channel, access);
 }
@@ -344,7 +343,6 @@ CLT_INLINE struct channel *ready_channel(struct engine *engine, const struct req
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
 			 request->flags & SPECIAL_FLAGS ||
 			 channel->states & (CHANNEL_BLOCKS | CHANNEL_OFFERED) ||
-			 channel->accesses.count >= engine->queue_size ||
 			 link_peer_closed(&channel->link)))
 		return NULL;
 	return channel;

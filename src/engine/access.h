@@ -62,6 +62,12 @@ CLT_INLINE const struct access *access_copy(struct access *copy, struct iovec *f
 	return copy;
 }
 
+/* Long reads ask in frames that may take the room for replies, so their number is bounded. */
+static inline bool access_is_at_limit(const struct channel *channel)
+{
+	return channel->accesses.count >= channel->engine->queue_size;
+}
+
 /* Starts an access at the head of OP_QUEUED, if it can. */
 bool access_start_queued(struct channel *channel, struct op *op);
 

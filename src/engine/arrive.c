@@ -114,9 +114,7 @@ int arrive_offer(struct channel *channel, const struct arrival *arrival)
 	const void *payload = link_arrival_payload(&channel->link, arrival, OFFER_WORDS);
 	struct envelope envelope = envelope_of(arrival, arrival_word(arrival, WORD_LEN));
 	struct offer offer = { .ticket = arrival_word(arrival, WORD_OFFER_TICKET) };
-	struct message *message;
 	struct op *op;
-	size_t size;
 
 	if (!payload || !buffer_parse(&offer.remote, payload, arrival->head.len, envelope.len))
 		return -EPROTO;
@@ -125,12 +123,5 @@ int arrive_offer(struct channel *channel, const struct arrival *arrival)
 		transfer_accept(channel, op, &offer);
 		return FRAME_TAKEN;
 	}
-	size = offsetof(struct offer, remote.iov) + arrival->head.len;
-	message = inbox_hold(channel, &envelope, size);
-	if (!message)
-		return FRAME_LEFT;
-	message->is_offer = true;
-	memcpy(message->payload, &offer, size);
-	inbox_queue(message);
-	return FRAME_TAKEN;
+	return inbox_queue_offer(channel, &envelope, &offer) ? FRAME_TAKEN : FRAME_LEFT;
 }

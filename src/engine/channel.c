@@ -46,6 +46,34 @@ static void stop_routing_to(struct channel *channel)
 			engine->routes[i].channel = NULL;
 }
 
+void routes_forget(struct engine *engine, uint64_t source)
+{
+	for (size_t i = 0; i < ROUTE_COUNT; i++) {
+		if (engine->routes[i].source == source)
+			engine->routes[i].version = 0;
+		if (engine->home->routes[i].source == source)
+			engine->home->routes[i].version = 0;
+	}
+}
+
+/* An ended link stays until it is drained, but takes no more sends. */
+static void retire(struct channel *channel, int error)
+{
+	departure_note(channel, error);
+	stop_routing_to(channel);
+}
+
+/* The channel that carries our sends to that engine, unless its link has ended. */
+static struct channel *find_live(struct engine *engine, uint64_t key)
+{
+	struct channel *channel = clt_table_get(&engine->channel_by_key, key);
+	int end = channel ? channel_end_of(channel) : 0;
+
+	if (end)
+		retire(channel, end);
+	return end ? NULL : channel;
+}
+
 /* Sends keep to the first channel, so they stay in order, unless the peer has been restarted. */
 void channel_adopt(struct link *link)
 {
@@ -53,14 +81,14 @@ void channel_adopt(struct link *link)
 
 	channel_start(link, &link->peer);
 	known = clt_table_get(&channel->engine->channel_by_key, channel->key);
-	if (known && atomic_load(&known->link.open) && known->link.peer.token != link->peer.token) {
-		stop_routing_to(known);
-		known = NULL;
-	}
+	if (known && atomic_load(&known->link.open) && known->link.peer.token != link->peer.token)
+		retire(known, channel_end_of(known) == ESHUTDOWN ? ESHUTDOWN : ECONNRESET);
+	known = find_live(channel->engine, channel->key);
 	if (known)
 		channel->way_back = &known->link.tx;
 	else /* if this fails, our sends make a link of their own */
 		clt_table_set(&channel->engine->channel_by_key, channel->key, channel);
+	channel_confirm(channel);
 }
 
 static int make_channel(struct engine *engine, const struct address *peer, bool only_here,
@@ -89,7 +117,7 @@ static struct channel *find_among_callers(struct engine *engine, const struct ad
 {
 	if (peer->host == address_this_host() && !port_is_settled(&engine->port))
 		progress_bells(engine);
-	return clt_table_get(&engine->channel_by_key, address_key(peer));
+	return find_live(engine, address_key(peer));
 }
 
 /* The end with the lower key calls. A peer named by a port may not have started yet. */
@@ -98,7 +126,7 @@ static bool is_ours_to_call(struct engine *engine, const struct address *peer)
 	return peer->host == address_this_host() && peer->id > ADDRESS_MAX_PORT &&
 	       address_key(engine_name(engine)) < address_key(peer) &&
 	       !clt_table_get(&engine->channel_by_key, address_key(peer)) &&
-	       !find_among_callers(engine, peer);
+	       !departure_fate(engine, address_source(peer)) && !find_among_callers(engine, peer);
 }
 
 /* What fails here is left to the first message. */
@@ -118,27 +146,44 @@ void channel_link_ahead(struct engine *engine)
 			make_channel(engine, &peer, true, &channel);
 }
 
+/* A receive for a port waits for it in any case. What fails here looks like a death. */
+void channel_link_for_close(struct engine *engine)
+{
+	struct directory *directory = engine->binding.directory;
+	const struct address *name = engine_name(engine);
+	struct channel *channel;
+	struct address peer;
+
+	if (!directory->end || name->id <= ADDRESS_MAX_PORT || name->context)
+		return;
+	for (fi_addr_t addr = directory->end(directory); addr--;)
+		if (!directory->lookup(directory, addr, &peer) && peer.host == name->host &&
+		    peer.id != name->id &&
+		    !clt_table_get(&engine->channel_by_key, address_key(&peer)) &&
+		    !departure_fate(engine, address_source(&peer)))
+			make_channel(engine, &peer, true, &channel);
+}
+
 int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 {
 	struct directory *directory = engine->binding.directory;
 	struct route route = { .addr = addr, .version = directory_version(engine) };
 	struct address peer;
-	int error = directory->lookup(directory, addr, &peer);
+	int error = directory->lookup(directory, addr, &peer), blocked;
 
 	if (error)
 		return error;
 	route.source = address_source(&peer);
-	route.channel = clt_table_get(&engine->channel_by_key, address_key(&peer));
+	route.channel = find_live(engine, address_key(&peer));
 	if (!route.channel && connect)
 		route.channel = find_among_callers(engine, &peer);
-	/* An ended link stays until it is drained, but the name may have a new owner. */
-	if (route.channel && link_end(&route.channel->link)) {
-		stop_routing_to(route.channel);
+	blocked = departure_blocks_send(engine, route.source);
+	if (blocked)
 		route.channel = NULL;
-	}
-	if (!route.channel)
-		error = connect ? channel_connect(engine, &peer, &route.channel)
-				: seek_source(engine, &peer);
+	if (!route.channel && !connect)
+		error = seek_source(engine, &peer);
+	else if (!route.channel)
+		error = blocked ? -blocked : channel_connect(engine, &peer, &route.channel);
 	if (error)
 		route.version = 0;
 	*route_slot(engine, addr) = route;
@@ -187,9 +232,15 @@ void channel_remove(struct op *op)
 void channel_confirm(struct channel *channel)
 {
 	struct op *op;
+	int error;
 
-	if (!atomic_load(&channel->link.open))
+	if (!atomic_load(&channel->link.open) || channel->abort_error)
 		return;
+	error = departure_meet(channel);
+	if (error) {
+		channel_abort(channel, error, NULL);
+		return;
+	}
 	channel->states &= ~CHANNEL_OPENING;
 	while ((op = channel_first(channel, OP_UNCONFIRMED))) {
 		channel_remove(op);
@@ -207,9 +258,21 @@ static bool has_open_twin(const struct channel *channel)
 	return false;
 }
 
-static void fail_ops(struct channel *channel, int error)
+/* Gives FI_SEND, FI_RECV or both, for the kinds of operation that told the program. */
+static uint64_t fail_op(struct engine *engine, struct op *op, int error)
+{
+	uint64_t direction = op->result.entry.flags & FI_RECV ? FI_RECV : FI_SEND;
+
+	if (op->flags & OP_SERVED)
+		direction = 0;
+	op_fail(engine, op, error);
+	return direction;
+}
+
+static uint64_t fail_ops(struct channel *channel, int error)
 {
 	struct engine *engine = channel->engine;
+	uint64_t told = 0;
 	struct op *op;
 
 	for (unsigned state = 0; state < OP_STATES; state++) {
@@ -220,29 +283,33 @@ static void fail_ops(struct channel *channel, int error)
 			if (state == OP_FINISHED)
 				op_complete(engine, op);
 			else
-				op_fail(engine, op, error);
+				told |= fail_op(engine, op, error);
 		}
 	}
 	if (channel->arriving.op)
-		op_fail(engine, channel->arriving.op, error);
+		told |= fail_op(engine, channel->arriving.op, error);
 	if (channel->arriving.message)
 		inbox_drop(channel->arriving.message);
+	return told;
 }
 
-static void close_link(struct channel *channel, int error)
+static uint64_t close_link(struct channel *channel, int error)
 {
+	uint64_t told;
+
+	channel->matches.answer_owed = false;
 	if (channel->link.remote)
-		remote_let_go(&channel->link, error == FI_EIO);
+		remote_let_go(&channel->link, channel->abort_error);
 	else
-		local_let_go(&channel->link);
-	fail_ops(channel, error);
+		local_let_go(&channel->link, channel->abort_error);
+	told = fail_ops(channel, error);
 	views_close(channel);
 	stop_routing_to(channel);
 	if (channel->busy)
 		LIST_REMOVE(channel, busy_node);
 	LIST_REMOVE(channel, node);
 	port_close_link(&channel->link);
-	channel->closed = true;
+	return told;
 }
 
 static void report_departure(struct engine *engine, uint64_t source, int error)
@@ -256,26 +323,45 @@ static void report_departure(struct engine *engine, uint64_t source, int error)
 
 void channel_end(struct channel *channel, int error)
 {
+	struct engine *engine = channel->engine;
+	uint64_t told;
+
 	if (error != ESHUTDOWN) {
 		clt_warn("lost the link with endpoint %" PRIu64 ": %s", channel->id,
 			 strerror(error));
-		channel->engine->stats.lost_links++;
+		engine->stats.lost_links++;
 	}
-	close_link(channel, error);
+	departure_note(channel, error);
+	told = close_link(channel, error);
+	for (; told; told &= told - 1)
+		departure_told(engine, channel->source, told & -told);
 	seek_after_end(channel, error);
-	if (channel->engine->binding.report_departures && !has_open_twin(channel))
-		report_departure(channel->engine, channel->source, error);
+	if (engine->binding.report_departures && !has_open_twin(channel))
+		report_departure(engine, channel->source, error);
+	channel->closed = true;
 	channel_release(channel);
+}
+
+void channel_abort(struct channel *channel, int error, const char *cause)
+{
+	if (channel->abort_error)
+		return;
+	channel->abort_error = error;
+	channel->states |= CHANNEL_OPENING; /* so nothing more is read, and no send completes */
+	if (cause)
+		channel->cause = cause;
+	port_ring(&channel->link);
 }
 
 void channel_discard(struct channel *channel)
 {
 	close_link(channel, ECANCELED);
+	channel->closed = true;
 	channel_release(channel);
 }
 
 void channel_release(struct channel *channel)
 {
-	if (channel->closed && !channel->stored_bytes)
+	if (channel->closed && !channel->stored_bytes && !channel->departure.is_kept)
 		free(channel);
 }

@@ -10,6 +10,7 @@ const struct engine_tunables engine_default_tunables = {
 	.eager_size = 64 * CLT_KIB,
 	.remote_eager_size = ENGINE_EAGER_LIMIT,
 	.unexpected_size = 256 * CLT_MIB,
+	.backlog_limit = 8192 * CLT_MIB,
 	.link_ahead = 16,
 	.copy = ENGINE_COPY_AUTO,
 };
@@ -103,11 +104,14 @@ void engine_close(struct engine *engine)
 	if (engine->binding.rights)
 		regions_part(engine->binding.regions, engine);
 	clt_lock(&engine->lock); /* for the sake of a shared inbox */
+	if (engine->binding.tx || engine->counted & FI_SEND)
+		channel_link_for_close(engine);
 	engine->is_closing = true;
 	engine->binding.tx = engine->binding.rx = NULL;
 	engine->counted = 0;
 	discard_channels(engine);
 	inbox_drop_messages(engine);
+	departures_destroy(engine);
 	seek_stop(engine);
 	LIST_REMOVE(engine, member_node);
 	clt_unlock(&engine->lock);

@@ -29,6 +29,7 @@ struct engine_tunables {
 	size_t eager_size; /* longer messages wait for their receive; >= ENGINE_INJECT_LIMIT */
 	size_t remote_eager_size; /* the same between hosts */
 	size_t unexpected_size;   /* memory for messages that no receive has matched */
+	size_t backlog_limit;     /* the most that they, or sends that wait for room, may take */
 	size_t link_ahead;        /* up to this many addresses, neighbours link unasked */
 	enum engine_copy copy;
 };
@@ -43,6 +44,10 @@ struct directory {
 	int (*lookup)(struct directory *directory, fi_addr_t addr, struct address *address);
 	/* Finds an entry with the same address_source(), or returns FI_ADDR_NOTAVAIL. */
 	fi_addr_t (*reverse)(struct directory *directory, const struct address *address);
+	/* These two are NULL unless it is an address vector. */
+	/* Names the oldest entry with that source, unlike any earlier one. 0 if there is none. */
+	uint64_t (*entry)(struct directory *directory, uint64_t source);
+	fi_addr_t (*end)(struct directory *directory); /* no entry from this one on is in use */
 };
 
 /* For a directory whose peers have no fi_addr_t. */
@@ -58,7 +63,7 @@ struct engine_config {
 	bool locked;       /* calls may come from several threads at once */
 	bool ordered;      /* nothing overtakes a long RMA operation to the same peer */
 	uint64_t key;      /* a hash of the authorization key; peers must have the same */
-	size_t queue_size; /* sends that may wait for one peer before -FI_EAGAIN */
+	size_t queue_size; /* RMA operations that may be under way to one peer; others wait */
 	struct engine_tunables tunables;
 	struct remote_config remote;
 };

@@ -1,11 +1,11 @@
 #include "engine/inbox.h"
 
+#include "engine/backlog.h"
+#include "engine/order.h"
 #include "engine/transfer.h"
 
 enum {
-	DEFAULT_MIN_MULTI_RECV = 64,
-	/* Any peer may store this much, so that one flood cannot shut out the awaited message. */
-	FREE_SHARE = 32 * CLT_KIB,
+	DEFAULT_MIN_MULTI_RECV = 64
 };
 
 void inbox_init(struct inbox *inbox)
@@ -110,50 +110,6 @@ struct op *inbox_take_receive(struct channel *channel, const struct envelope *en
 	return op;
 }
 
-static void tell_pressure(struct channel *channel)
-{
-	struct link *link = &channel->link;
-	unsigned pressure = channel->stored_bytes > FREE_SHARE ? channel->engine->pressure : 0;
-
-	if (!channel->closed && link->rx.pressure != pressure) {
-		link->rx.pressure = pressure;
-		link_give_credit(link);
-	}
-}
-
-static enum pressure pressure_at(const struct engine *engine, size_t bytes)
-{
-	size_t limit = engine->tunables.unexpected_size;
-
-	return (bytes > limit / 4) + (bytes > limit);
-}
-
-/* Pressure falls a little later than it rose, so that it does not flap. */
-static CLT_NOINLINE void change_pressure(struct channel *channel)
-{
-	struct engine *engine = channel->engine;
-	size_t bytes = engine->inbox.store.bytes;
-	enum pressure pressure = pressure_at(engine, bytes);
-	struct channel *other;
-
-	if (pressure < engine->pressure)
-		pressure = clt_min(engine->pressure, pressure_at(engine, bytes + bytes / 8));
-	if (pressure != engine->pressure) {
-		engine->pressure = pressure;
-		LIST_FOREACH (other, &engine->channels, node)
-			tell_pressure(other);
-	}
-	tell_pressure(channel);
-}
-
-static void update_pressure(struct channel *channel)
-{
-	const struct engine *engine = channel->engine;
-
-	if (engine->pressure || pressure_at(engine, engine->inbox.store.bytes))
-		change_pressure(channel);
-}
-
 struct message *inbox_hold(struct channel *channel, const struct envelope *envelope,
 			   size_t payload_size)
 {
@@ -164,8 +120,7 @@ struct message *inbox_hold(struct channel *channel, const struct envelope *envel
 	message->channel = channel;
 	message->envelope = *envelope;
 	message->is_offer = false;
-	channel->stored_bytes += message->size;
-	update_pressure(channel);
+	backlog_add(channel, message->size);
 	return message;
 }
 
@@ -180,12 +135,38 @@ void inbox_queue(struct message *message)
 	engine->stats.unexpected++;
 }
 
+bool inbox_queue_offer(struct channel *channel, const struct envelope *envelope,
+		       const struct offer *offer)
+{
+	size_t size = offer->remote.count * sizeof(struct iovec);
+	struct message *message = inbox_hold(channel, envelope, sizeof(offer->ticket) + size);
+
+	if (!message)
+		return false;
+	message->is_offer = true;
+	message->iov_count = offer->remote.count;
+	memcpy(message->payload, &offer->ticket, sizeof(offer->ticket));
+	memcpy(message->payload + sizeof(offer->ticket), offer->remote.iov, size);
+	inbox_queue(message);
+	return true;
+}
+
+static void accept_stored_offer(const struct message *message, struct op *op)
+{
+	struct offer offer;
+
+	memcpy(&offer.ticket, message->payload, sizeof(offer.ticket));
+	buffer_set(&offer.remote, (const void *)(message->payload + sizeof(offer.ticket)),
+		   message->iov_count, message->envelope.len);
+	transfer_accept(message->channel, op, &offer);
+}
+
 void inbox_deliver(struct message *message, struct op *op)
 {
 	struct channel *channel = message->channel;
 
 	if (message->is_offer) {
-		transfer_accept(channel, op, (const struct offer *)message->payload);
+		accept_stored_offer(message, op);
 	} else {
 		buffer_write(&op->buffer, 0, message->payload, message->envelope.len);
 		op_complete(channel->engine, op);
@@ -196,10 +177,12 @@ void inbox_deliver(struct message *message, struct op *op)
 void inbox_drop(struct message *message)
 {
 	struct channel *channel = message->channel;
+	size_t size = message->size;
 
-	channel->stored_bytes -= message->size;
 	store_put(&channel->engine->inbox.store, message);
-	update_pressure(channel);
+	backlog_remove(channel, size);
+	if (clt_unlikely(channel->matches.answer_owed))
+		order_answer_matches(channel);
 	channel_release(channel);
 }
 
@@ -214,12 +197,19 @@ void inbox_fail_receive(struct engine *engine, struct op *op, int error)
 	}
 }
 
-void inbox_fail_receives_from(struct engine *engine, uint64_t source, int error)
+bool inbox_fail_receives_from(struct engine *engine, uint64_t source, int error)
 {
 	struct match_entry *entry, *next;
+	bool found = false;
 
-	for (size_t tagged = 0; tagged < 2; tagged++)
-		TAILQ_FOREACH_SAFE (entry, &engine->home->inbox.posted[tagged].entries, order, next)
-			if (entry->key.source == source)
+	for (size_t tagged = 0; tagged < 2; tagged++) {
+		TAILQ_FOREACH_SAFE (entry, &engine->home->inbox.posted[tagged].entries, order,
+				    next) {
+			if (entry->key.source == source) {
 				inbox_fail_receive(engine, op_of(entry), error);
+				found = true;
+			}
+		}
+	}
+	return found;
 }

@@ -83,12 +83,18 @@ struct message *inbox_hold(struct channel *channel, const struct envelope *envel
 /* Queues a held message that no receive matches. */
 void inbox_queue(struct message *message);
 
+/* Holds and queues an offer that no receive matches. False if memory is short. */
+bool inbox_queue_offer(struct channel *channel, const struct envelope *envelope,
+		       const struct offer *offer);
+
 /* Gives a held message to a receive whose result is filled in, and drops it. */
 void inbox_deliver(struct message *message, struct op *op);
 void inbox_drop(struct message *message);
 
 /* Ends a posted receive with that positive errno value. */
 void inbox_fail_receive(struct engine *engine, struct op *op, int error);
-void inbox_fail_receives_from(struct engine *engine, uint64_t source, int error);
+
+/* Returns whether there were any. Source 0 stands for the receives from anyone. */
+bool inbox_fail_receives_from(struct engine *engine, uint64_t source, int error);
 
 #endif

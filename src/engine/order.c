@@ -71,12 +71,35 @@ bool order_settle_offers(struct channel *channel)
 	return true;
 }
 
+bool order_all_matched(struct channel *channel)
+{
+	if (channel->matches.ours == MATCHES_UNASKED &&
+	    transfer_reply(&channel->link, FRAME_QUERY, FRAME_ABOUT_MATCHES, 0, 0))
+		channel->matches.ours = MATCHES_ASKED;
+	return channel->matches.ours == MATCHES_DONE;
+}
+
+void order_answer_matches(struct channel *channel)
+{
+	if (!channel->matches.answer_owed || channel->stored_bytes || channel->closed)
+		return;
+	if (transfer_reply(&channel->link, FRAME_ANSWER, FRAME_ABOUT_MATCHES, 0, 0))
+		channel->matches.answer_owed = false;
+	else
+		port_ring(&channel->link);
+}
+
 int order_on_query(struct channel *channel, const struct arrival *arrival)
 {
 	struct link *link = &channel->link;
 
 	if (arrival->head.words != REPLY_WORDS)
 		return -EPROTO;
+	if (arrival->head.flags & FRAME_ABOUT_MATCHES) {
+		channel->matches.answer_owed = true;
+		order_answer_matches(channel);
+		return FRAME_TAKEN;
+	}
 	return transfer_reply(link, FRAME_ANSWER, 0, arrival_word(arrival, WORD_TICKET),
 			      atomic_load(&link->rx.own->fetching))
 		       ? FRAME_TAKEN
@@ -88,6 +111,11 @@ int order_on_answer(struct channel *channel, const struct arrival *arrival)
 {
 	if (arrival->head.words != REPLY_WORDS)
 		return -EPROTO;
+	if (arrival->head.flags & FRAME_ABOUT_MATCHES) {
+		channel->matches.ours =
+			channel->matches.ours == MATCHES_ASKED ? MATCHES_DONE : MATCHES_UNASKED;
+		return FRAME_TAKEN;
+	}
 	if (arrival_word(arrival, WORD_FETCHING))
 		return FRAME_TAKEN;
 	channel->accesses.queried = false;

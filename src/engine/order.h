@@ -53,6 +53,20 @@ static inline void order_count_fetching(struct channel *channel, int change)
 /* For a channel with CHANNEL_OFFERED. Clears that once an access may start, and gives true. */
 bool order_settle_offers(struct channel *channel);
 
+/* For a fence with FI_MATCH_COMPLETE: whether receives have taken all our earlier messages. */
+bool order_all_matched(struct channel *channel);
+
+/* That operation has left the queue. */
+static inline void order_forget_matches(struct channel *channel)
+{
+	if (channel->matches.ours != MATCHES_UNASKED)
+		channel->matches.ours =
+			channel->matches.ours == MATCHES_DONE ? MATCHES_UNASKED : MATCHES_OUTDATED;
+}
+
+/* Answers the peer's question about that, if it has one and the time has come. */
+void order_answer_matches(struct channel *channel);
+
 /* Frame handlers. */
 int order_on_query(struct channel *channel, const struct arrival *arrival);
 int order_on_answer(struct channel *channel, const struct arrival *arrival);

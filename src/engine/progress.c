@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "engine/access.h"
 #include "engine/arrive.h"
+#include "engine/backlog.h"
 #include "engine/order.h"
 #include "engine/send.h"
 #include "engine/serve.h"
@@ -111,6 +112,7 @@ static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 		clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes: %s",
 			 arrival.head.kind, arrival.head.words, arrival.head.len,
 			 fault_of(&channel->link, &arrival, verdict));
+		channel_abort(channel, FI_EIO, "it sent a malformed frame");
 		channel_end(channel, FI_EIO);
 	}
 	return verdict;
@@ -177,7 +179,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 static void attend(struct link *link)
 {
 	struct channel *channel = channel_of(link);
-	int end = link_end(link);
+	int end = channel_end_of(channel);
 	enum drained drained = DRAINED_ALL;
 
 	if (channel->engine->binding.one_way)
@@ -186,6 +188,7 @@ static void attend(struct link *link)
 	if (!link->rx.consumed && atomic_load(&link->open) &&
 	    link_peek(link, &(struct arrival){ 0 }))
 		clt_witness_tell(CLT_DEED_TALKED);
+	order_answer_matches(channel);
 	if (channel->views)
 		views_sweep(channel);
 	if (channel->states & CHANNEL_OPENING)
@@ -206,6 +209,10 @@ static CLT_NOINLINE void answer_bells(struct engine *engine)
 	port_answer(&engine->port, channel_adopt, attend);
 	if (!LIST_EMPTY(&engine->search.list))
 		seek_run(engine);
+	if (engine->departures.any_untold)
+		departures_tell_wildcards(engine);
+	if (engine->pressure == PRESSURE_STOP)
+		backlog_review(engine);
 }
 
 void progress_bells(struct engine *engine)
@@ -217,7 +224,7 @@ void progress_bells(struct engine *engine)
 static bool advance(struct channel *channel)
 {
 	unsigned holds;
-	bool fenced, more;
+	bool fenced, at_limit, more;
 
 	/* Each step reads the credit afresh if it needs to, so all have seen at least this one. */
 	channel->credit_seen = channel->link.tx.credit;
@@ -228,11 +235,13 @@ static bool advance(struct channel *channel)
 	send_queued(channel);
 	holds = channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED));
 	fenced = send_is_fenced(channel);
+	at_limit = access_is_at_limit(channel);
 	/* Push first, so that the peer has work while we read. */
 	more = transfer_push(channel);
 	more |= transfer_fetch(channel);
 	/* What was queued behind an access that has just ended can start now. */
-	return more || holds & ~channel->states || (fenced && !send_is_fenced(channel));
+	return more || holds & ~channel->states || (fenced && !send_is_fenced(channel)) ||
+	       (at_limit && !access_is_at_limit(channel));
 }
 
 static CLT_NOINLINE bool advance_busy(struct engine *engine)

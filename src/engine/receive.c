@@ -57,7 +57,9 @@ static void peek(struct engine *engine, struct op *op, const struct match_key *k
 		entry = match_find_message(unexpected, key);
 	}
 	if (!entry) {
-		op_fail(engine, op, FI_ENOMSG);
+		int error = departure_fails_peek(engine, key->source);
+
+		op_fail(engine, op, error ? error : FI_ENOMSG);
 		return;
 	}
 	if (op->flags & FI_DISCARD) {

@@ -10,7 +10,7 @@
 struct sought {
 	LIST_ENTRY(sought) node;
 	uint64_t source;
-	struct address address; /* unless it came with its error */
+	struct address address; /* only its id, if it came with its error */
 	int error;              /* positive, once the source is known to be gone */
 	bool awaited;
 };
@@ -34,18 +34,9 @@ static struct sought *find_or_add(struct engine *engine, uint64_t source)
 	return sought;
 }
 
-static void forget_routes(struct engine *engine, uint64_t source)
-{
-	struct route *routes = engine->home->routes;
-
-	for (size_t i = 0; i < ROUTE_COUNT; i++)
-		if (routes[i].source == source && !routes[i].channel)
-			routes[i].version = 0;
-}
-
 static void drop(struct engine *engine, struct sought *sought)
 {
-	forget_routes(engine, sought->source);
+	routes_forget(engine, sought->source);
 	clt_table_remove(&engine->search.by_source, sought->source);
 	LIST_REMOVE(sought, node);
 	free(sought);
@@ -53,11 +44,19 @@ static void drop(struct engine *engine, struct sought *sought)
 		port_want_ticks(&engine->port, false);
 }
 
+static bool has_closed_for_good(struct engine *engine, uint64_t source, uint64_t id)
+{
+	return id > ADDRESS_MAX_PORT && departure_fate(engine, source) == ESHUTDOWN;
+}
+
 int seek_source(struct engine *engine, const struct address *address)
 {
-	struct sought *sought =
-		find_or_add(LIST_FIRST(&engine->home->members), address_source(address));
+	uint64_t source = address_source(address);
+	struct sought *sought;
 
+	if (has_closed_for_good(engine, source, address->id))
+		return 0;
+	sought = find_or_add(LIST_FIRST(&engine->home->members), source);
 	if (!sought)
 		return -FI_ENOMEM;
 	sought->address = *address;
@@ -65,33 +64,47 @@ int seek_source(struct engine *engine, const struct address *address)
 	return 0;
 }
 
-static bool may_yet_come(const struct engine *engine, uint64_t source, uint64_t id, int error)
+static bool may_yet_come(struct engine *engine, uint64_t source, uint64_t id, int error)
 {
-	return error == ECONNREFUSED && id <= ADDRESS_MAX_PORT &&
-	       !clt_table_get(&engine->home->search.dead, source);
+	int fate = departure_fate(engine, source);
+
+	return error == ECONNREFUSED && id <= ADDRESS_MAX_PORT && (!fate || fate == ESHUTDOWN);
+}
+
+static void fail_receives(struct engine *engine, uint64_t source, int error)
+{
+	struct engine *member;
+
+	if (!inbox_fail_receives_from(engine, source, error))
+		return;
+	LIST_FOREACH (member, &engine->home->members, member_node)
+		departure_told(member, source, member == engine ? FI_RECV : 0);
+}
+
+/* Whether the link only asked for a source on another host, which may have closed in good order. */
+static bool went_unanswered(const struct channel *channel, int error)
+{
+	const struct link *link = &channel->link;
+
+	return link->remote && error == ECONNREFUSED && !link->tx.sequence &&
+	       channel->id > ADDRESS_MAX_PORT && !departure_fate(channel->engine, channel->source);
 }
 
 void seek_after_end(struct channel *channel, int error)
 {
 	struct engine *engine = channel->engine;
-	struct search *search = &engine->home->search;
 	struct sought *sought;
 
-	forget_routes(engine, channel->source);
-	if (error == ESHUTDOWN) {
-		clt_table_remove(&search->dead, channel->source);
+	if (error == ESHUTDOWN || may_yet_come(engine, channel->source, channel->id, error) ||
+	    went_unanswered(channel, error))
 		return;
-	}
-	if (may_yet_come(engine, channel->source, channel->id, error))
-		return;
-	/* Short of memory, later receives wait for the peer's return, and these fail at once. */
-	if (channel->id <= ADDRESS_MAX_PORT)
-		clt_table_set(&search->dead, channel->source, search);
 	sought = find_or_add(engine, channel->source);
-	if (sought)
+	if (sought) {
+		sought->address.id = channel->id;
 		sought->error = error;
-	else
-		inbox_fail_receives_from(engine, channel->source, error);
+	} else {
+		fail_receives(engine, channel->source, error);
+	}
 }
 
 /* From here on, that link's end speaks for the source. */
@@ -137,8 +150,13 @@ static void call(struct engine *engine, struct sought *sought)
 {
 	const struct address *address = &sought->address;
 	struct channel *channel;
-	int error = -channel_connect(engine, address, &channel);
+	int error = departure_fate(engine, sought->source);
 
+	if (departure_is_break(error) || has_closed_for_good(engine, sought->source, address->id)) {
+		sought->error = error;
+		return;
+	}
+	error = -channel_connect(engine, address, &channel);
 	if (!error) {
 		drop(engine, sought);
 	} else if (means_gone(error) && !may_yet_come(engine, sought->source, address->id, error)) {
@@ -176,10 +194,11 @@ static void fail_receives_from_the_gone(struct engine *engine)
 			return;
 	drop_linked(engine);
 	LIST_FOREACH_SAFE (sought, &engine->search.list, node, next) {
-		if (sought->error) {
-			inbox_fail_receives_from(engine, sought->source, sought->error);
-			drop(engine, sought);
-		}
+		if (!sought->error)
+			continue;
+		if (!has_closed_for_good(engine, sought->source, sought->address.id))
+			fail_receives(engine, sought->source, sought->error);
+		drop(engine, sought);
 	}
 }
 
@@ -210,5 +229,4 @@ void seek_stop(struct engine *engine)
 	LIST_FOREACH_SAFE (sought, &search->list, node, next)
 		free(sought);
 	clt_table_clear(&search->by_source);
-	clt_table_clear(&search->dead);
 }

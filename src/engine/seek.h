@@ -6,7 +6,9 @@
  * a route is cached only while its source has a link or is being sought.
  *
  * A source that is named by a port may not have started yet, or may come back after closing. Its
- * absence counts as death only after a link to it was lost.
+ * absence counts as death only after a link to it was lost. Receives for a source that has closed
+ * in good order wait too, since the program may cancel them. An endpoint that closes links to its
+ * neighbours to say so. It cannot tell every host, so there an absence alone counts for nothing.
  *
  * Where engines share an inbox, one of them seeks, and a link of any of them will do.
  */
@@ -24,7 +26,6 @@ struct engine;
 struct search {
 	LIST_HEAD(, sought) list;
 	struct clt_table by_source;
-	struct clt_table dead; /* sources named by a port, until they next close in good order */
 	uint32_t ticks_seen;
 };
 

@@ -1,8 +1,10 @@
 #include "engine/send.h"
 
+#include "base/log.h"
 #include "base/sys.h"
 #include "engine/access.h"
 #include "engine/channel.h"
+#include "engine/order.h"
 #include "engine/progress.h"
 #include "engine/report.h"
 #include "engine/span.h"
@@ -140,6 +142,13 @@ static void await_or_complete(struct channel *channel, const struct request *req
 		op_complete(channel->engine, op);
 }
 
+static bool is_held_back(struct link *link)
+{
+	if (link->tx.credit.pressure)
+		link_refresh(link);
+	return link->tx.credit.pressure >= PRESSURE_STOP;
+}
+
 static bool start_queued(struct channel *channel, struct op *op)
 {
 	struct request request = { .iov = op->buffer.iov,
@@ -148,8 +157,11 @@ static bool start_queued(struct channel *channel, struct op *op)
 				   .tag = op->result.entry.tag,
 				   .data = op->result.entry.data,
 				   .flags = op->flags };
-	bool offer = must_offer(channel, &request);
+	bool offer;
 
+	if (is_held_back(&channel->link))
+		return false;
+	offer = must_offer(channel, &request);
 	if (!offer && put_message(channel, &request)) {
 		channel_remove(op);
 		await_or_complete(channel, &request, op);
@@ -158,11 +170,12 @@ static bool start_queued(struct channel *channel, struct op *op)
 	/* Rather than wait for staging space, let the receiver fetch it. */
 	if (!(offer || request.len > ENGINE_INJECT_LIMIT) || !put_offer(channel, &request, op))
 		return false;
+	order_forget_matches(channel);
 	channel_move(op, OP_OFFERED);
 	return true;
 }
 
-bool send_is_fenced(const struct channel *channel)
+bool send_is_fenced(struct channel *channel)
 {
 	const struct op *op = channel_first(channel, OP_QUEUED);
 
@@ -173,7 +186,10 @@ void send_queued(struct channel *channel)
 {
 	struct op *op;
 
-	while ((op = channel_first(channel, OP_QUEUED)) && !(channel->states & CHANNEL_HELD) &&
+	if (channel->states & CHANNEL_IN_DOUBT && !link_is_in_doubt(&channel->link))
+		channel->states &= ~CHANNEL_IN_DOUBT;
+	while ((op = channel_first(channel, OP_QUEUED)) &&
+	       !(channel->states & (CHANNEL_HELD | CHANNEL_IN_DOUBT)) &&
 	       !special_fence_holds(channel, op->flags) &&
 	       (op->flags & ACCESS_KINDS ? access_start_queued : start_queued)(channel, op))
 		continue;
@@ -202,6 +218,7 @@ bool send_cancel(struct engine *engine, const void *context)
 	LIST_FOREACH (channel, &engine->busy, busy_node) {
 		TAILQ_FOREACH (op, &channel->ops[OP_QUEUED], transfer.node) {
 			if (op->result.entry.op_context == context) {
+				order_forget_matches(channel);
 				channel_remove(op);
 				op_fail(engine, op, FI_ECANCELED);
 				return true;
@@ -224,6 +241,24 @@ static int take_copy(struct op *op)
 	return 0;
 }
 
+/* Open MPI answers -FI_EAGAIN by recursion, so only memory limits the queue. */
+int send_may_queue(struct channel *channel)
+{
+	const struct engine *engine = channel->engine;
+	char peer[LINK_TEXT_SIZE];
+
+	if (!channel->queued || engine->queued < engine->tunables.backlog_limit / sizeof(struct op))
+		return 0;
+	if (!channel->has_overflowed) {
+		link_describe(&channel->link, peer);
+		clt_gave_up("operations that wait for %s have reached FI_CLEAT_BACKLOG_LIMIT; more "
+			    "are refused until it takes some",
+			    peer);
+	}
+	channel->has_overflowed = true;
+	return -FI_EAGAIN;
+}
+
 static ssize_t enqueue(struct channel *channel, struct op *op)
 {
 	struct engine *engine = channel->engine;
@@ -231,7 +266,7 @@ static ssize_t enqueue(struct channel *channel, struct op *op)
 	/* An injected send must arrive with no further call, so it cannot wait here. */
 	if (op->flags & FI_INJECT && !(op->flags & FI_MATCH_COMPLETE))
 		return -FI_EAGAIN;
-	if (channel->queued >= engine->queue_size)
+	if (send_may_queue(channel))
 		return -FI_EAGAIN;
 	if (op->flags & FI_INJECT && take_copy(op))
 		return -FI_ENOMEM;
@@ -249,14 +284,10 @@ static ssize_t send_on(struct channel *channel, const struct request *request, s
 		channel_confirm(channel);
 	if (channel->states & CHANNEL_ONE_WAY)
 		note_writer(&link->tx, request->len);
-	if (link->tx.credit.pressure)
-		link_refresh(link);
-	if (link->tx.credit.pressure >= PRESSURE_STOP)
-		return -FI_EAGAIN;
 	send_queued(channel);
 	if (channel->queued || special_fence_holds(channel, request->flags) ||
-	    channel->states & CHANNEL_HELD || must_offer(channel, request) ||
-	    !put_message(channel, request))
+	    channel->states & (CHANNEL_HELD | CHANNEL_IN_DOUBT) || is_held_back(link) ||
+	    must_offer(channel, request) || !put_message(channel, request))
 		return enqueue(channel, op);
 	await_or_complete(channel, request, op);
 	return 0;
@@ -265,7 +296,8 @@ static ssize_t send_on(struct channel *channel, const struct request *request, s
 /* A peer that is not there is the operation's failure, where it has a completion to say so. */
 static bool fails_by_completion(const struct request *request, ssize_t error)
 {
-	return (error == -FI_ECONNREFUSED || error == -FI_ECONNRESET || error == -FI_EACCES) &&
+	return (error == -FI_ECONNREFUSED || error == -FI_ECONNRESET || error == -FI_EACCES ||
+		error == -FI_ESHUTDOWN || error == -FI_ECONNABORTED || error == -FI_ETIMEDOUT) &&
 	       (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
 }
 
@@ -275,33 +307,43 @@ int send_find_channel(struct engine *engine, fi_addr_t addr, struct channel **ch
 	int error = 0;
 
 	if (!route_is_for(engine, route, addr) || !route->channel ||
-	    link_end(&route->channel->link)) {
+	    channel_end_of(route->channel)) {
 		/* The peer may have connected already, or an old link to it may have ended. */
 		progress_bells(engine);
 		error = route_resolve(engine, addr, true);
 	}
 	*channel = route->channel;
-	if (!error && !route->channel->link.tx.sequence)
+	if (error)
+		return error;
+	if (!route->channel->link.tx.sequence)
 		clt_witness_tell(CLT_DEED_TALKED);
-	return error;
+	if (link_is_in_doubt(&route->channel->link))
+		route->channel->states |= CHANNEL_IN_DOUBT;
+	return 0;
 }
 
 ssize_t send_settle(struct engine *engine, const struct request *request, uint64_t direction,
 		    ssize_t error)
 {
 	struct completion result = result_of(request, direction);
+	const struct route *route = route_slot(engine, request->addr);
+	bool by_completion;
 
 	/* A program that only retries must still learn of a death, and still let its peer send. */
 	if (error == -FI_EAGAIN) {
 		engine->has_chores = true;
 		progress(engine);
 	}
-	if (!fails_by_completion(request, error) || clt_pool_reserve(&engine->ops))
+	if (!error || error == -FI_EAGAIN || error == -FI_ENOMEM || error == -FI_EINVAL)
 		return error;
-	result.entry.len = 0;
-	result.error = -error;
-	report_any(engine, &result, request->flags);
-	return 0;
+	by_completion = fails_by_completion(request, error) && !clt_pool_reserve(&engine->ops);
+	if (by_completion) {
+		result.entry.len = 0;
+		result.error = -error;
+		report_any(engine, &result, request->flags);
+	}
+	departure_told(engine, route->source, by_completion ? FI_SEND : 0);
+	return by_completion ? 0 : error;
 }
 
 static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct request *request)

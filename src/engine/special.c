@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "engine/order.h"
 #include "engine/report.h"
 
 /* The owner may start other operations on this engine, so the lock is let go meanwhile. */
@@ -24,8 +25,8 @@ ssize_t special_postpone(struct engine *engine, const struct access *access, uin
 	return result;
 }
 
-/* A short send that has been written needs no waiting for, as nothing overtakes one. */
-bool special_has_unfinished(const struct channel *channel)
+/* A short send that has been written is overtaken by nothing, but may not have matched. */
+bool special_has_unfinished(struct channel *channel, uint64_t flags)
 {
 	const struct op *op;
 
@@ -33,7 +34,8 @@ bool special_has_unfinished(const struct channel *channel)
 		TAILQ_FOREACH (op, &channel->ops[state], transfer.node)
 			if (!(op->flags & OP_SERVED) && !(op->result.entry.flags & FI_RECV))
 				return true;
-	return false;
+	return flags & FI_MATCH_COMPLETE && !(flags & (FI_RMA | FI_ATOMIC)) &&
+	       !order_all_matched(channel);
 }
 
 static void count(struct engine *engine, const struct completion *result)

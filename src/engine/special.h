@@ -11,12 +11,12 @@
 CLT_NOINLINE ssize_t special_postpone(struct engine *engine, const struct access *access,
 				      uint64_t direction);
 
-CLT_NOINLINE bool special_has_unfinished(const struct channel *channel);
+CLT_NOINLINE bool special_has_unfinished(struct channel *channel, uint64_t flags);
 
 /* Whether an operation with these flags must wait for ones that have left the queue before it. */
-static inline bool special_fence_holds(const struct channel *channel, uint64_t flags)
+static inline bool special_fence_holds(struct channel *channel, uint64_t flags)
 {
-	return clt_unlikely(flags & FI_FENCE) && special_has_unfinished(channel);
+	return clt_unlikely(flags & FI_FENCE) && special_has_unfinished(channel, flags);
 }
 
 CLT_NOINLINE void special_report(struct engine *engine, struct completion *result, uint64_t flags);

@@ -4,6 +4,7 @@
 
 #include "base/pool.h"
 #include "engine/choice.h"
+#include "engine/departure.h"
 #include "engine/op.h"
 #include "engine/region.h"
 #include "engine/seek.h"
@@ -14,12 +15,13 @@
 
 #define STATE_BIT(state) (1U << (state))
 #define CHANNEL_OPENING STATE_BIT(OP_STATES)
-#define CHANNEL_HELD STATE_BIT(OP_STATES + 1)    /* until a long access ends, for order's sake */
-#define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 2) /* see last_writer */
-#define CHANNEL_OFFERED STATE_BIT(OP_STATES + 3) /* an access could pass an offered message */
+#define CHANNEL_HELD STATE_BIT(OP_STATES + 1)     /* until a long access ends, for order's sake */
+#define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 2)  /* see last_writer */
+#define CHANNEL_OFFERED STATE_BIT(OP_STATES + 3)  /* an access could pass an offered message */
+#define CHANNEL_IN_DOUBT STATE_BIT(OP_STATES + 4) /* see link_is_in_doubt */
 
 /* With any of these, a new operation takes the slow path. */
-#define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | STATE_BIT(OP_QUEUED))
+#define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | CHANNEL_IN_DOUBT | STATE_BIT(OP_QUEUED))
 
 /* The states that need polling, and not just a frame or a bell. */
 #define POLLED_STATES ((CHANNEL_OPENING - 1) & ~(STATE_BIT(OP_UNCONFIRMED) | STATE_BIT(OP_OFFERED)))
@@ -35,13 +37,17 @@ struct window {
 struct channel {
 	struct link link; /* first: the port allocates both as one */
 	unsigned states;  /* a bit for each list that is not empty, and the CHANNEL_ bits */
-	bool busy, closed;
+	bool busy, closed, has_overflowed;
 	struct engine *engine;
 	struct link_writer *way_back; /* carries our sends: this link, its twin, or last_writer */
 	uint64_t source, key, id;     /* of the peer's address */
 	fi_addr_t addr;
 	uint64_t addr_version;
 	size_t stored_bytes; /* its unexpected messages, which keep a closed channel allocated */
+	size_t extra_bytes;  /* that it may store past the endpoint's budget: see backlog.h */
+	uint32_t stalled_ticks;
+	int abort_error; /* positive, once this end has decided to end it */
+	const char *cause;
 	size_t queued;
 	union credit credit_seen;
 	uint32_t landed; /* of link.landed, those that have been acted on */
@@ -67,7 +73,7 @@ struct channel {
 	struct op_list ops[OP_STATES];
 
 	struct {
-		size_t count, pieces_owed; /* of our unfinished ones */
+		size_t count, pieces_owed; /* of ours that have started and not finished */
 		size_t written_bytes;      /* by the parts of the peer's unfinished write */
 		uint64_t written_region;   /* its serial, or 0 if the first part was refused */
 		size_t served_bytes;       /* of the result that the peer's next frame asks for */
@@ -79,6 +85,15 @@ struct channel {
 		bool awaits_credit; /* one could go on without the peer once that has come */
 		uint16_t refusals;  /* read so far */
 	} accesses;
+	struct {
+		enum {
+			MATCHES_UNASKED,
+			MATCHES_ASKED,
+			MATCHES_OUTDATED, /* asked for an operation that was cancelled */
+			MATCHES_DONE
+		} ours; /* for the fenced operation at the head of the queue */
+		bool answer_owed;
+	} matches;
 	struct window window; /* the last one used */
 	struct view *view;    /* likewise */
 	struct views *views;  /* NULL until the peer is found to have shared regions */
@@ -87,6 +102,7 @@ struct channel {
 	struct choice copy_from_view[3];   /* by size */
 	struct choice read_directly[2][3]; /* with a spare core and without, by size */
 	LIST_ENTRY(channel) node, busy_node;
+	struct departure departure;
 };
 
 /* A cache of the address vector. */
@@ -139,6 +155,8 @@ struct engine {
 	struct clt_status status;
 	uint64_t busy_frames; /* changes when any is written or read on a busy channel */
 	struct search search;
+	struct departures departures;
+	uint32_t backlog_ticks;      /* the port's, when the backlog was last looked at */
 	LIST_HEAD(, engine) members; /* those that it is home to, with itself last */
 	LIST_ENTRY(engine) member_node;
 };

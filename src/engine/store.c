@@ -6,12 +6,13 @@
 
 enum {
 	SMALLEST = 3 * CLT_CACHE_LINE,
-	LARGEST_POOLED = SMALLEST << (STORE_CLASSES - 1),
+	LARGEST_POOLED = SMALLEST + ENGINE_INJECT_LIMIT,
 	KEPT_BYTES = 8 * CLT_MIB, /* a greater flood's memory goes back once it has drained */
 };
 
-_Static_assert(sizeof(struct message) + ENGINE_INJECT_LIMIT <= LARGEST_POOLED,
-	       "a small message needs no malloc");
+_Static_assert(sizeof(struct message) + sizeof(uint64_t) + sizeof(struct iovec) <= SMALLEST,
+	       "an offer of one buffer takes the smallest size");
+_Static_assert(SMALLEST << (STORE_CLASSES - 1) >= LARGEST_POOLED, "an inject needs no malloc");
 
 static struct clt_pool *pool_for(struct store *store, size_t size)
 {
@@ -25,7 +26,7 @@ static struct clt_pool *pool_for(struct store *store, size_t size)
 void store_init(struct store *store)
 {
 	for (size_t i = 0; i < STORE_CLASSES; i++)
-		clt_pool_init(&store->pool[i], (size_t)SMALLEST << i);
+		clt_pool_init(&store->pool[i], clt_min((size_t)SMALLEST << i, LARGEST_POOLED));
 }
 
 void store_destroy(struct store *store)

@@ -25,7 +25,8 @@ struct message {
 	struct envelope envelope;
 	uint32_t size; /* of the allocation */
 	bool is_offer;
-	_Alignas(struct offer) char payload[]; /* the bytes, or a struct offer */
+	uint8_t iov_count;
+	_Alignas(uint64_t) char payload[]; /* the bytes, or an offer's ticket and iovecs */
 };
 
 enum {

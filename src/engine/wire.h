@@ -50,6 +50,7 @@ enum {
 	FRAME_READS = 4,
 	FRAME_WRITES = 8,
 	FRAME_IS_ATOMIC = 16,
+	FRAME_ABOUT_MATCHES = 32, /* a QUERY that is answered once no message is left unmatched */
 };
 
 /* The header words of MESSAGE, FIRST and OFFER: each has one more than the last. */
@@ -118,7 +119,7 @@ enum {
 enum pressure {
 	PRESSURE_NONE,
 	PRESSURE_OFFER, /* send headers only, where the buffer can wait */
-	PRESSURE_STOP,  /* take no new sends from the program */
+	PRESSURE_STOP,  /* start no more sends: see backlog.h */
 };
 
 #endif

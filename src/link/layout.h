@@ -87,11 +87,17 @@ enum baton {
 	BATONS
 };
 
-/* Written only by its own end, but for the batons. */
+/* What a side's closed may hold. Any value but 0 keeps the other end off its fast paths. */
+enum {
+	SIDE_CLOSED = 1,    /* in good order; otherwise it has the errno value of the cause */
+	SIDE_SUSPECT = 128, /* added by the other end's own transport: this one may have died */
+};
+
+/* Written only by its own end, but for the batons and SIDE_SUSPECT. */
 struct link_side {
 	_Alignas(LINE_PAIR) _Atomic uint64_t credit;
 	_Alignas(LINE_PAIR) atomic_uint wants;
-	atomic_uchar closed; /* 1 in good order, or else the errno value of the cause */
+	atomic_uchar closed;
 	_Alignas(LINE_PAIR) _Atomic uint64_t baton[BATONS];
 	atomic_uint fetching; /* the other end's messages that are matched and not yet whole */
 	/* The marks of local/writers.h: a thread's ID, and a key plus one. */

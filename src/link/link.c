@@ -1,10 +1,11 @@
 #include "link/link.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "base/sys.h"
 #include "ipc/memfd.h"
-#include "link/port.h"
+#include "link/local/local.h"
 
 enum {
 	STEADY_STAGE = 2, /* for a link that is used often but never fills */
@@ -199,8 +200,21 @@ int link_end(const struct link *link)
 	if (link->neighbour && clt_pulse_stopped(&link->neighbour->pulse))
 		lost = ECONNRESET;
 	/* A peer's pulse also stops when it closes, but after it has said so. */
-	closed = atomic_load(&link->tx.peer->closed);
-	return !closed ? lost : closed == 1 ? ESHUTDOWN : closed;
+	closed = atomic_load(&link->tx.peer->closed) & ~SIDE_SUSPECT;
+	return !closed ? lost : closed == SIDE_CLOSED ? ESHUTDOWN : closed;
+}
+
+bool link_is_in_doubt(struct link *link)
+{
+	return link->remote && link_peer_closed(link) && !remote_vouch(link);
+}
+
+void link_describe(const struct link *link, char text[LINK_TEXT_SIZE])
+{
+	if (link->remote)
+		remote_describe(link, text);
+	else
+		snprintf(text, LINK_TEXT_SIZE, "process %d on this host", local_pid(link));
 }
 
 /* Goes by the published credit, since the cursor belongs to the engine's thread. */
@@ -214,7 +228,7 @@ bool link_missed_bell(const struct link *link)
 		frame_head_unpack(atomic_load(&ring[given.consumed % RING_SLOTS(stage)].head));
 
 	/* A caller that gives up has not mapped our doorbell. */
-	return atomic_load(&link->tx.peer->closed) > 1 ||
+	return (atomic_load(&link->tx.peer->closed) & ~SIDE_SUSPECT) > SIDE_CLOSED ||
 	       (wants & WANT_FRAME_BELL && next.stamp == frame_stamp(given.consumed)) ||
 	       (wants & WANT_CREDIT_BELL &&
 		link_peek_credit(link).bits != atomic_load(&link->credit_at_sleep));

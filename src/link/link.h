@@ -30,6 +30,7 @@ enum {
 	READ_AHEAD_SLOTS = 6, /* in the midst of a burst */
 	MOST_EXPECTED = 512,  /* polling more would rob the writer as it goes */
 	MOST_PREPARED = 2559, /* longer payloads may be written past the caches */
+	LINK_TEXT_SIZE = 80,
 };
 
 /* On a remote link, a frame's last word may hold this bit and its payload's address. */
@@ -86,8 +87,9 @@ struct link {
 	 * neighbour and readable.
 	 */
 	atomic_bool open;
-	atomic_bool deferred; /* the peer has yet to be called, so the link takes no frame */
-	atomic_int lost;      /* a positive errno value */
+	atomic_bool deferred;      /* the peer has yet to be called, so the link takes no frame */
+	atomic_int lost;           /* a positive errno value */
+	const char *_Atomic cause; /* of the loss: a constant text, or NULL */
 	_Atomic uint64_t credit_at_sleep;
 
 	/* Of a remote link's frames, those that have left, and those that the peer's host has. */
@@ -342,15 +344,23 @@ static inline void link_give_credit(struct link *link)
 
 /*
  * 0 while more frames may come. Otherwise all that were sent can now be read, and this is
- * ESHUTDOWN for a peer that closed, or another errno value. Any thread may call it.
+ * ESHUTDOWN for a peer that closed, ECONNRESET for one that died, or another errno value. Any
+ * thread may call it.
  */
 int link_end(const struct link *link);
 
-/* For an open link. Publishing a frame reads the same line, so this costs a sender nothing. */
+/* Or may have died. Publishing a frame reads the same line, so this costs a sender nothing. */
 static inline bool link_peer_closed(const struct link *link)
 {
 	return atomic_load_explicit(&link->tx.peer->closed, memory_order_relaxed);
 }
+
+/* Whether new operations must wait to hear if the peer is alive. The bell rings when it is known.
+ */
+bool link_is_in_doubt(struct link *link);
+
+/* Names the peer for a person. */
+void link_describe(const struct link *link, char text[LINK_TEXT_SIZE]);
 
 /* Whether something that the link wants a bell for has happened. Any thread may call it. */
 bool link_missed_bell(const struct link *link);

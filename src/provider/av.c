@@ -17,6 +17,7 @@
 struct av_entry {
 	struct address address; /* version is 0 in an unused entry */
 	size_t older, newer;
+	uint64_t version; /* the vector's, when it was inserted */
 };
 
 /* One call that inserts, and where its results go. */
@@ -74,7 +75,7 @@ static fi_addr_t add_entry(struct av *av, const struct address *address)
 	size_t index = take_lowest_index(av), oldest = oldest_entry(av, source);
 	struct av_entry *entry = &av->entries[index];
 
-	*entry = (struct av_entry){ *address, index, index };
+	*entry = (struct av_entry){ *address, index, index, av->version };
 	if (oldest == FI_ADDR_NOTAVAIL) {
 		set_oldest_entry(av, source, index);
 	} else {
@@ -138,11 +139,39 @@ static fi_addr_t directory_reverse(struct directory *directory, const struct add
 	fi_addr_t addr;
 
 	if (av->named)
-		return named_av_reverse(av->named, address);
+		return named_av_reverse(av->named, address_source(address));
 	clt_lock(&av->lock);
 	addr = oldest_entry(av, address_source(address));
 	clt_unlock(&av->lock);
 	return addr;
+}
+
+static uint64_t directory_entry(struct directory *directory, uint64_t source)
+{
+	struct av *av = CLT_CONTAINER(directory, struct av, directory);
+	uint64_t version;
+	fi_addr_t addr;
+
+	if (av->named)
+		return named_av_entry(av->named, source);
+	clt_lock(&av->lock);
+	addr = oldest_entry(av, source);
+	version = addr == FI_ADDR_NOTAVAIL ? 0 : av->entries[addr].version;
+	clt_unlock(&av->lock);
+	return version;
+}
+
+static fi_addr_t directory_end(struct directory *directory)
+{
+	struct av *av = CLT_CONTAINER(directory, struct av, directory);
+	fi_addr_t end;
+
+	if (av->named)
+		return named_av_end(av->named);
+	clt_lock(&av->lock);
+	end = av->end;
+	clt_unlock(&av->lock);
+	return end;
 }
 
 static int add_locked(struct av *av, const struct address *address, fi_addr_t *addr)
@@ -429,7 +458,8 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
 	av->domain = (struct domain *)domain_fid;
-	av->directory = (struct directory){ &av->version, directory_lookup, directory_reverse };
+	av->directory = (struct directory){ &av->version, directory_lookup, directory_reverse,
+					    directory_entry, directory_end };
 	av->lock.needed = true;
 	atomic_init(&av->version, 1);
 	av->context_bits = attr->rx_ctx_bits;

@@ -259,7 +259,8 @@ int connection_create(struct endpoint *ep, struct fid *handle)
 	if (!end)
 		return -FI_ENOMEM;
 	end->ep = ep;
-	end->directory = (struct directory){ &end->version, look_up_peer, directory_no_reverse };
+	end->directory =
+		(struct directory){ &end->version, look_up_peer, .reverse = directory_no_reverse };
 	atomic_init(&end->version, 1);
 	ep->connection = end;
 	if (!handle)

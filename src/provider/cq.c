@@ -6,6 +6,10 @@
 #include "base/sys.h"
 #include "provider/unsupported.h"
 
+enum {
+	MOST_EASY_READS = 32
+};
+
 /* Copies entries up to the first error. The size is a constant in every caller. */
 CLT_INLINE size_t copy_entries(const struct completions *queue, void *buf, size_t size,
 			       size_t count, fi_addr_t *sources)
@@ -38,12 +42,21 @@ CLT_INLINE size_t copy_in_format(const struct cq *cq, void *buf, size_t count, f
 	return copy_entries(queue, buf, sizeof(struct fi_cq_data_entry), count, sources);
 }
 
+/* A program whose sends keep its queue filled must still serve its peers, and hear of their end. */
+CLT_INLINE bool owes_progress(struct cq *cq)
+{
+	uint8_t reads = atomic_load_explicit(&cq->easy_reads, memory_order_relaxed) + 1;
+
+	atomic_store_explicit(&cq->easy_reads, reads, memory_order_relaxed);
+	return !(reads % MOST_EASY_READS);
+}
+
 CLT_INLINE ssize_t read_entries(struct cq *cq, void *buf, size_t count, fi_addr_t *sources)
 {
 	size_t waiting, copied;
 
 	/* A count of 0 wraps round, so such a read always makes progress. */
-	if (count - 1 >= completions_count(&cq->queue)) {
+	if (count - 1 >= completions_count(&cq->queue) || owes_progress(cq)) {
 		bool lend = cq->lends && !sources && count && !completions_count(&cq->queue);
 
 		if (lend)

@@ -12,7 +12,8 @@ struct cq {
 	struct completions queue;
 	struct roster engines;
 	enum fi_cq_format format;
-	bool lends; /* a read may have entries written straight to its array */
+	bool lends;                 /* a read may have entries written straight to its array */
+	_Atomic uint8_t easy_reads; /* found all that they asked for, and so made no progress */
 	struct courtesy courtesy;
 	struct object object;
 	struct domain *domain;

@@ -63,8 +63,8 @@ int exchange_open(const struct engine_config *config, struct exchange **opened)
 	}
 	exchange->config = *config;
 	exchange->users = 1;
-	exchange->directory =
-		(struct directory){ &exchange->version, look_up_line, directory_no_reverse };
+	exchange->directory = (struct directory){ &exchange->version, look_up_line,
+						  .reverse = directory_no_reverse };
 	atomic_init(&exchange->version, 1);
 	/* A note for an earlier exchange with this name then finds no line. */
 	error = clt_random(&first, sizeof(first));

@@ -71,15 +71,28 @@ bool named_av_lookup(const struct named_av *av, fi_addr_t index, struct address 
 	       address->inner_len <= sizeof(address->inner);
 }
 
-fi_addr_t named_av_reverse(const struct named_av *av, const struct address *address)
+fi_addr_t named_av_reverse(const struct named_av *av, uint64_t source)
 {
 	struct address other;
 
 	for (size_t i = 0; i < end_of(av->table); i++)
-		if (named_av_lookup(av, i, &other) &&
-		    address_source(&other) == address_source(address))
+		if (named_av_lookup(av, i, &other) && address_source(&other) == source)
 			return i;
 	return FI_ADDR_NOTAVAIL;
+}
+
+uint64_t named_av_entry(const struct named_av *av, uint64_t source)
+{
+	fi_addr_t index = named_av_reverse(av, source);
+
+	if (index == FI_ADDR_NOTAVAIL)
+		return 0;
+	return atomic_load(&av->table->entries[index].turn) * CAPACITY + index;
+}
+
+fi_addr_t named_av_end(const struct named_av *av)
+{
+	return end_of(av->table);
 }
 
 static int reach(struct table *table, uint64_t index)

@@ -20,7 +20,9 @@ void named_av_close(struct named_av *av);
 /* As in struct directory. */
 const _Atomic uint64_t *named_av_version(const struct named_av *av);
 bool named_av_lookup(const struct named_av *av, fi_addr_t index, struct address *address);
-fi_addr_t named_av_reverse(const struct named_av *av, const struct address *address);
+fi_addr_t named_av_reverse(const struct named_av *av, uint64_t source);
+uint64_t named_av_entry(const struct named_av *av, uint64_t source);
+fi_addr_t named_av_end(const struct named_av *av);
 
 /* Takes the lowest free index. The caller keeps its own threads apart. */
 int named_av_add(struct named_av *av, const struct address *address, fi_addr_t *index);

@@ -11,7 +11,7 @@
 #include "provider/info.h"
 
 enum {
-	DEFAULT_TIMEOUT_S = 60,
+	DEFAULT_HOST_TIMEOUT_S = 60,
 	LONGEST_TIMEOUT_S = 1000000
 };
 
@@ -56,6 +56,10 @@ static void define_settings(void)
 			"Memory that an endpoint may use for messages that come before their "
 			"receive (default: %zuM)",
 			engine_default_tunables.unexpected_size / CLT_MIB);
+	fi_param_define(&provider, "backlog_limit", FI_PARAM_STRING,
+			"The most memory that such messages, or operations that wait for room, may "
+			"take when a program cannot go on without more (default: %zuG)",
+			engine_default_tunables.backlog_limit / CLT_MIB / CLT_KIB);
 	fi_param_define(&provider, "copy", FI_PARAM_STRING,
 			"How large messages move: staged (through shared memory), direct (the "
 			"receiver reads the sender's memory) or auto (default: auto)");
@@ -83,9 +87,12 @@ static void define_remote_settings(void)
 			"The job's secret, for programs that give no auth_key. Peers must have the "
 			"same. Needed between hosts where addresses are host and port");
 	fi_param_define(&provider, "timeout", FI_PARAM_STRING,
-			"Seconds of silence after which a peer on another host is lost, or 0 for "
-			"never (default: %d)",
-			DEFAULT_TIMEOUT_S);
+			"Seconds of silence after which a peer on another host is lost, even one "
+			"that is only paused, or 0 for never (default: 0)");
+	fi_param_define(&provider, "host_timeout", FI_PARAM_STRING,
+			"Seconds after which a peer is lost if its host does not answer, or 0 for "
+			"never (default: %d, or 0 if timeout is set)",
+			DEFAULT_HOST_TIMEOUT_S);
 	fi_param_define(&provider, "remote_eager_size", FI_PARAM_STRING,
 			"As eager_size, between hosts (default: %zuk)",
 			engine_default_tunables.remote_eager_size / CLT_KIB);
@@ -148,18 +155,28 @@ bool provider_reaches_hosts(void)
 	return clt_setting_is_unset(inner) || clt_parse_bool(inner, &on) || on;
 }
 
+static uint32_t read_timeout(const char *variable, const char *name, unsigned default_s)
+{
+	uint64_t ns = clt_setting_duration(variable, setting_text(name), "s", LONGEST_TIMEOUT_S,
+					   default_s);
+
+	return (ns + 999999) / 1000000;
+}
+
 static void read_remote_settings(struct settings *settings)
 {
 	const char *key = setting_text("key"), *inner = setting_text("inner");
-	uint64_t timeout_ns = clt_setting_duration("FI_CLEAT_TIMEOUT", setting_text("timeout"), "s",
-						   LONGEST_TIMEOUT_S, DEFAULT_TIMEOUT_S);
+	const char *timeout = setting_text("timeout");
+	bool has_timeout = timeout && !clt_parse_duration(timeout, 1, &(uint64_t){ 0 });
 	struct remote_config *remote = &settings->remote;
 	bool on;
 
 	*remote = (struct remote_config){ .wanted = provider_reaches_hosts() };
 	read_name(inner && !clt_parse_bool(inner, &on) ? NULL : inner, remote->provider);
 	read_name(setting_text("interface"), remote->interface);
-	remote->timeout_ms = (timeout_ns + 999999) / 1000000;
+	remote->timeout_ms = read_timeout("FI_CLEAT_TIMEOUT", "timeout", 0);
+	remote->host_timeout_ms = read_timeout("FI_CLEAT_HOST_TIMEOUT", "host_timeout",
+					       has_timeout ? 0 : DEFAULT_HOST_TIMEOUT_S);
 	settings->key = clt_setting_is_unset(key) ? 0 : clt_hash_bytes(key, strlen(key));
 	settings->tunables.remote_eager_size = clt_setting_size(
 		"FI_CLEAT_REMOTE_EAGER_SIZE", setting_text("remote_eager_size"),
@@ -183,6 +200,9 @@ void provider_read_settings(struct settings *settings)
 	tunables->unexpected_size =
 		clt_setting_size("FI_CLEAT_UNEXPECTED_SIZE", setting_text("unexpected_size"), 0,
 				 ENGINE_MESSAGE_LIMIT, tunables->unexpected_size);
+	tunables->backlog_limit =
+		clt_setting_size("FI_CLEAT_BACKLOG_LIMIT", setting_text("backlog_limit"), CLT_MIB,
+				 ENGINE_MESSAGE_LIMIT, tunables->backlog_limit);
 	tunables->copy =
 		clt_setting_choice("FI_CLEAT_COPY", setting_text("copy"), copies, tunables->copy);
 	tunables->link_ahead = clt_setting_size("FI_CLEAT_LINK_AHEAD", setting_text("link_ahead"),

@@ -52,7 +52,7 @@ static int no_lookup(struct directory *directory, fi_addr_t addr, struct address
 static void follow_first_member(struct endpoint *srx)
 {
 	static const _Atomic uint64_t constant = UINT64_MAX;
-	static struct directory nobody = { &constant, no_lookup, directory_no_reverse };
+	static struct directory nobody = { &constant, no_lookup, .reverse = directory_no_reverse };
 	const struct endpoint *first = TAILQ_FIRST(&srx->members);
 
 	engine_bind(srx->engine,

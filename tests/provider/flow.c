@@ -1,5 +1,6 @@
 /* A sender that outruns its receiver. */
-#include "provider/suite.h"
+#include "provider/one_sided.h"
+#include "support/output.h"
 
 #define STORE_SIZE CLT_MIB
 
@@ -13,6 +14,13 @@ static void open_with_small_store(struct endpoint **a, struct endpoint **b)
 	setenv("FI_CLEAT_UNEXPECTED_SIZE", "1 MiB", 1);
 	open_pair(NULL, a, b);
 	transfer(*a, *b, TINY, 0);
+}
+
+/* With no room past its budget, the store holds its senders back for as long as a test needs. */
+static void open_with_small_limit(struct endpoint **a, struct endpoint **b)
+{
+	setenv("FI_CLEAT_BACKLOG_LIMIT", "1 MiB", 1);
+	open_with_small_store(a, b);
 }
 
 /* Sends tags from 0 until progress no longer helps, and returns how many were accepted. */
@@ -73,8 +81,9 @@ static void sends_wait_for_room_and_keep_their_order(void **state)
 	a = endpoint_open(NULL);
 	endpoint_insert(a, &b->name);
 	b->paused = true;
-	count = send_until_refused(a, TINY, false);
-	assert_true(count >= a->info->tx_attr->size);
+	count = 5 * a->info->tx_attr->size;
+	for (size_t tag = 0; tag < count; tag++)
+		assert_ok(try_send(a, payload_new(TINY, tag), TINY, tag, 0));
 
 	/* An inject may not overtake them. */
 	progress();
@@ -155,20 +164,19 @@ static void a_filling_store_gets_headers_only(void **state)
 	receive_and_check(b, MEDIUM, 2);
 }
 
-static void check_full_store(size_t len, bool inject)
+static void check_full_store(size_t len)
 {
 	struct endpoint *a, *b;
 
-	open_with_small_store(&a, &b);
+	stop_ticks();
+	open_with_small_limit(&a, &b);
 	for (int round = 0; round < 2; round++) {
-		size_t count = send_until_refused(a, len, inject);
+		size_t count = send_until_refused(a, len, true);
 
 		assert_true(count > 1);
-		if (inject)
-			assert_true(count * len <= 2 * STORE_SIZE);
+		assert_true(count * len <= 2 * STORE_SIZE);
 		receive_and_check(b, len, count - 1);
 		receive_in_order(b, len, 0, count - 1);
-		expect_many_done(a->tx, inject ? 0 : count);
 		transfer(a, b, len, MAX_SENDS);
 		free_buffers();
 	}
@@ -176,19 +184,127 @@ static void check_full_store(size_t len, bool inject)
 
 static void a_full_store_refuses_injects_and_loses_none(void **state)
 {
-	check_full_store(SMALL, true);
-	check_full_store(TINY, true);
+	check_full_store(SMALL);
+	check_full_store(TINY);
 }
 
-static void a_full_store_refuses_sends_and_loses_none(void **state)
+static void sends_that_wait_are_refused_at_the_hard_limit_and_none_is_lost(void **state)
 {
-	check_full_store(200, false);
+	struct endpoint *a, *b;
+	size_t count;
+
+	stop_ticks();
+	open_with_small_limit(&a, &b);
+	output_capture();
+	count = send_until_refused(a, 200, false);
+	expect_one_line("process", "FI_CLEAT_BACKLOG_LIMIT");
+	receive_in_order(b, 200, 0, count);
+	expect_many_done(a->tx, count);
+	transfer(a, b, 200, MAX_SENDS);
+}
+
+static void accesses_wait_for_room_and_keep_their_order(void **state)
+{
+	uint64_t *cell = (uint64_t *)blank_new(sizeof(*cell)), *values;
+	struct endpoint *a, *b;
+	size_t count;
+
+	open_pair(&(struct options){ .caps = ONE_SIDED }, &a, &b);
+	region_open(b, cell, sizeof(*cell), ANY_ACCESS, KEY);
+	count = 3 * a->info->tx_attr->size;
+	values = (uint64_t *)blank_new(2 * count * sizeof(*values));
+	*cell = 0;
+	b->paused = true;
+	for (size_t i = 0; i < count; i++) {
+		values[i] = i + 1;
+		assert_ok(fi_fetch_atomic(a->ep, &values[i], 1, NULL, &values[count + i], NULL,
+					  a->peer, 0, KEY, FI_UINT64, FI_ATOMIC_WRITE, NULL));
+	}
+	b->paused = false;
+	expect_many_done(a->tx, count);
+	for (size_t i = 0; i < count; i++)
+		assert_int_equal(values[count + i], i);
+}
+
+static void a_fence_that_waits_for_its_match_waits_for_the_earlier_ones(void **state)
+{
+	struct endpoint *a, *b;
+
+	open_pair(&(struct options){ .caps = FI_FENCE }, &a, &b);
+	for (int round = 0; round < 2; round++) {
+		char *in = post_receive(b, TINY, 2), *out;
+
+		send_and_wait(a, TINY, 1);
+		out = post_send(a, TINY, 2, FI_COMPLETION | FI_FENCE | FI_MATCH_COMPLETE);
+		expect_nothing(a->tx);
+		receive_and_check(b, TINY, 1);
+		expect_message(b, in, TINY, 2);
+		expect_done(a->tx, out);
+	}
+}
+
+static void check_awaited_message(size_t len, bool inject)
+{
+	const size_t count = 5 * STORE_SIZE / clt_max(len, 200);
+	struct endpoint *a, *b;
+	char *last;
+
+	open_with_small_store(&a, &b);
+	last = post_receive(b, len, count);
+	for (size_t tag = 0; tag <= count; tag++) {
+		char *out = payload_new(len, tag);
+
+		if (inject)
+			POST(fi_tinject(a->ep, out, len, a->peer, tag));
+		else
+			assert_ok(try_send(a, out, len, tag, 0));
+	}
+	expect_message(b, last, len, count);
+	receive_in_order(b, len, 0, count);
+	expect_many_done(a->tx, inject ? 0 : count + 1);
+	clean_up(NULL);
+}
+
+static void a_flood_never_stops_the_message_that_is_awaited(void **state)
+{
+	for (int inject = 0; inject < 2; inject++) {
+		check_awaited_message(TINY, inject);
+		check_awaited_message(inject ? INJECT_LIMIT : 200, inject);
+	}
+}
+
+static void a_flood_at_the_hard_limit_fails_both_ends_by_name(void **state)
+{
+	struct patience patience = { 0 };
+	struct endpoint *a, *b;
+	char *awaited, *out = payload_new(SMALL, 1);
+	ssize_t result;
+
+	open_with_small_limit(&a, &b);
+	awaited = post_receive(b, TINY, 2);
+	output_capture();
+	while (!(result = fi_tinject(a->ep, out, SMALL, a->peer, 1)) || result == -FI_EAGAIN)
+		keep_waiting(&patience, "the flood to fail");
+	assert_int_equal(result, -FI_ECONNABORTED);
+	expect_error(b->rx, awaited, FI_ENOBUFS);
+	assert_non_null(strstr(output_release(), "FI_CLEAT_BACKLOG_LIMIT"));
+
+	/* The pair stays failed until both programs have acted. */
+	assert_int_equal(fi_tinject(a->ep, out, SMALL, a->peer, 1), -FI_ECONNABORTED);
+	endpoint_reinsert(a, &b->name);
+	expect_error(a->tx, post_send(a, TINY, 3, FI_COMPLETION | FI_DELIVERY_COMPLETE),
+		     FI_ECONNABORTED);
+	endpoint_reinsert(a, &b->name);
+	endpoint_reinsert(b, &a->name);
+	transfer(a, b, TINY, 4);
+	transfer(b, a, TINY, 5);
 }
 
 static void a_full_store_holds_up_no_acknowledgement(void **state)
 {
 	struct endpoint *a, *b;
 
+	stop_ticks();
 	open_with_small_store(&a, &b);
 	send_until_refused(a, SMALL, true);
 	for (size_t path = 0; path < PATHS; path++) {
@@ -254,7 +370,11 @@ int flow_tests(void)
 		TEST(a_send_that_has_left_ends_once_despite_a_cancel),
 		TEST(a_filling_store_gets_headers_only),
 		TEST(a_full_store_refuses_injects_and_loses_none),
-		TEST(a_full_store_refuses_sends_and_loses_none),
+		TEST(sends_that_wait_are_refused_at_the_hard_limit_and_none_is_lost),
+		TEST(accesses_wait_for_room_and_keep_their_order),
+		TEST(a_fence_that_waits_for_its_match_waits_for_the_earlier_ones),
+		TEST(a_flood_never_stops_the_message_that_is_awaited),
+		TEST(a_flood_at_the_hard_limit_fails_both_ends_by_name),
 		TEST(a_full_store_holds_up_no_acknowledgement),
 		TEST(unmatched_large_messages_block_no_other),
 		TEST(stalled_receivers_delay_no_other),

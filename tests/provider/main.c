@@ -4,14 +4,14 @@
 int main(int argc, char **argv)
 {
 	static int (*const groups[])(void) = {
-		hint_tests,       address_tests,  object_tests,        call_tests,
-		completion_tests, matching_tests, multi_receive_tests, size_tests,
-		copy_tests,       flow_tests,     peer_tests,          thread_tests,
-		footprint_tests,  model_tests,    counter_tests,       region_tests,
-		rma_tests,        atomic_tests,   zero_copy_tests,     access_model_tests,
-		connection_tests, context_tests,  driver_tests,        extension_tests,
-		named_av_tests,   service_tests,  set_tests,           trigger_tests,
-		waiting_tests,    order_tests,    writer_tests,
+		hint_tests,         address_tests,    object_tests,        call_tests,
+		completion_tests,   matching_tests,   multi_receive_tests, size_tests,
+		copy_tests,         flow_tests,       peer_tests,          departure_tests,
+		thread_tests,       footprint_tests,  model_tests,         counter_tests,
+		region_tests,       rma_tests,        atomic_tests,        zero_copy_tests,
+		access_model_tests, connection_tests, context_tests,       driver_tests,
+		extension_tests,    named_av_tests,   service_tests,       set_tests,
+		trigger_tests,      waiting_tests,    order_tests,         writer_tests,
 	};
 	int failed = 0;
 

@@ -1,18 +1,22 @@
 #include "provider/suite.h"
 
+#include <stdio.h>
 #include <sys/uio.h>
 
 #include "base/sys.h"
+#include "support/output.h"
 
 const size_t path_lengths[PATHS] = { TINY, SMALL, MEDIUM, LARGE };
 
 int clean_up(void **state)
 {
-	static const char *const settings[] = { "FI_CLEAT_COPY",       "FI_CLEAT_EAGER_SIZE",
-						"FI_CLEAT_LINK_AHEAD", "FI_CLEAT_SPIN_US",
-						"FI_CLEAT_STATS",      "FI_CLEAT_UNEXPECTED_SIZE" };
+	static const char *const settings[] = { "FI_CLEAT_BACKLOG_LIMIT",  "FI_CLEAT_COPY",
+						"FI_CLEAT_EAGER_SIZE",     "FI_CLEAT_LINK_AHEAD",
+						"FI_CLEAT_SPIN_US",        "FI_CLEAT_STATS",
+						"FI_CLEAT_UNEXPECTED_SIZE" };
 
 	clt_fault_hook = NULL;
+	fputs(output_release(), stderr);
 	kill_children();
 	close_endpoints();
 	free_buffers();

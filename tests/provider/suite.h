@@ -65,6 +65,7 @@ int size_tests(void);
 int copy_tests(void);
 int flow_tests(void);
 int peer_tests(void);
+int departure_tests(void);
 int thread_tests(void);
 int footprint_tests(void);
 int model_tests(void);

@@ -7,11 +7,13 @@ function(cleat_hosts_test name)
 	set_tests_properties(${name} PROPERTIES LABELS hosts SKIP_RETURN_CODE 77)
 endfunction()
 
-add_executable(test_remote accesses.c delays.c failures.c main.c messages.c names.c objects.c
-	strangers.c ${PROJECT_SOURCE_DIR}/src/link/remote/secret.c
+add_executable(test_remote accesses.c delays.c failures.c faults.c main.c messages.c names.c objects.c
+	pauses.c strangers.c ${PROJECT_SOURCE_DIR}/src/link/remote/secret.c
 	${PROJECT_SOURCE_DIR}/src/link/remote/sockets.c)
 target_link_libraries(test_remote PRIVATE harness cleat)
 cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)
+cleat_hosts_test(faults_full FI_PROVIDER=cleat CLEAT_TEST_FAULTS=1000 $<TARGET_FILE:test_remote> faults*)
+set_tests_properties(faults_full PROPERTIES LABELS "hosts;slow")
 
 cleat_test(packing SOURCES packing.c ${PROJECT_SOURCE_DIR}/src/link/remote/pack.c
 	LIBRARIES harness cleat)

@@ -2,8 +2,10 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "ipc/reserve.h"
 #include "remote/suite.h"
 
 enum {
@@ -75,6 +77,14 @@ static void set_cable(const char *host, bool plugged)
 	assert_ok(run_on(host, plugged ? "ip link set eth0 up" : "ip link set eth0 down"));
 }
 
+static void reinsert_peer(struct endpoint *self)
+{
+	struct name name = { .len = sizeof(name.bytes) };
+
+	assert_ok(fi_av_lookup(self->av, self->peer, name.bytes, &name.len));
+	endpoint_reinsert(self, &name);
+}
+
 /* Its buffer must stay as it is once it has been handed back, even if the bytes come after all. */
 static void receive_until_cut(struct process *parent)
 {
@@ -86,6 +96,7 @@ static void receive_until_cut(struct process *parent)
 	cue(parent);
 	expect_error(self->rx, buf, FI_ETIMEDOUT);
 	blank_fill(buf, STUCK);
+	reinsert_peer(self);
 	cue(parent);
 	await_cue(parent);
 	receive_and_check(self, BULK, 3);
@@ -94,6 +105,7 @@ static void receive_until_cut(struct process *parent)
 
 static bool try_again(struct endpoint *self)
 {
+	reinsert_peer(self);
 	post_send(self, BULK, 3, FI_COMPLETION);
 	return !await_event(self->tx).entry.err;
 }
@@ -137,6 +149,193 @@ static int mend_and_clean_up(void **state)
 {
 	set_cable(AWAY, true);
 	return clean_up(state);
+}
+
+/* It has no operation that names its peer, and so only a receive from anyone can tell it. */
+static void receive_from_anyone(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+	char *buf;
+	int error;
+
+	greet(self);
+	post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
+	cue(parent);
+	/* The sender's kernel may yet deliver what it held. */
+	while (!(error = await_event(self->rx).entry.err))
+		post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
+	assert_int_equal(error, FI_ECONNABORTED);
+	buf = post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
+	cue(parent);
+	await_cue(parent);
+	expect_nothing(self->rx);
+	reinsert_peer(self);
+	cue(parent);
+	expect_message(self, buf, INLINE, 1);
+}
+
+/* Only the sender times out, so the receiver still takes the old link for a good one. */
+static void a_broken_link_fails_both_ends_until_both_act(void **state)
+{
+	struct process *child = child_on(AWAY, receive_from_anyone);
+	struct endpoint *self;
+
+	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	self = open_towards(child, NULL);
+	greet(self);
+	await_cue(child);
+	output_capture();
+	set_cable(AWAY, false);
+	POST(fi_tinject(self->ep, "lost", INLINE / 2, self->peer, 7));
+	assert_int_equal(send_surely(self), FI_ETIMEDOUT);
+	expect_one_line(AWAY, "FI_CLEAT_HOST_TIMEOUT");
+	usleep(1200000); /* until the last refusal has been given up */
+	set_cable(AWAY, true);
+	assert_int_equal(send_surely(self), FI_ETIMEDOUT);
+	assert_int_equal(fi_tinject(self->ep, NULL, 0, self->peer, 1), -FI_ETIMEDOUT);
+	expect_error(self->rx, post_receive_from(self, self->peer, INLINE, 1, 0), FI_ETIMEDOUT);
+	for (int tries = 0; tries < 3; tries++) {
+		reinsert_peer(self);
+		post_send(self, INLINE, 8, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+		assert_int_not_equal(await_event(self->tx).entry.err, 0);
+	}
+	await_cue(child);
+	cue(child);
+	await_cue(child);
+	reinsert_peer(self);
+	assert_ok(send_surely(self));
+	child_finish(child);
+}
+
+/* Gives the first error, and reads the queue only when it has an entry. */
+static int send_blindly(struct endpoint *self, bool injects)
+{
+	if (!injects) {
+		assert_ok(try_send(self, payload_new(INLINE, 1), INLINE, 1, FI_COMPLETION));
+		return await_event(self->tx).entry.err;
+	}
+	for (struct patience patience = { 0 };; keep_waiting(&patience, "a verdict")) {
+		ssize_t result = fi_tinject(self->ep, NULL, 0, self->peer, 1);
+
+		if (result != -FI_EAGAIN)
+			return (int)-result;
+	}
+}
+
+/* By then the link has been idle for so long that no beat is due. */
+static void no_send_succeeds_long_after_a_death(void **state)
+{
+	struct process *children[2];
+	struct endpoint *selves[2];
+
+	for (size_t i = 0; i < 2; i++)
+		children[i] = child_on(AWAY, greet_and_idle);
+	for (size_t i = 0; i < 2; i++) {
+		selves[i] = open_towards(children[i], NULL);
+		greet(selves[i]);
+	}
+	usleep(1900000);
+	kill_children();
+	usleep(300000);
+	for (size_t i = 0; i < 2; i++) {
+		int error = send_blindly(selves[i], i);
+
+		if (error != FI_ECONNREFUSED)
+			assert_int_equal(error, FI_ECONNRESET);
+	}
+}
+
+static void open_and_close(struct process *parent)
+{
+	open_towards(parent, NULL);
+}
+
+static void a_receive_for_a_peer_that_closed_can_be_cancelled(void **state)
+{
+	for (int have_spoken = 0; have_spoken < 2; have_spoken++) {
+		struct process *child =
+			child_on(AWAY, have_spoken ? greet_and_idle : open_and_close);
+		struct endpoint *self = open_towards(child, NULL);
+		char *in;
+
+		if (have_spoken) {
+			greet(self);
+			cue(child);
+		}
+		child_finish(child);
+		expect_nothing(self->rx);
+		in = post_receive_from(self, self->peer, INLINE, 1, 0);
+		for (int i = 0; i < 15; i++) {
+			usleep(20000);
+			progress();
+		}
+		assert_ok(fi_cancel(&self->ep->fid, in));
+		expect_error(self->rx, in, FI_ECANCELED);
+	}
+}
+
+static void use_up_descriptors(void)
+{
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 128, 128 }));
+	while (dup(STDIN_FILENO) >= 0)
+		continue;
+}
+
+static void greet_with_no_descriptor(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+	bool calls;
+
+	use_up_descriptors();
+	cue(parent);
+	hear(parent, &calls, sizeof(calls));
+	if (!calls)
+		receive_and_check(self, INLINE, 1);
+	else
+		assert_ok(send_surely(self));
+	greet(self);
+}
+
+static void a_first_contact_needs_no_free_descriptor(void **state)
+{
+	for (int calls = 0; calls < 2; calls++) {
+		struct process *child = child_on(AWAY, greet_with_no_descriptor);
+		struct endpoint *self = open_towards(child, NULL);
+
+		await_cue(child);
+		tell(child, &(bool){ calls }, sizeof(bool));
+		if (calls)
+			receive_and_check(self, INLINE, 1);
+		else
+			assert_ok(send_surely(self));
+		greet(self);
+		child_finish(child);
+	}
+}
+
+static void fail_with_no_reserve(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+
+	while (clt_reserve_lend(CLT_RESERVE_SIZE))
+		use_up_descriptors();
+	use_up_descriptors();
+	cue(parent);
+	assert_int_equal(send_surely(self), FI_EMFILE);
+	await_cue(parent);
+}
+
+static void a_lasting_shortage_of_descriptors_fails_with_its_cause(void **state)
+{
+	struct process *child = child_on(AWAY, fail_with_no_reserve);
+	struct endpoint *self = open_towards(child, NULL);
+
+	await_cue(child);
+	output_capture();
+	assert_int_equal(send_surely(self), FI_EMFILE);
+	expect_one_line(AWAY, "ulimit -n");
+	cue(child);
+	child_finish(child);
 }
 
 static void serve_at_port(struct process *parent)
@@ -239,6 +438,12 @@ int failure_tests(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_killed_peer_fails_its_operations_at_once),
 		cmocka_unit_test_teardown(a_cut_link_times_out_in_mid_transfer, mend_and_clean_up),
+		cmocka_unit_test_teardown(a_broken_link_fails_both_ends_until_both_act,
+					  mend_and_clean_up),
+		TEST(no_send_succeeds_long_after_a_death),
+		TEST(a_receive_for_a_peer_that_closed_can_be_cancelled),
+		TEST(a_first_contact_needs_no_free_descriptor),
+		TEST(a_lasting_shortage_of_descriptors_fails_with_its_cause),
 		TEST(a_close_does_not_wait_for_a_peer_that_dies),
 		TEST(a_restarted_peer_is_reached_again),
 		TEST(a_peer_that_closes_fails_the_receive_that_it_matched),

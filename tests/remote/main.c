@@ -24,15 +24,13 @@ const char *__lsan_default_suppressions(void)
 
 int clean_up(void **state)
 {
-	static const char *const settings[] = { "FI_CLEAT_COPY",
-						"FI_CLEAT_INNER",
-						"FI_CLEAT_INTERFACE",
-						"FI_CLEAT_KEY",
-						"FI_CLEAT_TIMEOUT",
-						"FI_CLEAT_STATS",
-						"FI_CLEAT_UNEXPECTED_SIZE",
-						"FI_CLEAT_LINK_AHEAD" };
+	static const char *const settings[] = { "FI_CLEAT_BACKLOG_LIMIT",   "FI_CLEAT_COPY",
+						"FI_CLEAT_HOST_TIMEOUT",    "FI_CLEAT_INNER",
+						"FI_CLEAT_INTERFACE",       "FI_CLEAT_KEY",
+						"FI_CLEAT_TIMEOUT",         "FI_CLEAT_STATS",
+						"FI_CLEAT_UNEXPECTED_SIZE", "FI_CLEAT_LINK_AHEAD" };
 
+	fputs(output_release(), stderr);
 	kill_children();
 	close_endpoints();
 	free_buffers();
@@ -140,6 +138,6 @@ int main(int argc, char **argv)
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return message_tests() + access_tests() + name_tests() + failure_tests() + delay_tests() +
-		       object_tests() + stranger_tests() !=
+		       pause_tests() + fault_tests() + object_tests() + stranger_tests() !=
 	       0;
 }

@@ -295,6 +295,7 @@ static void a_flood_is_held_back_and_nothing_is_lost(void **state)
 	size_t sent;
 
 	setenv("FI_CLEAT_UNEXPECTED_SIZE", "1m", 1);
+	setenv("FI_CLEAT_BACKLOG_LIMIT", "1m", 1);
 	self = open_towards(child, NULL);
 	greet(self);
 	hear(child, &sent, sizeof(sent));

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "support/message.h"
+#include "support/output.h"
 #include "support/process.h"
 
 #define HOME "10.77.0.1"
@@ -56,6 +57,8 @@ int access_tests(void);
 int name_tests(void);
 int failure_tests(void);
 int delay_tests(void);
+int pause_tests(void);
+int fault_tests(void);
 int object_tests(void);
 int stranger_tests(void);
 

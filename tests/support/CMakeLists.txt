@@ -1,6 +1,6 @@
 # The harness for tests that use the provider through libfabric.
 pkg_check_modules(harness_needs REQUIRED IMPORTED_TARGET libfabric)
-add_library(harness STATIC access.c connection.c endpoint.c message.c payload.c process.c scalable.c
+add_library(harness STATIC access.c connection.c endpoint.c message.c output.c payload.c process.c scalable.c
 	footprint.c namespaces.c syscalls.c)
 target_include_directories(harness PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
 	${PROJECT_SOURCE_DIR}/tests)

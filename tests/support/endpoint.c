@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "support/output.h"
 
 enum {
 	PATIENCE_SECONDS = 20,
@@ -133,6 +133,12 @@ fi_addr_t endpoint_insert(struct endpoint *endpoint, const struct name *name)
 	return endpoint->peer;
 }
 
+void endpoint_reinsert(struct endpoint *endpoint, const struct name *name)
+{
+	assert_ok(fi_av_remove(endpoint->av, &endpoint->peer, 1, 0));
+	endpoint_insert(endpoint, name);
+}
+
 void open_pair(const struct options *options, struct endpoint **a, struct endpoint **b)
 {
 	*a = endpoint_open(options);
@@ -166,16 +172,14 @@ void endpoint_close(struct endpoint *endpoint)
 
 struct stats endpoint_close_with_stats(struct endpoint *endpoint)
 {
-	int saved = dup(STDERR_FILENO), capture = memfd_create("stats", 0), result;
 	struct stats stats = { "" };
+	int result;
 
-	assert_int_equal(dup2(capture, STDERR_FILENO), STDERR_FILENO);
+	output_capture();
 	result = fi_close(&endpoint->ep->fid);
-	dup2(saved, STDERR_FILENO);
+	snprintf(stats.line, sizeof(stats.line), "%s", output_release());
 	assert_ok(result);
-	assert_true(pread(capture, stats.line, sizeof(stats.line) - 1, 0) > 0);
-	close(capture);
-	close(saved);
+	assert_true(*stats.line);
 	endpoint->ep = NULL;
 	endpoint_close(endpoint);
 	return stats;

@@ -94,6 +94,8 @@ struct fi_info *default_hints(void);
 /* options may be NULL. An endpoint belongs to the thread that opened it. */
 struct endpoint *endpoint_open(const struct options *options);
 fi_addr_t endpoint_insert(struct endpoint *endpoint, const struct name *name);
+/* Removes the peer's address and inserts it anew, as a program does after a broken link. */
+void endpoint_reinsert(struct endpoint *endpoint, const struct name *name);
 void endpoint_close(struct endpoint *endpoint);
 struct stats endpoint_close_with_stats(struct endpoint *endpoint);
 uint64_t stat_of(const struct stats *stats, const char *field);

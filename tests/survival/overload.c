@@ -67,6 +67,7 @@ static void a_flood_meets_eagain_within_the_limit_and_loses_nothing(void **state
 
 	if (!is_full_run())
 		setenv("FI_CLEAT_UNEXPECTED_SIZE", "4M", 1);
+	stop_ticks(); /* at which a receiver that takes nothing would let more in */
 	for (size_t i = 0; i < CLT_COUNT(lengths); i++) {
 		char *in = blank_new(lengths[i]);
 		struct endpoint *a, *b;

@@ -29,13 +29,21 @@ static void check_peer(struct local_peer *peer, bool has_turn)
 {
 	struct link *link = peer->link;
 	uint32_t announcements = peer->announcements;
+	bool is_dead;
 
 	if (!atomic_load(&link->open))
 		return;
+	is_dead = clt_pulse_stopped(&peer->segment->pulse);
 	peer->announcements = atomic_load(&peer->segment->pulse.announcements);
-	if (clt_pulse_stopped(&peer->segment->pulse) || peer->announcements != announcements ||
-	    (has_turn && link_missed_bell(link)))
+	if (is_dead)
+		atomic_fetch_or(&link->connection->side[!link->side].closed, SIDE_SUSPECT);
+	if (is_dead || peer->announcements != announcements || (has_turn && link_missed_bell(link)))
 		port_ring(link);
+}
+
+pid_t local_pid(const struct link *link)
+{
+	return ((const struct local_peer *)link->transport)->pid;
 }
 
 static int open_listener(const struct local *local)

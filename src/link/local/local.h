@@ -16,7 +16,9 @@ void local_start_ticking(struct local *local);
 bool local_settle(struct local *local);
 
 /* The start of closing a link. After it the program may reuse the buffers that it had lent. */
-void local_let_go(struct link *link);
+void local_let_go(struct link *link, bool aborts);
+
+pid_t local_pid(const struct link *link);
 
 /* No link is delivered after this. */
 void local_stop_listening(struct local *local);

@@ -54,17 +54,17 @@ static int read_memory(struct link *link, const struct iovec *to, size_t to_coun
 	return (size_t)result == total_len(to, to_count) ? 0 : -EFAULT;
 }
 
-void local_let_go(struct link *link)
+void local_let_go(struct link *link, bool aborts)
 {
 	if (atomic_load(&link->rx.own->closed))
 		return;
-	atomic_store(&link->rx.own->closed, true);
+	atomic_store(&link->rx.own->closed, aborts ? ECONNABORTED : SIDE_CLOSED);
 	writer_await(link);
 }
 
 static void close_link(struct link *link)
 {
-	local_let_go(link);
+	local_let_go(link, false);
 	notify(link);
 	clt_service_lock();
 	local_peer_destroy(link->transport);

@@ -115,6 +115,25 @@ void remote_withdraw(struct link *link, uint64_t key)
 	clt_unlock(&peer->remote->lock);
 }
 
+static void recall_landing(struct errand *landing)
+{
+	if (!landing->recalled && !landing->done)
+		receive_cancel(landing->peer->remote, landing);
+	landing->recalled = true;
+}
+
+bool bulk_let_go(struct peer *peer)
+{
+	struct errand *landing;
+	bool in_use = false;
+
+	TAILQ_FOREACH (landing, &peer->in.landings, node) {
+		recall_landing(landing);
+		in_use |= landing->borrows && !landing->sink;
+	}
+	return in_use;
+}
+
 static bool holds_owned(const struct errand_list *list, uint64_t owner)
 {
 	const struct errand *errand;
@@ -136,11 +155,9 @@ static bool recall(const struct port *port, uint64_t owner)
 	LIST_FOREACH (peer, &remote->peers, node) {
 		if (peer->port != port)
 			continue;
-		TAILQ_FOREACH (landing, &peer->in.landings, node) {
-			if (landing->owner == owner && !landing->recalled)
-				receive_cancel(remote, landing);
-			landing->recalled |= landing->owner == owner;
-		}
+		TAILQ_FOREACH (landing, &peer->in.landings, node)
+			if (landing->owner == owner)
+				recall_landing(landing);
 		in_use |= holds_owned(&peer->in.landings, owner) ||
 			  holds_owned(&peer->out.deliveries, owner) ||
 			  holds_owned(&peer->out.posted, owner);
@@ -188,9 +205,11 @@ static void count_landings(struct peer *peer)
 	while ((landing = TAILQ_FIRST(&peer->in.landings)) && landing->done && !landing->failed) {
 		TAILQ_REMOVE(&peer->in.landings, landing, node);
 		errand_free(peer->remote, landing);
-		atomic_fetch_add_explicit(&peer->link->landed, 1, memory_order_release);
+		if (peer->link)
+			atomic_fetch_add_explicit(&peer->link->landed, 1, memory_order_release);
 	}
-	port_ring(peer->link);
+	if (peer->link)
+		port_ring(peer->link);
 }
 
 void bulk_landed(struct errand *landing, size_t len, int error)
@@ -209,9 +228,15 @@ void bulk_landed(struct errand *landing, size_t len, int error)
 	if (landing->failed && !peer->error && !peer->in.closed) {
 		clt_warn("a transfer from another host failed: %s",
 			 error ? fi_strerror(error) : "it was too short");
-		peer_fail(peer, ECONNRESET);
+		if (error)
+			peer_damage(peer);
+		else
+			peer_fail(peer, EPROTO, "it sent a malformed transfer");
 	}
-	if (!error)
+	if (!error) {
 		peer->in.heard_at = peer->active_at = remote->now;
+		peer->in.landed++;
+		peer->in.gap_ticks = 0;
+	}
 	count_landings(peer);
 }

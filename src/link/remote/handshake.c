@@ -41,7 +41,7 @@ static void prepare(struct peer *peer, enum packet_kind kind, const struct addre
 {
 	peer->out.due = kind;
 	peer->greeting = (struct greeting){ .nonce = remote_draw(peer->remote),
-					    .timeout_ms = peer->remote->timeout_ms,
+					    .timeout_ms = peer->remote->patience_ms,
 					    .name = *name };
 	traffic_queue(peer);
 }
@@ -57,6 +57,9 @@ static void introduce(struct peer *peer, enum packet_kind kind, const struct por
 /* Another process may have taken the peer's port, so this tells nothing but where we are. */
 void handshake_prepare_beat(struct peer *peer)
 {
+	if (peer->state != PEER_OPEN || peer->out.due != PACKET_FRAMES)
+		return;
+	peer->out.beat_at = peer->remote->now;
 	prepare(peer, PACKET_BEAT, &peer->remote->inner.name);
 }
 
@@ -105,6 +108,14 @@ static uint64_t host_of(const struct remote *remote, const struct address *name)
 	return remote->inner.has_socket_name ? socket_host(name->inner) : 0;
 }
 
+static uint64_t pair_key(const struct peer *peer, const struct port *port)
+{
+	const struct address *own = &port->config.name;
+
+	return clt_mix(clt_mix(peer->route_key + peer->name.id) + own->id) +
+	       ((uint64_t)peer->name.context << 16 | own->context);
+}
+
 static int call(struct port *port, const struct address *target, struct link **link)
 {
 	struct peer *peer;
@@ -113,6 +124,8 @@ static int call(struct port *port, const struct address *target, struct link **l
 	if (error)
 		return error;
 	introduce(peer, PACKET_HELLO, port, (struct secret){ target->token, port->config.key });
+	peer->greeting.lost_link =
+		(uintptr_t)clt_table_get(&peer->remote->lost, pair_key(peer, port));
 	peer->greeting.target_host = host_of(peer->remote, target);
 	peer->greeting.target_id = target->id;
 	peer->greeting.target_context = target->context;
@@ -172,14 +185,67 @@ static void refuse(struct remote *remote, uint64_t number, const struct address 
 	peer->greeting.refusal = error;
 }
 
+/* The refusal may be lost as well. The peer's next beat is then refused, and so is our next call.
+ */
+void handshake_note_loss(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+	void *number = (void *)(uintptr_t)peer->in.number;
+
+	if (peer->state != PEER_OPEN || peer->in.closed || !peer->port || !number ||
+	    (peer->out.closed && peer->out.arrived == peer->out.ring.sequence))
+		return;
+	clt_table_set(&remote->lost, peer->in.number, number);
+	clt_table_set(&remote->lost, pair_key(peer, peer->port), number);
+	if (peer->error != ECONNRESET && !peer->was_refused)
+		refuse(remote, peer->in.number, &peer->name, ECONNABORTED);
+}
+
+/* Returns whether there is a link with that number whose engine has yet to hear of its end. */
+static bool hear_refusal(struct remote *remote, uint64_t number, int error)
+{
+	const char *cause = error == EMFILE ? "it has no descriptor left (ulimit -n)" : NULL;
+	bool found = false;
+	struct peer *peer;
+
+	if (error == EACCES)
+		clt_warn("a peer on another host refused our token or authorization key");
+	else if (error != ECONNREFUSED && error != ECONNABORTED && error != EMFILE)
+		error = ECONNRESET;
+	LIST_FOREACH (peer, &remote->peers, node) {
+		if (peer->out.number == number && peer->state != PEER_REFUSED) {
+			peer->was_refused = true;
+			peer_fail(peer, error, cause);
+			found |= peer->link && !peer->end_told;
+		}
+	}
+	return found;
+}
+
+/* Its connection has a descriptor only for as long as it takes to say so. */
+static int turn_away(struct peer *peer)
+{
+	char text[LINK_TEXT_SIZE];
+
+	peer_describe(peer, text);
+	clt_gave_up("refused %s: this process has no descriptor left (ulimit -n)", text);
+	peer_fail(peer, EMFILE, NULL);
+	return -EMFILE;
+}
+
 static int welcome(struct port *port, struct secret secret, uint64_t hello,
 		   const struct greeting *greeting)
 {
 	struct peer *peer;
-	int error = peer_create(port->remote, &greeting->name, &peer);
+	int error;
 
+	if (greeting->lost_link && hear_refusal(port->remote, greeting->lost_link, ECONNABORTED))
+		return -ECONNABORTED;
+	error = peer_create(port->remote, &greeting->name, &peer);
 	if (error)
 		return error;
+	if (descriptors_are_exhausted(port->remote))
+		return turn_away(peer);
 	introduce(peer, PACKET_WELCOME, port, secret);
 	peer->out.number = number_to_caller(secret, hello);
 	peer->in.sequence = 1;
@@ -233,18 +299,6 @@ static int answer_hello(struct remote *remote, uint64_t hello, const struct gree
 	return -EACCES;
 }
 
-static void hear_refusal(struct remote *remote, uint64_t number, int error)
-{
-	struct peer *peer;
-
-	if (error == EACCES)
-		clt_warn("a peer on another host refused our token or authorization key");
-	LIST_FOREACH (peer, &remote->peers, node)
-		if (peer->out.number == number && peer->state != PEER_REFUSED)
-			peer_fail(peer,
-				  error == EACCES || error == ECONNREFUSED ? error : ECONNRESET);
-}
-
 void handshake_answer(struct remote *remote, const struct packet *packet)
 {
 	const struct packet_head *head = &packet->head;
@@ -258,7 +312,7 @@ void handshake_answer(struct remote *remote, const struct packet *packet)
 	else if (head->kind == PACKET_HELLO)
 		error = answer_hello(remote, head->number, &greeting);
 	else if (head->kind == PACKET_BEAT)
-		error = -ECONNRESET;
+		error = clt_table_get(&remote->lost, head->number) ? -ECONNABORTED : -ECONNRESET;
 	if (error)
 		refuse(remote, head->number, &greeting.name, -error);
 }

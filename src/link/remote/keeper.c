@@ -6,6 +6,7 @@
  */
 #include "link/remote/state.h"
 
+#include <cleat/cache.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@ enum {
 	ALERT_NAPS = 20,
 	STANDBY_NAP_MS = 10,
 	STAND_IN_NAP_US = 50,
+	MOST_CATCH_UP = 10000, /* pumps, in case peers never pause */
 };
 
 static void kick(struct keeper *keeper)
@@ -47,6 +49,13 @@ static bool serve(struct remote *remote, bool pump)
 {
 	bool more = pump && traffic_pump(remote);
 
+	/* Nothing is sent until the clock has caught up: see traffic_send. */
+	for (unsigned i = 0; i < MOST_CATCH_UP && watch_has_slept(remote) && traffic_pump(remote);
+	     i++)
+		continue;
+	/* The inner domain takes one thread at a time, so the cache has none of its own. */
+	if (remote->inner.cache)
+		cleat_cache_progress(remote->inner.cache);
 	watch_peers(remote);
 	traffic_send_all(remote);
 	return more || (pump && (remote->unsettled || remote->doubts_receives));
@@ -95,7 +104,8 @@ static int choose_nap(struct remote *remote, bool polled)
 	if (!keeper->watching || !TAILQ_EMPTY(&remote->queue))
 		return STANDBY_NAP_MS;
 	/* Only tcp is known to show each step of a new connection on its descriptor. */
-	return has_peers || !remote->inner.is_tcp || remote->receive_count < FREE_RECEIVES
+	return has_peers || remote->short_since || remote->inner.cache || !remote->inner.is_tcp ||
+			       remote->receive_count < FREE_RECEIVES
 		       ? WATCH_TICK_MS
 		       : -1;
 }
@@ -135,6 +145,11 @@ static void *keep(void *argument)
 		int ms = take_turn(remote),
 		    patience = ms > 0 && !keeper->watching ? WATCH_TICK_MS : 0;
 
+		if (atomic_load(&remote->is_orphan) && remote_retire(remote)) {
+			clt_unlock(&remote->lock);
+			remote_bury(remote);
+			return NULL;
+		}
 		clt_unlock(&remote->lock);
 		for (;; patience -= ms) {
 			if (nap(keeper, ms) || patience <= ms) {
@@ -206,8 +221,11 @@ void keeper_stop(struct remote *remote)
 	kick(keeper);
 	keeper->running = false;
 	clt_unlock(&remote->lock);
-	if (running) {
+	if (!running)
+		return;
+	if (pthread_equal(keeper->thread, pthread_self()))
+		pthread_detach(keeper->thread);
+	else
 		pthread_join(keeper->thread, NULL);
-		close_descriptors(keeper);
-	}
+	close_descriptors(keeper);
 }

@@ -86,24 +86,66 @@ void remote_ask_for_credit(struct link *link)
 	clt_unlock(&peer->remote->lock);
 }
 
-/* Frames that are still in the ring may have lent payloads. */
-static bool needs_buffers(const struct peer *peer)
+/* The inner provider does not say that a connection has gone, but takes no packet for it. */
+bool remote_vouch(struct link *link)
 {
-	return peer->borrowed || (peer->state == PEER_OPEN && pack_has_frames(peer));
+	struct peer *peer = link->transport;
+	struct remote *remote = peer->remote;
+	bool is_there;
+
+	clt_lock(&remote->lock);
+	if (!peer->is_doubted && !peer->out.packets_posted && !peer->in.closed &&
+	    remote->now - peer->out.sent_at >= WATCH_TICK_MS) {
+		handshake_prepare_beat(peer);
+		traffic_send(peer);
+	}
+	is_there = !peer->is_doubted && !peer->error && !peer->in.closed;
+	if (is_there)
+		atomic_fetch_and(&peer->connection->side[FAR].closed, ~SIDE_SUSPECT);
+	clt_unlock(&remote->lock);
+	return is_there;
 }
 
-void remote_let_go(struct link *link, bool is_faulty)
+/* The name is constant. */
+void remote_describe(const struct link *link, char text[LINK_TEXT_SIZE])
+{
+	peer_describe(link->transport, text);
+}
+
+static bool any_borrows(const struct errand_list *list)
+{
+	const struct errand *errand;
+
+	TAILQ_FOREACH (errand, list, node)
+		if (errand->borrows)
+			return true;
+	return false;
+}
+
+/* Frames in the ring point into the port's memory and the program's, so they are copied out. */
+static bool needs_buffers(struct peer *peer)
+{
+	bool is_landing = bulk_let_go(peer);
+
+	while (!peer->error && pack_has_frames(peer))
+		if (!traffic_pack(peer))
+			return true;
+	return is_landing || any_borrows(&peer->out.packed) || any_borrows(&peer->out.posted);
+}
+
+void remote_let_go(struct link *link, bool aborts)
 {
 	struct peer *peer = link->transport;
 	struct remote *remote = peer->remote;
 
 	clt_lock(&remote->lock);
+	if (aborts)
+		peer_fail(peer, ECONNABORTED, NULL);
 	peer->out.closing = true;
-	peer->active_at = remote->now;
+	peer->out.closing_at = peer->active_at = remote->now;
+	errands_free(remote, &peer->out.deliveries);
 	traffic_queue(peer);
 	traffic_send(peer);
-	if (is_faulty)
-		peer_fail(peer, EPROTO);
 	while (needs_buffers(peer))
 		keeper_stand_in(remote);
 	clt_unlock(&remote->lock);
@@ -120,6 +162,7 @@ static void close_link(struct link *link)
 	errands_free(remote, &peer->in.unread);
 	peer->link = NULL;
 	remote->unsettled = true;
+	keeper_alert(remote);
 	clt_unlock(&remote->lock);
 }
 

@@ -111,7 +111,7 @@ static bool add_frame(struct packer *packer, struct frame_head head)
 	return true;
 }
 
-/* Runs that cannot be registered are copied after all. */
+/* Runs that cannot be registered are copied after all, and so are those of a closing link. */
 static void attach_tail(struct packer *packer)
 {
 	struct packet *packet = packer->packet;
@@ -123,7 +123,8 @@ static void attach_tail(struct packer *packer)
 	memset((char *)own->iov_base + own->iov_len, 0, packet->head.tail_padding);
 	own->iov_len += packet->head.tail_padding;
 	errand->len = own->iov_len + packer->tail_size;
-	while (lent < packer->run_count && errand_borrow(errand, packer->run[lent], CLEAT_READ))
+	while (lent < packer->run_count && !packer->peer->out.closing &&
+	       errand_borrow(errand, packer->run[lent], CLEAT_READ))
 		lent++;
 	if (lent == packer->run_count)
 		return;
@@ -188,6 +189,7 @@ static void add_answers(struct peer *peer, struct packet_head *head)
 {
 	head->credit = peer->out.told = side_credit(peer, NEAR);
 	head->arrived = peer->in.ring.sequence;
+	head->delivered = peer->out.delivered;
 	peer->in.asks &= ~LINK_ASK_ARRIVAL;
 	if (sequence_reached(head->credit.consumed, peer->in.asked_until))
 		peer->in.asks = 0;
@@ -200,8 +202,7 @@ void pack(struct peer *peer, struct packet *packet)
 
 	*head = (struct packet_head){ .version = PACKET_VERSION,
 				      .kind = peer->out.due,
-				      .sequence = peer->out.sequence++,
-				      .number = peer->out.number };
+				      .sequence = peer->out.sequence++ };
 	errand->kind = ERRAND_SEND;
 	errand->peer = peer;
 	errand->iov[0].iov_len = sizeof(*head);
@@ -214,6 +215,7 @@ void pack(struct peer *peer, struct packet *packet)
 		memcpy(packet->body, &peer->greeting, sizeof(peer->greeting));
 		errand->len = errand->iov[0].iov_len += sizeof(peer->greeting);
 		packet->is_awaited = false;
+		head->flags = peer->is_doubted ? LINK_ASK_ARRIVAL : 0;
 		peer->out.due = PACKET_FRAMES;
 		peer->out.closed |= head->kind == PACKET_REFUSAL;
 	}

@@ -14,7 +14,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "packets are little-endian");
 
 enum {
-	PACKET_VERSION = 3 << 4 | LAYOUT_VERSION
+	PACKET_VERSION = 4 << 4 | LAYOUT_VERSION
 };
 
 /* All but the first carry a greeting. */
@@ -42,6 +42,8 @@ struct packet_head {
 	union credit credit;
 	uint32_t arrived; /* frames that the sender of this packet has received */
 	uint32_t records_size;
+	uint32_t delivered; /* bulk transfers that have left it, which could be lost unnoticed */
+	uint32_t reserved;
 };
 
 enum {
@@ -50,6 +52,8 @@ enum {
 
 struct greeting {
 	uint64_t nonce;
+	/* In a HELLO: the callee's number on the pair's last link, if the caller has lost that. */
+	uint64_t lost_link;
 	/* The endpoint that a HELLO is for. Its host is 0 unless it has a socket address. */
 	uint64_t target_host, target_id;
 	uint16_t target_context;
@@ -59,6 +63,6 @@ struct greeting {
 	struct address name; /* its token is masked with the secret */
 };
 
-_Static_assert(sizeof(struct packet_head) == 32 && sizeof(struct greeting) == 96, "no padding");
+_Static_assert(sizeof(struct packet_head) == 40 && sizeof(struct greeting) == 104, "no padding");
 
 #endif

@@ -5,6 +5,8 @@
  */
 #include "link/remote/state.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -77,12 +79,18 @@ int peer_create(struct remote *remote, const struct address *name, struct peer *
 	struct peer *peer = clt_alloc(sizeof(*peer));
 	int error = peer ? 0 : -ENOMEM;
 
+	/* So that no shortage can keep a loss from being noted. */
+	if (!error)
+		error = clt_table_reserve(&remote->lost,
+					  remote->lost.count + 2 * (remote->by_number.count + 1));
 	if (!error && !route)
 		error = insert_route(remote, name, &route);
 	if (error) {
 		free(peer);
 		return error;
 	}
+	if (LIST_EMPTY(&remote->peers))
+		watch_advance_clock(remote);
 	route->users++;
 	peer->remote = remote;
 	peer->route = route;
@@ -90,6 +98,7 @@ int peer_create(struct remote *remote, const struct address *name, struct peer *
 	peer->name = *name;
 	peer->probe.fd = -1;
 	peer->active_at = peer->in.heard_at = remote->now;
+	TAILQ_INIT(&peer->out.packed);
 	TAILQ_INIT(&peer->out.posted);
 	TAILQ_INIT(&peer->out.deliveries);
 	TAILQ_INIT(&peer->in.early);
@@ -135,11 +144,75 @@ void peer_ring(const struct peer *peer, unsigned wants)
 		port_ring(peer->link);
 }
 
-void peer_fail(struct peer *peer, int error)
+void peer_suspect(const struct peer *peer)
 {
-	if (!peer->error)
+	if (peer->connection)
+		atomic_fetch_or(&peer->connection->side[FAR].closed, SIDE_SUSPECT);
+}
+
+void peer_fail(struct peer *peer, int error, const char *cause)
+{
+	if (!peer->error) {
 		peer->error = error;
+		peer->cause = cause;
+	}
+	peer_suspect(peer);
 	peer->remote->unsettled = true;
+}
+
+/* A beat is answered by the peer, refused by a successor, or finds no one listening. */
+void peer_doubt(struct peer *peer)
+{
+	if (peer->is_doubted)
+		return;
+	peer->is_doubted = true;
+	peer->active_at = peer->doubted_at = peer->remote->now;
+	peer->probe.next_at = 0;
+	peer_suspect(peer);
+	handshake_prepare_beat(peer);
+	keeper_alert(peer->remote);
+}
+
+/* Only over tcp can we find out whether the peer has died, which is the lesser failure. */
+void peer_damage(struct peer *peer)
+{
+	if (peer->in.closed || peer->state != PEER_OPEN) {
+		peer_fail(peer, ECONNRESET, "the connection broke");
+	} else if (!peer->remote->inner.is_tcp) {
+		peer_fail(peer, ECONNABORTED, "the inner provider failed a transfer");
+	} else if (!peer->error && !peer->is_damaged) {
+		peer->is_doubted = false;
+		peer->is_damaged = true;
+		peer_doubt(peer);
+	}
+}
+
+void peer_hear(struct peer *peer)
+{
+	peer->in.heard_at = peer->remote->now;
+	if (clt_likely(!peer->is_doubted))
+		return;
+	/* Until a tick has passed, it may be a dead peer's last packet. */
+	if (!peer->is_damaged) {
+		peer->is_doubted = false;
+		if (peer->link)
+			port_ring(peer->link);
+	} else if (peer->in.heard_at - peer->doubted_at > WATCH_TICK_MS) {
+		peer_fail(peer, ECONNABORTED, "the connection broke in mid-transfer");
+	}
+}
+
+void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE])
+{
+	char place[SOCKET_TEXT_SIZE];
+
+	if (peer->remote->inner.has_socket_name) {
+		socket_describe(peer->name.inner, place);
+		snprintf(text, LINK_TEXT_SIZE, "the endpoint at %s", place);
+	} else {
+		snprintf(text, LINK_TEXT_SIZE, "endpoint %" PRIu64 " on another host",
+			 peer->name.id);
+	}
 }
 
 static void stop_bulk(struct peer *peer)
@@ -168,9 +241,7 @@ static void cut_off(struct peer *peer)
 	remote->refusals -= peer->state == PEER_REFUSED;
 	peer->state = PEER_ENDED;
 	traffic_unqueue(peer);
-	if (peer->out.ready)
-		errand_free(remote, &peer->out.ready->errand);
-	peer->out.ready = NULL;
+	errands_free(remote, &peer->out.packed);
 	errands_free(remote, &peer->in.early);
 	watch_stop_probing(peer);
 	leave_route(peer);
@@ -212,17 +283,31 @@ void peer_destroy(struct peer *peer)
 
 static bool has_said_all(const struct peer *peer)
 {
-	return peer->out.closed && !peer->out.ready && !peer->out.packets_posted;
+	return peer->out.closed && TAILQ_EMPTY(&peer->out.packed) && !peer->out.packets_posted;
 }
 
 static void tell_end(struct peer *peer)
 {
 	peer->end_told = true;
-	if (peer->in.closed)
-		atomic_store(&peer->connection->side[FAR].closed, true);
-	else
+	if (peer->in.closed) {
+		atomic_fetch_or(&peer->connection->side[FAR].closed, SIDE_CLOSED);
+	} else {
+		atomic_store(&peer->link->cause, peer->cause);
 		atomic_store(&peer->link->lost, peer->error);
+	}
 	port_ring(peer->link);
+}
+
+/* No engine is left to say so. */
+static void log_loss_after_close(const struct peer *peer)
+{
+	char text[LINK_TEXT_SIZE];
+
+	if (peer->link || peer->out.arrived == peer->out.ring.sequence || peer->in.closed ||
+	    !peer->cause || peer->error == ECONNRESET)
+		return;
+	peer_describe(peer, text);
+	clt_gave_up("messages of a closed endpoint may not have reached %s: %s", text, peer->cause);
 }
 
 static void settle(struct peer *peer)
@@ -230,6 +315,8 @@ static void settle(struct peer *peer)
 	if (!peer->error && has_said_all(peer) && (peer->in.closed || peer->state == PEER_REFUSED))
 		peer->error = peer->in.closed ? ESHUTDOWN : ECONNREFUSED;
 	if (peer->error && peer->state != PEER_ENDED) {
+		log_loss_after_close(peer);
+		handshake_note_loss(peer);
 		stop_bulk(peer);
 		cut_off(peer);
 	}

@@ -2,6 +2,7 @@
 #include "link/remote/state.h"
 
 #include <cleat/cache.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,17 +17,12 @@ enum {
 	PINNED_PACKET_SIZE = 66 * CLT_KIB,
 	IDLE_POLLS_BEFORE_QUIET = 16384,
 	SKIPS_WHEN_QUIET = 1024,
-	EXIT_PATIENCE_MS = 2000,
-	SHORTEST_TIMEOUT_MS = 10 * WATCH_TICK_MS, /* beats leave only at ticks */
+	CLOSE_PATIENCE_MS = 1000,
+	SHORTEST_TIMEOUT_MS = 1000, /* beats leave only at ticks */
 };
 
-/* Under the service lock. */
-static LIST_HEAD(, remote) remotes;
-
-static bool is_own(const struct remote *remote)
-{
-	return remote->generation == clt_service_generation();
-}
+struct remote_list remotes;
+atomic_uint remotes_in_burial;
 
 /* The contexts behind one name share its inner address. A port number needs its own. */
 static bool suits(const struct remote *remote, const struct port_config *config)
@@ -48,7 +44,7 @@ static struct remote *join(const struct port_config *config)
 
 	clt_service_lock();
 	LIST_FOREACH (remote, &remotes, node)
-		if (is_own(remote) && suits(remote, config))
+		if (remote_is_own(remote) && suits(remote, config))
 			break;
 	if (remote)
 		remote->users++;
@@ -69,18 +65,47 @@ static void destroy(struct remote *remote)
 		free(route);
 	clt_table_clear(&remote->routes);
 	clt_table_clear(&remote->by_number);
+	clt_table_clear(&remote->lost);
 	packets_destroy(remote);
 	inner_close(&remote->inner);
 	free(remote);
 }
 
-static uint32_t usable_timeout(uint32_t ms)
+static uint32_t usable_timeout(const char *name, uint32_t ms)
 {
 	if (!ms || ms >= SHORTEST_TIMEOUT_MS)
 		return ms;
-	clt_bad_setting("FI_CLEAT_TIMEOUT is so short that healthy peers would be lost; using %d s",
+	clt_bad_setting("%s is so short that healthy peers would be lost; using %d s", name,
 			SHORTEST_TIMEOUT_MS / 1000);
 	return SHORTEST_TIMEOUT_MS;
+}
+
+static void close_listeners(void)
+{
+	struct remote *remote;
+
+	LIST_FOREACH (remote, &remotes, node) {
+		if (remote->listener >= 0)
+			close(remote->listener);
+		remote->listener = -1;
+	}
+	remotes_in_burial = 0;
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(NULL, NULL, close_listeners);
+}
+
+/* A child that kept it would make this process, once dead, look as if it were only paused. */
+static void keep_listener_from_children(struct remote *remote)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, handle_forks);
+	remote->listener = socket_find_listener(&remote->inner.name);
+	if (remote->listener >= 0)
+		fcntl(remote->listener, F_SETFD, FD_CLOEXEC);
 }
 
 static int start(struct remote *remote, const struct port_config *config)
@@ -89,7 +114,12 @@ static int start(struct remote *remote, const struct port_config *config)
 	int error = clt_random(&remote->secret, sizeof(remote->secret));
 
 	remote->lock.needed = true;
-	remote->timeout_ms = usable_timeout(config->remote.timeout_ms);
+	remote->timeout_ms = usable_timeout("FI_CLEAT_TIMEOUT", config->remote.timeout_ms);
+	remote->host_timeout_ms =
+		usable_timeout("FI_CLEAT_HOST_TIMEOUT", config->remote.host_timeout_ms);
+	/* 0 wraps round, and so is the longest. */
+	remote->patience_ms = clt_min(remote->timeout_ms - 1, remote->host_timeout_ms - 1) + 1;
+	remote->listener = -1;
 	remote->group = source ? NULL : config->remote.group;
 	remote->generation = clt_service_generation();
 	remote->users = 1;
@@ -102,6 +132,8 @@ static int start(struct remote *remote, const struct port_config *config)
 	if (!error)
 		error = inner_open(&remote->inner, &config->remote, source);
 	remote->packet_size = remote->inner.is_tcp ? TCP_PACKET_SIZE : PINNED_PACKET_SIZE;
+	if (!error && remote->inner.is_tcp)
+		keep_listener_from_children(remote);
 	return error ? error : keeper_start(remote, source != NULL);
 }
 
@@ -170,37 +202,72 @@ void remote_stop_listening(struct port *port)
 	clt_unlock(&port->remote->lock);
 }
 
-/* Returns whether none is left that has yet to end. */
-static bool drop_peers_of(struct remote *remote, const struct port *port)
+/* A peer that stays silent is paused or cut off, which can last any time. */
+static bool awaits_peer_of(const struct remote *remote, const struct port *port)
 {
-	struct peer *peer;
+	const struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node) {
-		if (peer->port == port && peer->state != PEER_ENDED)
-			return false;
-		if (peer->port == port)
-			peer->port = NULL;
+	LIST_FOREACH (peer, &remote->peers, node)
+		if (peer->port == port && peer->state != PEER_ENDED &&
+		    remote->now - clt_max(peer->in.heard_at, peer->out.closing_at) <
+			    CLOSE_PATIENCE_MS)
+			return true;
+	return false;
+}
+
+static bool has_live_peer(const struct remote *remote)
+{
+	const struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node)
+		if (peer->state == PEER_CALLING || peer->state == PEER_OPEN)
+			return true;
+	return false;
+}
+
+bool remote_retire(struct remote *remote)
+{
+	bool is_idle;
+
+	clt_service_lock();
+	is_idle = !remote->users && !has_live_peer(remote);
+	if (is_idle) {
+		LIST_REMOVE(remote, node);
+		remotes_in_burial++;
+	} else if (!remote->users) {
+		remote->group = NULL;
 	}
-	return true;
+	atomic_store(&remote->is_orphan, !remote->users && !is_idle);
+	clt_service_unlock();
+	return is_idle;
 }
 
 void remote_close(struct port *port)
 {
 	struct remote *remote = port->remote;
-	bool last;
+	struct peer *peer;
+	bool is_last;
 
 	clt_lock(&remote->lock);
-	while (!drop_peers_of(remote, port))
+	while (awaits_peer_of(remote, port))
 		keeper_stand_in(remote);
-	clt_unlock(&remote->lock);
+	LIST_FOREACH (peer, &remote->peers, node)
+		if (peer->port == port)
+			peer->port = NULL;
 	clt_service_lock();
-	last = !--remote->users;
-	if (last)
-		LIST_REMOVE(remote, node);
+	remote->users--;
 	clt_service_unlock();
-	if (last)
-		destroy(remote);
+	is_last = remote_retire(remote);
+	clt_unlock(&remote->lock);
+	if (is_last)
+		remote_bury(remote);
 	port->remote = NULL;
+}
+
+void remote_bury(struct remote *remote)
+{
+	destroy(remote);
+	remotes_in_burial--;
 }
 
 bool remote_reaches(const struct port *port, const struct address *peer)
@@ -280,63 +347,4 @@ void remote_flush_cache(struct port *port)
 	if (port->remote->inner.cache)
 		cleat_cache_flush(port->remote->inner.cache);
 	clt_unlock(&port->remote->lock);
-}
-
-/* Asks for word of the frames that have not been answered for, and says whether there are any. */
-static bool has_frames_under_way(struct remote *remote)
-{
-	bool found = false;
-	struct peer *peer;
-
-	LIST_FOREACH (peer, &remote->peers, node) {
-		if (peer->error || !peer->connection || peer->in.closed ||
-		    (!pack_has_frames(peer) && peer->out.arrived == peer->out.ring.sequence))
-			continue;
-		peer->out.asks |= peer->is_leaving ? 0 : LINK_ASK_ARRIVAL;
-		peer->is_leaving = found = true;
-		traffic_queue(peer);
-	}
-	return found;
-}
-
-/* exit may have been called from a signal handler, on a thread that holds the lock. */
-static void leave(struct remote *remote, uint64_t deadline)
-{
-	while (!clt_lock_try(&remote->lock)) {
-		if (clt_now_ns() > deadline)
-			return;
-		usleep(1);
-	}
-	while (has_frames_under_way(remote) && clt_now_ns() < deadline)
-		keeper_stand_in(remote);
-	clt_unlock(&remote->lock);
-	keeper_stop(remote);
-}
-
-static struct remote *take_any(void)
-{
-	struct remote *remote;
-
-	clt_service_lock();
-	LIST_FOREACH (remote, &remotes, node)
-		if (is_own(remote) && !remote->is_leaving)
-			break;
-	if (remote) {
-		remote->is_leaving = true;
-		remote->users++;
-	}
-	clt_service_unlock();
-	return remote;
-}
-
-/*
- * A program may exit with endpoints open. Its sends must still arrive, and no keeper may be inside
- * libfabric when that shuts down, which it does after this.
- */
-__attribute__((destructor)) static void leave_all(void)
-{
-	uint64_t deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
-
-	for (struct remote *remote; !LIST_EMPTY(&remotes) && (remote = take_any());)
-		leave(remote, deadline);
 }

@@ -23,8 +23,9 @@ struct remote_config {
 	bool wanted;
 	bool has_key; /* the port's key holds a secret of the user's */
 	char provider[REMOTE_NAME_SIZE], interface[REMOTE_NAME_SIZE]; /* empty to choose one */
-	uint32_t timeout_ms; /* a peer that is silent for this long is lost; 0 for never */
-	const void *group;   /* ports of one group share an inner endpoint where they can */
+	/* A peer is lost if it, or its host, is silent for this long. 0 stands for never. */
+	uint32_t timeout_ms, host_timeout_ms;
+	const void *group; /* ports of one group share an inner endpoint where they can */
 };
 
 struct remote_stats {
@@ -42,7 +43,10 @@ int remote_open(struct port *port);
 void remote_listen(struct port *port);
 void remote_stop_listening(struct port *port);
 
-/* After the port's links have been closed. Waits until their frames have arrived. */
+/*
+ * After the port's links have been closed. Waits until their frames have arrived, but leaves those
+ * for a peer that is silent to the keeper.
+ */
 void remote_close(struct port *port);
 
 /* False for an endpoint that only the local transport could reach. */
@@ -62,11 +66,14 @@ void remote_rest(struct port *port);
 void remote_read_stats(struct port *port, struct remote_stats *stats);
 void remote_flush_cache(struct port *port);
 
-/*
- * For a link that is about to close. Returns once no buffer of the program's is in use. A peer that
- * broke the protocol is not waited for.
- */
-void remote_let_go(struct link *link, bool is_faulty);
+/* For a link that is about to close. Returns once no buffer of the program's is in use. */
+void remote_let_go(struct link *link, bool aborts);
+
+/* For a link with SIDE_SUSPECT. Clears that and gives true, unless the peer may indeed be gone. */
+bool remote_vouch(struct link *link);
+
+/* As link_describe. */
+void remote_describe(const struct link *link, char text[LINK_TEXT_SIZE]);
 
 /* The writer has run out of room, so the peer's credit must not wait. */
 void remote_ask_for_credit(struct link *link);

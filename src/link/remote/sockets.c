@@ -4,13 +4,17 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/sys.h"
+#include "ipc/reserve.h"
 
 /* The port has the same place in both families. */
 union socket {
@@ -102,6 +106,15 @@ void socket_set_port(void *socket, unsigned port)
 	in_port_t bytes = htons(port);
 
 	memcpy((char *)socket + offsetof(struct sockaddr_in, sin_port), &bytes, sizeof(bytes));
+}
+
+void socket_describe(const void *socket, char text[SOCKET_TEXT_SIZE])
+{
+	char host[INET6_ADDRSTRLEN] = "?";
+	struct ip ip = ip_of(socket);
+
+	inet_ntop(copy_of(socket).any.sa_family, ip.bytes, host, sizeof(host));
+	snprintf(text, SOCKET_TEXT_SIZE, "%s, port %u", host, socket_port(socket));
 }
 
 uint64_t socket_host(const void *socket)
@@ -225,68 +238,126 @@ struct path {
 	unsigned silent_ms;
 };
 
-enum finding {
-	ELSEWHERE,
-	SILENT,
-	HEARD
-};
-
 /* Whichever end connected, the other end has its endpoint's port. */
-static enum finding examine(int fd, const struct path *path)
+static bool is_on_path(int fd, const struct path *path, struct tcp_info *info)
 {
 	union socket near = copy_of(NULL), far = copy_of(NULL);
-	socklen_t near_len = sizeof(near), far_len = sizeof(far), len = sizeof(struct tcp_info);
+	socklen_t near_len = sizeof(near), far_len = sizeof(far), len = sizeof(*info);
 	const void *own = path->own->inner, *peer = path->peer->inner;
-	struct tcp_info info;
 
-	if (getsockname(fd, &near.any, &near_len) || getpeername(fd, &far.any, &far_len) ||
-	    !socket_same_host(&near, own) || !socket_same_host(&far, peer) ||
-	    (socket_port(&near) != socket_port(own) && socket_port(&far) != socket_port(peer)) ||
-	    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len))
-		return ELSEWHERE;
-	return info.tcpi_last_data_recv >= path->silent_ms ? SILENT : HEARD;
+	return !getsockname(fd, &near.any, &near_len) && !getpeername(fd, &far.any, &far_len) &&
+	       socket_same_host(&near, own) && socket_same_host(&far, peer) &&
+	       (socket_port(&near) == socket_port(own) || socket_port(&far) == socket_port(peer)) &&
+	       !getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &len);
 }
 
-/* Returns whether there was any. act may be NULL. */
-static bool find_connections(const struct path *path, enum finding wanted,
-			     void (*act)(int fd, const struct path *path))
+/* Gives the first of the process's descriptors that passes the test, or -1. */
+static int find_descriptor(bool (*test)(int fd, const struct path *path), const struct path *path)
 {
-	DIR *descriptors = opendir("/proc/self/fd");
-	bool found = false;
+	DIR *descriptors;
+	int found = -1;
 
+	do
+		descriptors = opendir("/proc/self/fd");
+	while (!descriptors && clt_reserve_spend(-errno, CLT_FLOOR_NONE));
 	if (!descriptors)
-		return false;
-	for (const struct dirent *entry; (entry = readdir(descriptors));) {
+		return -1;
+	for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
-		if (entry->d_name[0] == '.' || examine(fd, path) != wanted)
-			continue;
-		found = true;
-		if (act)
-			act(fd, path);
+		if (entry->d_name[0] != '.' && test(fd, path))
+			found = fd;
 	}
 	closedir(descriptors);
 	return found;
 }
 
+static bool has_heard(int fd, const struct path *path)
+{
+	struct tcp_info info;
+
+	return is_on_path(fd, path, &info) && info.tcpi_last_data_recv < path->silent_ms;
+}
+
 bool socket_has_heard(const struct address *own, const struct address *peer, unsigned within_ms)
 {
-	return find_connections(&(struct path){ own, peer, within_ms }, HEARD, NULL);
+	return find_descriptor(has_heard, &(struct path){ own, peer, within_ms }) >= 0;
+}
+
+/*
+ * Before a paused peer has accepted, no beat can go, so the kernel is asked for its own. It counts
+ * those among its unanswered probes, as it does the ones for a window that the peer has filled.
+ */
+static bool is_answered(int fd, const struct path *path)
+{
+	int seconds = (int)clt_min(path->silent_ms / 2000 + 1, INT16_MAX), on = true;
+	struct tcp_info info;
+
+	if (!is_on_path(fd, path, &info) || info.tcpi_state != TCP_ESTABLISHED)
+		return false;
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof(seconds));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+	return info.tcpi_last_ack_recv < path->silent_ms ||
+	       (info.tcpi_retransmits < 2 && info.tcpi_probes < 2);
+}
+
+bool socket_host_answers(const struct address *own, const struct address *peer, unsigned within_ms)
+{
+	return find_descriptor(is_answered, &(struct path){ own, peer, within_ms }) >= 0;
+}
+
+static bool has_unsent(int fd, const struct path *path)
+{
+	struct tcp_info info;
+	int bytes = 0;
+
+	return is_on_path(fd, path, &info) && !ioctl(fd, SIOCOUTQ, &bytes) && bytes;
+}
+
+bool socket_has_unsent(const struct address *own, const struct address *peer)
+{
+	return find_descriptor(has_unsent, &(struct path){ .own = own, .peer = peer }) >= 0;
+}
+
+static bool is_listener(int fd, const struct path *path)
+{
+	union socket name = copy_of(NULL);
+	socklen_t name_len = sizeof(name), len = sizeof(int);
+	int listens = false;
+
+	return !getsockname(fd, &name.any, &name_len) &&
+	       socket_same_host(&name, path->own->inner) &&
+	       socket_port(&name) == socket_port(path->own->inner) &&
+	       !getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &len) && listens;
+}
+
+int socket_find_listener(const struct address *own)
+{
+	return find_descriptor(is_listener, &(struct path){ .own = own });
+}
+
+static bool is_silent(int fd, const struct path *path)
+{
+	struct tcp_info info;
+
+	return is_on_path(fd, path, &info) && info.tcpi_last_data_recv >= path->silent_ms;
 }
 
 /* Another thread could reuse the number after the check, so a copy is checked again. */
-static void sever(int fd, const struct path *path)
+static bool sever_and_go_on(int fd, const struct path *path)
 {
-	int copy = CLT_SYS(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	int copy = is_silent(fd, path) ? (int)CLT_SYS(fcntl(fd, F_DUPFD_CLOEXEC, 0)) : -1;
 
 	if (copy < 0)
-		return;
-	if (examine(copy, path) == SILENT)
+		return false;
+	if (is_silent(copy, path))
 		shutdown(copy, SHUT_RDWR);
 	close(copy);
+	return false;
 }
 
 void socket_sever(const struct address *own, const struct address *peer, unsigned silent_ms)
 {
-	find_connections(&(struct path){ own, peer, silent_ms }, SILENT, sever);
+	find_descriptor(sever_and_go_on, &(struct path){ own, peer, silent_ms });
 }

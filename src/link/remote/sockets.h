@@ -7,6 +7,11 @@
 
 #include "link/address.h"
 
+enum {
+	SOCKET_TEXT_SIZE = 60
+};
+
+void socket_describe(const void *socket, char text[SOCKET_TEXT_SIZE]);
 bool socket_is_any(const void *socket);
 bool socket_is_loopback(const void *socket);
 
@@ -38,6 +43,15 @@ int socket_probe_result(int fd);
 
 /* Whether any bytes have come on a tcp connection between the two within that time. */
 bool socket_has_heard(const struct address *own, const struct address *peer, unsigned within_ms);
+
+/* Whether the peer's kernel has answered on one within that time, or has had nothing to answer. */
+bool socket_host_answers(const struct address *own, const struct address *peer, unsigned within_ms);
+
+/* Whether this kernel holds bytes for the peer that the peer's has not acknowledged. */
+bool socket_has_unsent(const struct address *own, const struct address *peer);
+
+/* The descriptor that listens at that address, or -1. */
+int socket_find_listener(const struct address *own);
 
 /*
  * Breaks the tcp connections between the two on which nothing has come for that long. The inner

@@ -91,8 +91,12 @@ struct peer {
 	uint64_t route_key;
 	struct address name;
 	enum peer_state state;
-	int error; /* a positive errno value that ends it */
-	bool is_queued, end_told, is_leaving;
+	int error;         /* a positive errno value that ends it */
+	const char *cause; /* a constant text, or NULL */
+	bool is_queued, end_told, is_leaving, was_refused;
+	bool is_doubted; /* its connection has gone, and it has not been heard since */
+	bool is_damaged; /* something was lost with that, so the link ends in any case */
+	uint64_t doubted_at;
 	bool is_disconnected; /* it has ended, and so has the inner provider's connection */
 	size_t borrowed;      /* errands that use a program's buffer */
 	struct secret secret;
@@ -113,10 +117,11 @@ struct peer {
 		size_t weight; /* of what has gone since credit was last asked for */
 		union credit told;
 		bool closing, closed, blocked;
-		uint64_t sent_at, blocked_at;
-		struct packet *ready; /* the inner provider could not take it yet */
+		uint64_t sent_at, blocked_at, beat_at, closing_at;
+		struct errand_list packed; /* the inner provider could not take them yet */
 		struct errand_list posted, deliveries;
 		unsigned packets_posted, deliveries_posted;
+		uint32_t delivered;
 	} out;
 
 	struct {
@@ -126,7 +131,10 @@ struct peer {
 		unsigned asks;
 		uint32_t asked_until;
 		bool closed;
-		uint64_t heard_at, gap_at;
+		uint64_t heard_at, host_heard_at;
+		uint32_t delivered,
+			landed;           /* bulk transfers that have left it, and that have come */
+		unsigned gap_ticks;       /* in which it was heard while something was missing */
 		struct errand_list early; /* packets that have overtaken another, in order */
 		size_t early_count;
 		struct errand_list unread; /* packets that frames in the ring point into */
@@ -174,7 +182,12 @@ struct remote {
 
 	/* A clock in milliseconds that stands still while the process is stopped. */
 	uint64_t now, clock_ns, ticked_at;
-	uint32_t timeout_ms;
+	uint32_t timeout_ms, host_timeout_ms;
+	uint32_t patience_ms; /* the shorter of them, or 0 if neither is set */
+	int listener;         /* the socket of an inner provider over tcp, or -1 */
+	uint64_t short_since; /* a connection has had no descriptor since then; otherwise 0 */
+	/* The numbers of links that were lost, each by itself and by its pair of endpoints. */
+	struct clt_table lost;
 	bool unsettled; /* some peer may be at its end */
 	size_t refusals;
 	LIST_HEAD(, peer) peers;
@@ -187,9 +200,19 @@ struct remote {
 	const void *group;
 	size_t users;
 	unsigned generation;
-	bool is_leaving; /* the process is exiting */
+	bool is_leaving;       /* the process is exiting */
+	atomic_bool is_orphan; /* it has no user, but has peers to finish with */
 	LIST_ENTRY(remote) node;
 };
+
+/* Under the service lock. */
+extern LIST_HEAD(remote_list, remote) remotes;
+extern atomic_uint remotes_in_burial; /* off the list, but not yet closed */
+
+static inline bool remote_is_own(const struct remote *remote)
+{
+	return remote->generation == clt_service_generation();
+}
 
 static inline struct packet *packet_of(struct errand *errand)
 {
@@ -245,7 +268,16 @@ void packets_destroy(struct remote *remote);
 int peer_create(struct remote *remote, const struct address *name, struct peer **created);
 int peer_add_link(struct peer *peer, struct port *port);
 /* Takes effect in peers_settle, once all that has arrived has been read. */
-void peer_fail(struct peer *peer, int error);
+void peer_fail(struct peer *peer, int error, const char *cause);
+/* Its connection has gone. New operations wait until it is known whether the peer has too. */
+void peer_doubt(struct peer *peer);
+/* The inner provider has lost a packet or a transfer. */
+void peer_damage(struct peer *peer);
+/* Any packet has come from it. */
+void peer_hear(struct peer *peer);
+/* Sets SIDE_SUSPECT, so that the next operation calls remote_vouch. */
+void peer_suspect(const struct peer *peer);
+void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE]);
 void peers_settle(struct remote *remote);
 /* The peer has sent its last packet. */
 void peer_hear_last(struct peer *peer);
@@ -259,6 +291,8 @@ void peer_ring(const struct peer *peer, unsigned wants);
 void handshake_answer(struct remote *remote, const struct packet *packet);
 bool handshake_finish(struct peer *peer, const struct packet *packet);
 void handshake_prepare_beat(struct peer *peer);
+/* Sees to it that the other end, if it is alive, fails too before it takes another link. */
+void handshake_note_loss(struct peer *peer);
 
 /* pack.c */
 bool pack_has_frames(const struct peer *peer);
@@ -271,12 +305,16 @@ void unpack(struct remote *remote, struct packet *packet);
 void unpack_release(struct peer *peer);
 
 /* bulk.c */
+/* For a link that is closing. Returns whether a transfer still has a program's buffer. */
+bool bulk_let_go(struct peer *peer);
 void bulk_landed(struct errand *landing, size_t len, int error);
 
 /* traffic.c */
 void traffic_queue(struct peer *peer);
 void traffic_unqueue(struct peer *peer);
 void traffic_send(struct peer *peer);
+/* Packs one more packet, to be sent when it can be. False if memory is short. */
+bool traffic_pack(struct peer *peer);
 void traffic_send_all(struct remote *remote);
 /* Returns whether there may be more to do. */
 bool traffic_pump(struct remote *remote);
@@ -286,11 +324,24 @@ extern const struct link_ops remote_link_ops;
 
 /* watch.c */
 enum {
-	WATCH_TICK_MS = 100
+	WATCH_TICK_MS = 50
 };
+/* Whether this process has been stopped, and the keeper has yet to catch up. */
+bool watch_has_slept(const struct remote *remote);
+void watch_advance_clock(struct remote *remote);
 /* To be called at least once a tick while there are peers. */
 void watch_peers(struct remote *remote);
 void watch_stop_probing(struct peer *peer);
+
+/* descriptors.c */
+/* Finds the inner provider's connections a descriptor, or gives them up. */
+void descriptors_provide(struct remote *remote);
+bool descriptors_are_exhausted(const struct remote *remote);
+
+/* remote.c */
+/* Under the lock. True if it has no user or peer left: the caller then buries it, unlocked. */
+bool remote_retire(struct remote *remote);
+void remote_bury(struct remote *remote);
 
 /* keeper.c */
 int keeper_start(struct remote *remote, bool name_is_known);

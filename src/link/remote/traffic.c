@@ -2,6 +2,7 @@
 #include "link/remote/state.h"
 
 #include "base/log.h"
+#include "base/sys.h"
 
 /* For each peer, so that one that has stopped cannot fill the inner provider's queue. */
 enum {
@@ -29,17 +30,30 @@ void traffic_unqueue(struct peer *peer)
 	peer->is_queued = false;
 }
 
-/* Returns whether the inner provider took the errand. It gives -FI_EAGAIN while it connects. */
+/* tcp gives -FI_EAGAIN while it connects. An open link outlives a network that is down for a time.
+ */
+static bool may_pass(const struct peer *peer, ssize_t result)
+{
+	return result == -FI_EAGAIN || clt_is_shortage(result) ||
+	       (result && peer->remote->inner.is_tcp && peer->state == PEER_OPEN);
+}
+
+/* Returns whether the inner provider took the errand. */
 static bool was_taken(struct peer *peer, ssize_t result)
 {
-	if (result == -FI_EAGAIN && !peer->out.blocked) {
+	bool blocked = may_pass(peer, result);
+
+	if (blocked && !peer->out.blocked) {
 		peer->out.blocked_at = peer->remote->now;
 		keeper_alert(peer->remote);
 	}
-	peer->out.blocked = result == -FI_EAGAIN;
-	if (result && !peer->out.blocked) {
+	peer->out.blocked = blocked;
+	if (blocked && peer->remote->inner.is_tcp && peer->state == PEER_OPEN &&
+	    TAILQ_EMPTY(&peer->out.posted))
+		peer_doubt(peer);
+	if (result && !blocked) {
 		clt_warn("cannot send to a peer on another host: %s", fi_strerror((int)-result));
-		peer_fail(peer, ECONNRESET);
+		peer_damage(peer);
 	}
 	return !result;
 }
@@ -56,18 +70,22 @@ static void note_returned(const struct peer *peer, const struct packet *packet)
 {
 	struct link *link = peer->link;
 
-	if (!link || peer->error)
+	if (!link || peer->error || peer->is_damaged)
 		return;
 	atomic_store_explicit(&link->returned, packet->until, memory_order_release);
 	if (packet->is_awaited)
 		port_ring(link);
 }
 
-/* Only with nothing before it, so that packets leave in order. A link's last one is waited for. */
+/*
+ * Only with nothing before it, so that packets leave in order. A link's last one is waited for, and
+ * a greeting's failure must be heard of.
+ */
 static bool may_inject(const struct peer *peer, const struct packet *packet)
 {
 	return packet->errand.len <= peer->remote->inner.info->tx_attr->inject_size &&
-	       packet->errand.count == 1 && !peer->out.closed && TAILQ_EMPTY(&peer->out.posted);
+	       packet->errand.count == 1 && packet->head.kind == PACKET_FRAMES &&
+	       !peer->out.closed && TAILQ_EMPTY(&peer->out.posted);
 }
 
 static bool post_packet(struct peer *peer, struct packet *packet)
@@ -77,10 +95,12 @@ static bool post_packet(struct peer *peer, struct packet *packet)
 	fi_addr_t addr = peer->route->addr;
 	bool inject = may_inject(peer, packet);
 
+	packet->head.number = peer->out.number;
 	if (!was_taken(peer, inject ? fi_inject(ep, &packet->head, errand->len, addr)
 				    : fi_sendv(ep, errand->iov, errand->desc, errand->count, addr,
 					       &errand->context)))
 		return false;
+	TAILQ_REMOVE(&peer->out.packed, errand, node);
 	if (inject) {
 		note_returned(peer, packet);
 		errand_free(peer->remote, errand);
@@ -90,20 +110,31 @@ static bool post_packet(struct peer *peer, struct packet *packet)
 	return true;
 }
 
-/* These two return false if they must be tried again. Otherwise a completion queues the peer. */
+bool traffic_pack(struct peer *peer)
+{
+	struct packet *packet = packet_get(peer->remote);
+
+	if (packet) {
+		pack(peer, packet);
+		TAILQ_INSERT_TAIL(&peer->out.packed, &packet->errand, node);
+	}
+	return packet;
+}
+
+/* These two return false if they must be tried again. Otherwise some event queues the peer. */
 static bool send_packets(struct peer *peer)
 {
-	while (peer->out.ready ||
-	       (peer->out.packets_posted < MOST_PACKETS && pack_has_news(peer))) {
-		if (!peer->out.ready) {
-			peer->out.ready = packet_get(peer->remote);
-			if (!peer->out.ready)
-				return false;
-			pack(peer, peer->out.ready);
-		}
-		if (!post_packet(peer, peer->out.ready))
+	while (peer->out.packets_posted < MOST_PACKETS &&
+	       (!TAILQ_EMPTY(&peer->out.packed) || pack_has_news(peer))) {
+		struct packet *packet;
+
+		if (TAILQ_EMPTY(&peer->out.packed) && !traffic_pack(peer))
 			return false;
-		peer->out.ready = NULL;
+		packet = packet_of(TAILQ_FIRST(&peer->out.packed));
+		if (peer->state == PEER_CALLING && packet->head.kind != PACKET_HELLO)
+			break;
+		if (!post_packet(peer, packet))
+			return false;
 	}
 	return true;
 }
@@ -124,8 +155,14 @@ static bool send_deliveries(struct peer *peer)
 	return true;
 }
 
+/*
+ * A peer may have closed while this process was stopped. Writing to its connection could make the
+ * inner provider drop what has yet to be read there, so the keeper reads all that first.
+ */
 void traffic_send(struct peer *peer)
 {
+	if (clt_unlikely(watch_has_slept(peer->remote)))
+		return;
 	if (peer->error || (send_packets(peer) && send_deliveries(peer)))
 		traffic_unqueue(peer);
 }
@@ -158,14 +195,16 @@ static void finish_send(struct errand *errand, int error)
 	if (error && !peer->error && !peer->in.closed)
 		clt_warn("a send to another host failed: %s", fi_strerror(error));
 	if (error)
-		peer_fail(peer, ECONNRESET);
+		peer_damage(peer);
+	peer->out.delivered += errand->kind == ERRAND_DELIVERY;
 	peer->out.packets_posted -= errand->kind == ERRAND_SEND;
 	peer->out.deliveries_posted -= errand->kind == ERRAND_DELIVERY;
 	peer->remote->outstanding--;
 	errand->done = true;
 	errand_give_back(errand);
 	retire_sent(peer);
-	if (pack_has_news(peer) || !TAILQ_EMPTY(&peer->out.deliveries))
+	if (pack_has_news(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
+	    !TAILQ_EMPTY(&peer->out.deliveries))
 		traffic_queue(peer);
 	peer->remote->unsettled |= peer->error || peer->out.closed;
 }

@@ -20,7 +20,7 @@ struct unpacker {
 static bool refuse(struct peer *peer, const char *cause)
 {
 	clt_warn("malformed packet from a peer: %s", cause);
-	peer_fail(peer, EPROTO);
+	peer_fail(peer, EPROTO, "it sent a malformed packet");
 	return false;
 }
 
@@ -190,7 +190,7 @@ static void take_packet(struct peer *peer, struct packet *packet)
 	bool good;
 
 	peer->in.sequence++;
-	peer->in.heard_at = peer->in.gap_at = peer->remote->now;
+	peer->in.delivered = head.delivered;
 	if (peer->state == PEER_CALLING)
 		good = handshake_finish(peer, packet) || refuse(peer, "it is not a welcome");
 	else
@@ -207,8 +207,6 @@ static void keep_early(struct peer *peer, struct packet *packet)
 {
 	struct errand *before = TAILQ_LAST(&peer->in.early, errand_list);
 
-	if (!before)
-		peer->in.gap_at = peer->remote->now;
 	packet = shrink(peer->remote, packet);
 	while (before && sequence_reached(packet_of(before)->head.sequence, packet->head.sequence))
 		before = TAILQ_PREV(before, errand_list, node);
@@ -217,7 +215,7 @@ static void keep_early(struct peer *peer, struct packet *packet)
 	else
 		TAILQ_INSERT_HEAD(&peer->in.early, &packet->errand, node);
 	if (++peer->in.early_count > MOST_EARLY)
-		peer_fail(peer, ECONNRESET);
+		peer_fail(peer, ECONNABORTED, "packets from it were lost");
 }
 
 static struct packet *next_early(struct peer *peer)
@@ -228,6 +226,7 @@ static struct packet *next_early(struct peer *peer)
 		return NULL;
 	TAILQ_REMOVE(&peer->in.early, errand, node);
 	peer->in.early_count--;
+	peer->in.gap_ticks = 0;
 	return packet_of(errand);
 }
 
@@ -247,6 +246,8 @@ void unpack(struct remote *remote, struct packet *packet)
 		clt_warn("dropped a packet that is not Cleat's, or of another version");
 	if (is_ours && !peer)
 		handshake_answer(remote, packet);
+	if (peer)
+		peer_hear(peer);
 	if (!peer || !is_listened_to(peer))
 		errand_free(remote, &packet->errand);
 	else if (head->sequence != peer->in.sequence)

@@ -2,7 +2,8 @@
  * Noticing that a peer has gone. An inner provider need not say: tcp reconnects in silence, and
  * goes on trying for ever. So each side sends beats, soon after traffic and then ever more rarely.
  * A beat to a dead process finds no connection, and a probe then finds no one listening. A beat
- * to its successor is refused. A host that is cut off can only be timed out.
+ * to its successor is refused. A peer that is only paused says nothing, but its kernel still
+ * acknowledges our beats, which tells it from a host that is cut off.
  */
 #include "link/remote/state.h"
 
@@ -13,16 +14,27 @@
 #include "link/remote/sockets.h"
 
 enum {
-	LONGEST_STEP_MS = 2 * WATCH_TICK_MS, /* more means that we ourselves were stopped */
+	LONGEST_STEP_MS = 200, /* more means that we ourselves were stopped */
+	SLEPT_MS = 500,
+	SHORTEST_BEAT_MS = 100,
 	LONGEST_BEAT_MS = 15000,
+	UNANSWERED_MS = 500,
 	BEATS_PER_TIMEOUT = 4,
 	BLOCKED_BEFORE_PROBE_MS = 10,
-	PROBE_INTERVAL_MS = 1000,
-	GAP_MS = 5000,     /* a packet that others have overtaken is then taken for lost */
+	SHORTEST_PROBE_MS = 1000,
+	LONGEST_PROBE_MS = 60000,
+	/* What others have overtaken is lost, once the peer has been heard for this long. */
+	GAP_MS = 5000,
+	TCP_GAP_MS = 500,
 	FAREWELL_MS = 1000 /* the wait for an answer that only confirms */
 };
 
-static void advance_clock(struct remote *remote)
+bool watch_has_slept(const struct remote *remote)
+{
+	return clt_now_ns() - remote->clock_ns > (uint64_t)SLEPT_MS * 1000000;
+}
+
+void watch_advance_clock(struct remote *remote)
 {
 	uint64_t elapsed_ms = (clt_now_ns() - remote->clock_ns) / 1000000;
 
@@ -30,20 +42,33 @@ static void advance_clock(struct remote *remote)
 	remote->now += clt_min(elapsed_ms, LONGEST_STEP_MS);
 }
 
+static uint64_t longest_beat(uint32_t timeout_ms)
+{
+	return timeout_ms ? clt_min(timeout_ms / BEATS_PER_TIMEOUT, LONGEST_BEAT_MS)
+			  : LONGEST_BEAT_MS;
+}
+
+static uint64_t silence_of(const struct peer *peer)
+{
+	return peer->remote->now - peer->in.heard_at;
+}
+
 /* These send no beat, which would find that the connection has gone. */
 static bool awaits_in_silence(const struct peer *peer)
 {
 	return (peer->state == PEER_CALLING || peer->out.packets_posted) &&
 	       peer->remote->now - clt_max(peer->in.heard_at, peer->out.sent_at) >
-		       2 * WATCH_TICK_MS;
+		       2 * SHORTEST_BEAT_MS;
 }
 
+/* The last case but one is for a dead peer whose child has kept its connection. */
 static bool is_suspect(const struct peer *peer)
 {
 	const struct remote *remote = peer->remote;
 
 	return remote->inner.is_tcp && !peer->error && peer->state != PEER_REFUSED &&
 	       (awaits_in_silence(peer) ||
+		silence_of(peer) > 2 * longest_beat(remote->patience_ms) ||
 		(peer->out.blocked &&
 		 remote->now - peer->out.blocked_at >= BLOCKED_BEFORE_PROBE_MS));
 }
@@ -56,7 +81,10 @@ static void probe(struct peer *peer)
 	if (peer->probe.fd < 0) {
 		if (remote->now < peer->probe.next_at)
 			return;
-		peer->probe.next_at = remote->now + PROBE_INTERVAL_MS;
+		/* Each takes a place in the backlog of a peer that is paused. */
+		peer->probe.next_at =
+			remote->now +
+			clt_min(SHORTEST_PROBE_MS + silence_of(peer) / 4, LONGEST_PROBE_MS);
 		peer->probe.fd = socket_probe(&remote->inner.name, &peer->name);
 	}
 	result = peer->probe.fd < 0 ? peer->probe.fd : socket_probe_result(peer->probe.fd);
@@ -64,7 +92,7 @@ static void probe(struct peer *peer)
 		return;
 	watch_stop_probing(peer);
 	if (result == -ECONNREFUSED)
-		peer_fail(peer, peer->state == PEER_OPEN ? ECONNRESET : ECONNREFUSED);
+		peer_fail(peer, peer->state == PEER_OPEN ? ECONNRESET : ECONNREFUSED, NULL);
 }
 
 void watch_stop_probing(struct peer *peer)
@@ -74,19 +102,23 @@ void watch_stop_probing(struct peer *peer)
 	peer->probe.fd = -1;
 }
 
-static uint64_t longest_beat(uint32_t timeout_ms)
+/* Only a beat can be refused, so one also goes among frames that get no answer. */
+static bool is_beat_due(const struct peer *peer)
 {
-	return timeout_ms ? clt_min(timeout_ms / BEATS_PER_TIMEOUT, LONGEST_BEAT_MS)
-			  : LONGEST_BEAT_MS;
+	const struct remote *remote = peer->remote;
+	uint64_t quiet = peer->out.sent_at - clt_min(peer->active_at, peer->out.sent_at);
+	uint64_t longest =
+		clt_min(longest_beat(peer->timeout_ms), longest_beat(remote->patience_ms));
+
+	return remote->now - peer->out.sent_at >=
+		       clt_max(clt_min(quiet, longest), SHORTEST_BEAT_MS) ||
+	       (peer->active_at > peer->out.beat_at &&
+		remote->now - clt_max(peer->out.beat_at, peer->in.heard_at) >= UNANSWERED_MS);
 }
 
 static void beat(struct peer *peer)
 {
-	uint64_t quiet = peer->out.sent_at - clt_min(peer->active_at, peer->out.sent_at);
-	uint64_t interval = clt_max(clt_min(quiet, longest_beat(peer->timeout_ms)), WATCH_TICK_MS);
-
-	if (peer->state == PEER_OPEN && !peer->in.closed && !peer->is_queued &&
-	    !peer->out.packets_posted && peer->remote->now - peer->out.sent_at >= interval)
+	if (!peer->in.closed && !peer->is_queued && !peer->out.packets_posted && is_beat_due(peer))
 		handshake_prepare_beat(peer);
 }
 
@@ -97,7 +129,7 @@ static void sever(const struct peer *peer)
 
 	if (remote->inner.is_tcp)
 		socket_sever(&remote->inner.name, &peer->name,
-			     2 * longest_beat(remote->timeout_ms));
+			     2 * longest_beat(remote->patience_ms));
 }
 
 /* Its beats may be waiting behind a long transfer. */
@@ -106,43 +138,88 @@ static bool is_still_sending(const struct peer *peer)
 	const struct remote *remote = peer->remote;
 
 	return remote->inner.is_tcp && peer->state == PEER_OPEN &&
-	       socket_has_heard(&remote->inner.name, &peer->name, longest_beat(remote->timeout_ms));
+	       socket_has_heard(&remote->inner.name, &peer->name,
+				longest_beat(remote->patience_ms));
 }
 
 static bool waits_only_for_farewell(const struct peer *peer)
 {
 	return peer->state == PEER_REFUSED ||
 	       (peer->out.closed && !peer->borrowed &&
-		(peer->in.closed || peer->out.arrived == peer->out.ring.sequence));
+		(peer->in.closed ||
+		 (peer->out.arrived == peer->out.ring.sequence && TAILQ_EMPTY(&peer->out.packed))));
 }
 
-static void check(struct peer *peer)
+/* Elsewhere than over tcp, the device fails a beat that it has taken and cannot deliver. */
+static bool host_is_silent(struct peer *peer)
 {
-	uint64_t now = peer->remote->now, timeout = peer->remote->timeout_ms;
+	const struct remote *remote = peer->remote;
+	uint64_t now = remote->now, timeout = remote->host_timeout_ms;
 
-	if (timeout && now - peer->in.heard_at > timeout && !is_still_sending(peer)) {
-		clt_warn("nothing has come from a peer on another host for %g s (FI_CLEAT_TIMEOUT)",
-			 (double)timeout / 1000);
-		peer_fail(peer, ETIMEDOUT);
-		sever(peer);
-	} else if (!TAILQ_EMPTY(&peer->in.early) && now - peer->in.gap_at > GAP_MS) {
-		clt_warn("packets from a peer on another host were lost");
-		peer_fail(peer, ECONNRESET);
-	} else if (waits_only_for_farewell(peer) && now - peer->active_at > FAREWELL_MS) {
-		peer_fail(peer, ECONNRESET);
-	} else {
-		beat(peer);
+	if (!timeout || silence_of(peer) <= timeout ||
+	    now - peer->in.host_heard_at < timeout / BEATS_PER_TIMEOUT)
+		return false;
+	peer->in.host_heard_at = now;
+	if (remote->inner.is_tcp)
+		return !socket_host_answers(&remote->inner.name, &peer->name, timeout / 2);
+	return peer->out.blocked && !peer->out.packets_posted &&
+	       now - peer->out.blocked_at > timeout;
+}
+
+static void time_out(struct peer *peer, const char *cause)
+{
+	peer_fail(peer, ETIMEDOUT, cause);
+	sever(peer);
+}
+
+/* A peer may be paused in mid-packet, so only the time in which it answers counts. */
+static bool has_lasting_gap(struct peer *peer, uint64_t tick_ms)
+{
+	const struct inner *inner = &peer->remote->inner;
+	unsigned gap_ms = inner->is_tcp && !inner->is_rxm ? TCP_GAP_MS : GAP_MS;
+
+	if (peer->in.closed || (TAILQ_EMPTY(&peer->in.early) &&
+				sequence_reached(peer->in.landed, peer->in.delivered))) {
+		peer->in.gap_ticks = 0;
+		return false;
 	}
+	if (silence_of(peer) < 2 * UNANSWERED_MS) {
+		peer->out.asks |= LINK_ASK_ARRIVAL;
+		traffic_queue(peer);
+	}
+	peer->in.gap_ticks += silence_of(peer) <= tick_ms;
+	return peer->in.gap_ticks > gap_ms / WATCH_TICK_MS;
+}
+
+static void check(struct peer *peer, uint64_t tick_ms)
+{
+	const struct remote *remote = peer->remote;
+
+	if (remote->timeout_ms && silence_of(peer) > remote->timeout_ms && !is_still_sending(peer))
+		time_out(peer, "nothing has come from it within FI_CLEAT_TIMEOUT");
+	else if (host_is_silent(peer))
+		time_out(peer, "its host has not answered within FI_CLEAT_HOST_TIMEOUT");
+	else if (has_lasting_gap(peer, tick_ms))
+		peer_fail(peer, ECONNABORTED, "packets from it were lost");
+	else if (waits_only_for_farewell(peer) && remote->now - peer->active_at > FAREWELL_MS)
+		peer_fail(peer, ECONNRESET, NULL);
+	else
+		beat(peer);
+	/* So no send succeeds more than two ticks after the last that found a connection. */
+	if (remote->inner.is_tcp && peer->state == PEER_OPEN)
+		peer_suspect(peer);
 }
 
 /* ofi_rxm never finishes a transfer that was waiting for an answer when its connection closed. */
 static void tick(struct remote *remote)
 {
+	uint64_t tick_ms = remote->now - remote->ticked_at;
 	struct peer *peer;
 
+	remote->ticked_at = remote->now;
 	LIST_FOREACH (peer, &remote->peers, node) {
 		if (!peer->error)
-			check(peer);
+			check(peer, tick_ms);
 		else if (peer->is_disconnected)
 			peer_abandon_errands(peer);
 		else if (peer->borrowed)
@@ -159,13 +236,15 @@ static void tick(struct remote *remote)
 void watch_peers(struct remote *remote)
 {
 	struct peer *peer;
+	bool is_tick;
 
-	advance_clock(remote);
+	watch_advance_clock(remote);
 	TAILQ_FOREACH (peer, &remote->queue, queue_node)
 		if (is_suspect(peer))
 			probe(peer);
-	if (remote->now - remote->ticked_at >= WATCH_TICK_MS) {
-		remote->ticked_at = remote->now;
+	is_tick = remote->now - remote->ticked_at >= WATCH_TICK_MS;
+	if (is_tick)
 		tick(remote);
-	}
+	if (is_tick || LIST_EMPTY(&remote->peers))
+		descriptors_provide(remote);
 }
