@@ -228,9 +228,11 @@ static void reset_connections(void)
 		struct sockaddr_in peer = { 0 };
 		socklen_t len = sizeof(peer);
 
-		if (!getpeername(fd, (struct sockaddr *)&peer, &len) && peer.sin_family == AF_INET)
-			(void)connect(fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
-				      sizeof(struct sockaddr));
+		if (getpeername(fd, (struct sockaddr *)&peer, &len) || peer.sin_family != AF_INET)
+			continue;
+		(void)!connect(fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
+			       sizeof(struct sockaddr));
+		shutdown(fd, SHUT_RDWR); /* as a reset from the network would */
 	}
 }
 

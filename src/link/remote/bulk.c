@@ -197,6 +197,32 @@ static bool divert(struct errand *landing)
 	return false;
 }
 
+/* Between its cancel and its sink, a landing's transfer would look like a stray. */
+static bool is_diverting(const struct remote *remote)
+{
+	const struct errand *landing;
+	const struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node)
+		TAILQ_FOREACH (landing, &peer->in.landings, node)
+			if (landing->recalled && !landing->sink && !landing->done)
+				return true;
+	return false;
+}
+
+void bulk_discard_stray(struct remote *remote)
+{
+	const struct fi_msg_tagged any = { .addr = FI_ADDR_UNSPEC,
+					   .ignore = UINT64_MAX >> 1,
+					   .context = &remote->discard.context };
+
+	if (!remote->inner.is_tcp || remote->is_discarding || is_diverting(remote))
+		return;
+	remote->discard.kind = ERRAND_DISCARD;
+	remote->is_discarding =
+		!fi_trecvmsg(remote->inner.ep, &any, FI_PEEK | FI_DISCARD | FI_COMPLETION);
+}
+
 /* One that failed is never counted, and so neither is any after it. */
 static void count_landings(struct peer *peer)
 {

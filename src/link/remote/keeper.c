@@ -104,8 +104,8 @@ static int choose_nap(struct remote *remote, bool polled)
 	if (!keeper->watching || !TAILQ_EMPTY(&remote->queue))
 		return STANDBY_NAP_MS;
 	/* Only tcp is known to show each step of a new connection on its descriptor. */
-	return has_peers || remote->short_since || remote->inner.cache || !remote->inner.is_tcp ||
-			       remote->receive_count < FREE_RECEIVES
+	return has_peers || remote->short_since || remote->expects_strays || remote->inner.cache ||
+			       !remote->inner.is_tcp || remote->receive_count < FREE_RECEIVES
 		       ? WATCH_TICK_MS
 		       : -1;
 }

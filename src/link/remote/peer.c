@@ -195,6 +195,7 @@ void peer_hear(struct peer *peer)
 	/* Until a tick has passed, it may be a dead peer's last packet. */
 	if (!peer->is_damaged) {
 		peer->is_doubted = false;
+		traffic_queue(peer);
 		if (peer->link)
 			port_ring(peer->link);
 	} else if (peer->in.heard_at - peer->doubted_at > WATCH_TICK_MS) {
@@ -220,6 +221,7 @@ static void stop_bulk(struct peer *peer)
 	struct errand *landing;
 
 	errands_free(peer->remote, &peer->out.deliveries);
+	peer->remote->expects_strays |= !peer->in.closed && !TAILQ_EMPTY(&peer->in.landings);
 	TAILQ_FOREACH (landing, &peer->in.landings, node)
 		if (!landing->done)
 			receive_cancel(peer->remote, landing);

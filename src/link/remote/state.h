@@ -31,6 +31,7 @@ enum errand_kind {
 	ERRAND_SEND,
 	ERRAND_LANDING,
 	ERRAND_DELIVERY,
+	ERRAND_DISCARD,
 };
 
 /* One operation of the inner provider. */
@@ -179,6 +180,9 @@ struct remote {
 	struct errand_list receives, filling; /* the first are counted, and taken to be free */
 	bool doubts_receives;                 /* the next pump is to find out whether any is */
 	struct clt_pool bulk_errands;
+	bool expects_strays; /* a landing was given up although its sender may be alive */
+	bool is_discarding;
+	struct errand discard;
 
 	/* A clock in milliseconds that stands still while the process is stopped. */
 	uint64_t now, clock_ns, ticked_at;
@@ -307,6 +311,8 @@ void unpack_release(struct peer *peer);
 /* bulk.c */
 /* For a link that is closing. Returns whether a transfer still has a program's buffer. */
 bool bulk_let_go(struct peer *peer);
+/* Drops a transfer for a lost link or a dead process, which would hold up its connection. */
+void bulk_discard_stray(struct remote *remote);
 void bulk_landed(struct errand *landing, size_t len, int error);
 
 /* traffic.c */

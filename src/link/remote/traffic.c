@@ -143,7 +143,8 @@ static bool send_deliveries(struct peer *peer)
 {
 	struct errand *errand;
 
-	while ((errand = TAILQ_FIRST(&peer->out.deliveries)) &&
+	/* A new connection may lead to a successor, which has no landing for them. */
+	while ((errand = TAILQ_FIRST(&peer->out.deliveries)) && !peer->is_doubted &&
 	       peer->out.deliveries_posted < MOST_DELIVERIES) {
 		if (!was_taken(peer, fi_tsendv(peer->remote->inner.ep, errand->iov, errand->desc,
 					       errand->count, peer->route->addr, errand->key,
@@ -248,6 +249,8 @@ static void finish(struct remote *remote, struct errand *errand, size_t len, int
 		finish_receive(remote, errand, len, error);
 	else if (errand->kind == ERRAND_LANDING)
 		bulk_landed(errand, len, error);
+	else if (errand->kind == ERRAND_DISCARD)
+		remote->is_discarding = false;
 	else
 		finish_send(errand, error);
 }

@@ -229,6 +229,8 @@ static void tick(struct remote *remote)
 		else
 			watch_stop_probing(peer);
 	}
+	if (!LIST_EMPTY(&remote->peers) || remote->expects_strays)
+		bulk_discard_stray(remote);
 	/* These two are known to complete a cancelled receive at once. */
 	remote->doubts_receives = remote->inner.is_tcp || remote->inner.is_rxm;
 }
