@@ -48,6 +48,7 @@ CLT_INLINE void access_publish(struct link *link, const struct access *access, u
 						  .bits;
 	link_publish(link, kind, access_frame_flags(access),
 		     kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS, payload_len);
+	stand_in_note_access(link);
 }
 
 /* A slow path gets this copy, so that the fast path's access can stay in registers. */

@@ -194,36 +194,22 @@ int engine_wait_fd(const struct engine *engine)
 	return port_wait_fd(&engine->port);
 }
 
-/* Returns whether there has been a round of progress since the last call. */
-static bool was_attended(struct engine *engine)
-{
-	bool attended;
-
-	clt_lock(&engine->lock);
-	attended = !engine->unattended;
-	engine->unattended = true;
-	clt_unlock(&engine->lock);
-	return attended;
-}
-
-int engine_stand_in(struct engine *engine)
-{
-	int result;
-
-	if (was_attended(engine))
-		return 1;
-	result = engine_arm(engine);
-	was_attended(engine);
-	return result;
-}
-
 uint64_t engine_note_poller(struct engine *engine)
 {
 	const struct engine_stats *stats = &engine->stats;
+	uint64_t activity = clt_peek(&stats->sent) + clt_peek(&stats->received) +
+			    clt_peek(&stats->accesses) + clt_peek(&stats->served) +
+			    clt_peek(&engine->busy_frames);
 
 	port_show_core(&engine->port);
-	return clt_peek(&stats->sent) + clt_peek(&stats->received) + clt_peek(&stats->accesses) +
-	       clt_peek(&stats->served) + clt_peek(&engine->busy_frames);
+	if (!clt_lock_try(&engine->lock))
+		return activity;
+	/* The program may be waiting for the answer to an access that it has injected. */
+	if (activity == engine->polled_activity)
+		stand_in_note_stall(engine);
+	engine->polled_activity = activity;
+	clt_unlock(&engine->lock);
+	return activity;
 }
 
 bool engine_shares_core(struct engine *engine)

@@ -191,8 +191,18 @@ void engine_progress(struct engine *engine);
 int engine_arm(struct engine *engine);
 int engine_wait_fd(const struct engine *engine);
 
-/* The same, unless another thread has made progress since the last call: then it gives 1. */
-int engine_stand_in(struct engine *engine);
+enum {
+	ENGINE_STANDS_BACK = 1,
+	ENGINE_LOOK_NS = 500000
+};
+
+/*
+ * The same for a driver, unless the program polls: then it gives ENGINE_STANDS_BACK. The driver
+ * then ignores the descriptor, and calls again after ENGINE_LOOK_NS, or when a peer wakes the
+ * socket that has its number.
+ */
+int engine_stand_in(struct engine *engine, uint64_t driver);
+bool engine_stands_back(const struct engine *engine);
 
 /* A multi-receive buffer with less room than this is released. Applies to later posts. */
 void engine_set_min_multi_recv(struct engine *engine, size_t len);

@@ -14,7 +14,8 @@
 #include "inspect/witness.h"
 
 enum {
-	FRAMES_PER_ROUND = 64
+	FRAMES_PER_ROUND = 64,
+	STALLED_ROUNDS = 256 /* some microseconds */
 };
 
 static int dispatch(struct channel *channel, const struct arrival *arrival)
@@ -261,6 +262,10 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 	report_again(engine);
 	more |= !TAILQ_EMPTY(&engine->unreported);
 	engine->has_chores = more || !LIST_EMPTY(&engine->busy) || engine->op_by_ticket.count;
+	if (engine->busy_frames != frames)
+		engine->stalled_rounds = 0;
+	else if (clt_unlikely(!(++engine->stalled_rounds % STALLED_ROUNDS)))
+		stand_in_note_stall(engine);
 	engine->busy_frames = frames;
 	return more;
 }
@@ -371,6 +376,8 @@ int engine_arm(struct engine *engine)
 	if (!progress(engine)) {
 		LIST_FOREACH (channel, &engine->busy, busy_node)
 			ask_for_bell(channel);
+		if (engine->has_chores)
+			stand_in_note_stall(engine);
 		armed = port_arm(&engine->port);
 	}
 	clt_unlock(&engine->lock);

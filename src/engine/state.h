@@ -8,6 +8,7 @@
 #include "engine/op.h"
 #include "engine/region.h"
 #include "engine/seek.h"
+#include "engine/stand_in.h"
 #include "engine/store.h"
 #include "engine/wire.h"
 #include "inspect/status.h"
@@ -153,7 +154,10 @@ struct engine {
 	struct port port;
 	struct route routes[ROUTE_COUNT];
 	struct clt_status status;
-	uint64_t busy_frames; /* changes when any is written or read on a busy channel */
+	uint64_t busy_frames;     /* changes when any is written or read on a busy channel */
+	unsigned stalled_rounds;  /* since busy_frames did */
+	uint64_t polled_activity; /* at the last engine_note_poller */
+	struct stand_in stand_in;
 	struct search search;
 	struct departures departures;
 	uint32_t backlog_ticks;      /* the port's, when the backlog was last looked at */

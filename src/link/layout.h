@@ -142,11 +142,20 @@ struct notice {
 	_Atomic uint64_t key, word[NOTICE_WORDS];
 };
 
-/* One memfd for each endpoint, mapped by all its peers. Only the doorbell is theirs to write. */
+/* When a peer is to wake a driver that stands back: see engine/stand_in.h. */
+enum {
+	CALL_FOR_ACCESS = 1,
+	CALL_FOR_STALL = 2
+};
+
+/* One memfd for each endpoint, mapped by all its peers. They write the doorbell and driver_wants.
+ */
 struct segment {
 	struct doorbell doorbell;
 	_Alignas(LINE_PAIR) struct clt_pulse pulse;
 	atomic_uchar board_in_use;
+	atomic_uint driver_wants;            /* a peer that calls takes its bit out */
+	_Atomic uint64_t driver;             /* the number in the name of its socket */
 	_Alignas(LINE_PAIR) atomic_int core; /* one more than where its owner last polled, or 0 */
 	_Alignas(4096) char blocks[BLOCK_COUNT][BLOCK_SIZE];
 	struct notice board[BOARD_NOTICES];

@@ -362,6 +362,13 @@ bool link_is_in_doubt(struct link *link);
 /* Names the peer for a person. */
 void link_describe(const struct link *link, char text[LINK_TEXT_SIZE]);
 
+/* Whether a neighbour's driver asks for that kind of call. */
+static inline bool link_wants_call(const struct link *link, unsigned kind)
+{
+	return atomic_load_explicit(&link->open, memory_order_acquire) && link->neighbour &&
+	       atomic_load_explicit(&link->neighbour->driver_wants, memory_order_relaxed) & kind;
+}
+
 /* Whether something that the link wants a bell for has happened. Any thread may call it. */
 bool link_missed_bell(const struct link *link);
 

@@ -2,8 +2,7 @@
  * Automatic progress: a thread that drives a domain's engines while the program does not, and
  * starts its triggered operations.
  *
- * While the program polls an engine itself, the thread leaves it alone and only looks in now and
- * then. Sleeping on it would make every message cost its sender a system call.
+ * While the program polls an engine itself, the thread stands back: see engine/stand_in.h.
  */
 #ifndef PROVIDER_DRIVER_H
 #define PROVIDER_DRIVER_H

@@ -18,6 +18,12 @@ void unwatch_descriptor(int epoll_fd, int fd)
 	epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
+void mute_descriptor(int epoll_fd, int fd, bool muted)
+{
+	epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd,
+		  &(struct epoll_event){ .events = muted ? 0 : EPOLLIN });
+}
+
 /* The count if the engine is not a member. */
 static size_t position(const struct roster *roster, const struct engine *engine)
 {
@@ -102,14 +108,14 @@ void roster_visit(struct roster *roster, void (*visit)(struct engine *engine, vo
 }
 
 int roster_arm(struct roster *roster, struct watcher *watcher, int fd, struct alarm *alarm,
-	       int (*arm)(struct engine *engine))
+	       int (*arm)(struct engine *engine, struct watcher *watcher))
 {
 	int result;
 
 	clt_lock(&roster->lock);
 	result = watcher->roster ? 0 : start_watching(roster, watcher, fd, alarm);
 	for (size_t i = 0; i < roster->count; i++) {
-		int own = arm(roster->engines[i]);
+		int own = arm(roster->engines[i], watcher);
 
 		if (result >= 0 && own)
 			result = own;

@@ -36,12 +36,15 @@ void roster_visit(struct roster *roster, void (*visit)(struct engine *engine, vo
  * the largest. The watcher starts to watch, if it has not yet.
  */
 int roster_arm(struct roster *roster, struct watcher *watcher, int fd, struct alarm *alarm,
-	       int (*arm)(struct engine *engine));
+	       int (*arm)(struct engine *engine, struct watcher *watcher));
 void watcher_stop(struct watcher *watcher);
 
 /* The first descriptor is an epoll's. Watching again does nothing. */
 int watch_descriptor(int epoll_fd, int fd);
 void unwatch_descriptor(int epoll_fd, int fd);
+
+/* For one that is watched. This needs no memory, and so cannot fail. */
+void mute_descriptor(int epoll_fd, int fd, bool muted);
 
 /* A thread that finds the lock taken leaves the work to its holder. */
 CLT_INLINE void roster_progress(struct roster *roster)

@@ -101,9 +101,14 @@ int waitable_open(struct waitable *waitable)
 	return fd;
 }
 
+static int arm_engine(struct engine *engine, struct watcher *unused)
+{
+	return engine_arm(engine);
+}
+
 int waitable_arm_roster(struct waitable *waitable, struct roster *roster, struct watcher *watcher)
 {
-	return roster_arm(roster, watcher, waitable->fd, &waitable->alarm, engine_arm);
+	return roster_arm(roster, watcher, waitable->fd, &waitable->alarm, arm_engine);
 }
 
 static int arm(struct waitable *waitable)

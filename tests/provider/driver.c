@@ -1,7 +1,10 @@
 /* Automatic progress: one end makes no call at all. */
 #include "provider/suite.h"
 
+#include <dlfcn.h>
+#include <poll.h>
 #include <rdma/fi_trigger.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/sys.h"
@@ -10,6 +13,8 @@
 enum {
 	KEY = 3,
 	STALL_US = 50000,
+	POLLED = 2000,
+	LAST_NAP_NS = 1000000,
 	TRIGGERS = 500, /* enough that starting them needs memory */
 };
 
@@ -100,6 +105,145 @@ static void the_thread_and_a_sleeping_program_share_an_endpoint(void **state)
 		assert_int_equal(entry.tag, tag);
 	}
 	child_finish(child);
+}
+
+static struct {
+	atomic_bool is_watched, takes_no_naps, had_last_nap, is_asleep_for_good;
+	atomic_uint naps, wakes;
+} thread;
+
+static bool is_the_thread(void)
+{
+	char name[16] = "";
+
+	return thread.is_watched && !prctl(PR_GET_NAME, name) && !strcmp(name, "cleat-progress");
+}
+
+/* Stands before libc's, to count the thread's sleeps and to take away their time limits. */
+__attribute__((visibility("default"))) int ppoll(struct pollfd *fds, nfds_t nfds,
+						 const struct timespec *timeout, const sigset_t *ss)
+{
+	int (*real)(struct pollfd *, nfds_t, const struct timespec *, const sigset_t *);
+	int result;
+
+	*(void **)&real = dlsym(RTLD_NEXT, "ppoll");
+	if (!is_the_thread())
+		return real(fds, nfds, timeout, ss);
+	if (atomic_exchange(&thread.had_last_nap, thread.takes_no_naps) && thread.takes_no_naps)
+		timeout = NULL;
+	thread.is_asleep_for_good = !timeout;
+	result = real(fds, nfds, timeout, ss);
+	thread.is_asleep_for_good = false;
+	atomic_fetch_add(result ? &thread.wakes : &thread.naps, 1);
+	return result;
+}
+
+static int watch_the_thread(void **state)
+{
+	thread.takes_no_naps = thread.had_last_nap = false;
+	thread.naps = thread.wakes = 0;
+	thread.is_watched = true;
+	return 0;
+}
+
+static int leave_the_thread(void **state)
+{
+	thread.is_watched = thread.takes_no_naps = false;
+	return clean_up(state);
+}
+
+static void exchange_messages(struct endpoint *active, struct endpoint *target)
+{
+	for (uint64_t tag = 0; tag < POLLED; tag++) {
+		transfer(active, target, TINY, tag);
+		transfer(target, active, TINY, tag);
+		free_buffers();
+	}
+}
+
+static void serve_accesses(struct endpoint *active, struct endpoint *target)
+{
+	uint64_t old;
+
+	for (size_t i = 0; i < POLLED; i++)
+		assert_ok(fetch_and_wait(active, FI_SUM, 0, &old, 0, KEY));
+}
+
+static volatile uint64_t flag;
+
+/* The target polls up to the last moment. From then on, only a wake-up can serve it. */
+static struct endpoint *poll_and_compute(void (*traffic)(struct endpoint *, struct endpoint *),
+					 struct endpoint **target)
+{
+	struct endpoint *active = open_with_idle_peer(target);
+	struct patience patience = { 0 };
+
+	flag = 0;
+	region_open(*target, (void *)&flag, sizeof(flag), ANY_ACCESS, KEY);
+	(*target)->paused = false;
+	traffic(active, *target);
+	for (uint64_t end = clt_now_ns(); clt_now_ns() - end < LAST_NAP_NS;)
+		progress();
+	thread.takes_no_naps = true;
+	while (!thread.is_asleep_for_good)
+		keep_waiting(&patience, "the thread to sleep");
+	(*target)->paused = true;
+	return active;
+}
+
+/* As an OpenSHMEM program does, which is a race by the rules of C. */
+__attribute__((no_sanitize("thread"))) static void set_flag_and_spin(struct endpoint *active,
+								     uint64_t value)
+{
+	struct patience patience = { 0 };
+
+	POST(fi_inject_write(active->ep, &value, sizeof(value), active->peer, 0, KEY));
+	while (flag != value)
+		keep_waiting(&patience, "the flag");
+}
+
+static void a_target_that_has_just_polled_is_woken_for_a_fetch(void **state)
+{
+	struct endpoint *target, *active = poll_and_compute(serve_accesses, &target);
+	uint64_t old;
+
+	assert_ok(fetch_and_wait(active, FI_SUM, 1, &old, 0, KEY));
+}
+
+static void a_target_that_has_just_polled_is_woken_for_a_poller(void **state)
+{
+	struct endpoint *target;
+
+	set_flag_and_spin(poll_and_compute(serve_accesses, &target), 1);
+}
+
+static void a_target_that_has_just_polled_is_woken_for_a_long_message(void **state)
+{
+	struct endpoint *target, *active = poll_and_compute(exchange_messages, &target);
+
+	post_receive(target, LARGE, 1);
+	expect_done(active->tx, post_send(active, LARGE, 1, 0));
+}
+
+static void a_target_that_has_just_polled_is_woken_though_its_peer_makes_no_call(void **state)
+{
+	struct endpoint *target, *active = poll_and_compute(exchange_messages, &target);
+
+	active->paused = true;
+	for (uint64_t value = 1; value <= 100; value++) {
+		set_flag_and_spin(active, value);
+		assert_int_equal(fi_cq_read(target->rx, NULL, 0), -FI_EAGAIN);
+	}
+}
+
+/* A starved program lets the thread take over, but only after a nap. */
+static void a_target_that_polls_is_woken_by_the_clock_and_not_by_its_traffic(void **state)
+{
+	struct endpoint *target, *active = open_with_idle_peer(&target);
+
+	target->paused = false;
+	exchange_messages(active, target);
+	assert_in_range(thread.wakes, 0, 20 + 4 * thread.naps);
 }
 
 static struct endpoint *inherited;
@@ -205,12 +349,20 @@ static void a_child_can_close_an_endpoint_whose_triggers_the_thread_was_starting
 	fork_and_close_in_the_stall();
 }
 
+#define TEST_WATCHED(function)                                                                     \
+	cmocka_unit_test_setup_teardown(function, watch_the_thread, leave_the_thread)
+
 int driver_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(messages_finish_while_one_end_computes),
 		TEST(accesses_finish_while_their_target_computes),
 		TEST(the_thread_and_a_sleeping_program_share_an_endpoint),
+		TEST_WATCHED(a_target_that_has_just_polled_is_woken_for_a_fetch),
+		TEST_WATCHED(a_target_that_has_just_polled_is_woken_for_a_poller),
+		TEST_WATCHED(a_target_that_has_just_polled_is_woken_for_a_long_message),
+		TEST_WATCHED(a_target_that_has_just_polled_is_woken_though_its_peer_makes_no_call),
+		TEST_WATCHED(a_target_that_polls_is_woken_by_the_clock_and_not_by_its_traffic),
 		TEST(a_forked_child_closes_its_copy_and_leaves_the_thread_running),
 		TEST(a_child_that_is_forked_while_the_thread_works_can_close_its_copy),
 		TEST(a_child_can_close_a_region_that_the_thread_was_writing),

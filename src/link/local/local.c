@@ -222,3 +222,29 @@ void local_clear_wake(struct local *local)
 {
 	clt_waker_clear(local->waker.fd);
 }
+
+static const char *driver_name(char name[SOCKET_NAME_SIZE], uint64_t driver)
+{
+	snprintf(name, SOCKET_NAME_SIZE, "driver-%016" PRIx64, driver);
+	return name;
+}
+
+int local_open_driver(uint64_t driver)
+{
+	char name[SOCKET_NAME_SIZE];
+
+	return clt_waker_open(driver_name(name, driver));
+}
+
+/* A call that is lost costs only time, since the driver looks in anyway. */
+void local_call_driver(struct link *link, unsigned kind)
+{
+	struct local_peer *peer = link->transport;
+	char name[SOCKET_NAME_SIZE];
+
+	if (!(atomic_fetch_and(&peer->segment->driver_wants, ~kind) & kind))
+		return;
+	link->ops->notify(link);
+	clt_waker_wake(peer->local->waker.fd,
+		       driver_name(name, atomic_load(&peer->segment->driver)));
+}

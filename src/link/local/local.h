@@ -24,6 +24,10 @@ pid_t local_pid(const struct link *link);
 void local_stop_listening(struct local *local);
 void local_close(struct local *local);
 
+/* Gives the socket by which peers wake a driver. The second rings, and wakes the peer's. */
+int local_open_driver(uint64_t driver);
+CLT_NOINLINE void local_call_driver(struct link *link, unsigned kind);
+
 int local_wait_fd(const struct local *local);
 void local_wake_self(struct local *local);
 void local_clear_wake(struct local *local);
