@@ -84,14 +84,18 @@ or 1.5 MiB, and times as 30s or 50 us. A bad value is named on standard error.
 *FI_CLEAT_KEY*
 	The authorization key, for programs that give none.
 
-*FI_CLEAT_TIMEOUT*
-	The silence after which a peer on another host is lost.
+*FI_CLEAT_HOST_TIMEOUT*, *FI_CLEAT_TIMEOUT*
+	The silence after which a peer on another host is lost: its host's, and its
+	own. By default a peer that is only paused is not lost.
 
 *FI_CLEAT_EAGER_SIZE*, *FI_CLEAT_REMOTE_EAGER_SIZE*
 	Longer messages wait at the sender for their receive.
 
 *FI_CLEAT_UNEXPECTED_SIZE*
 	An endpoint's memory for messages that come before their receive.
+
+*FI_CLEAT_BACKLOG_LIMIT*
+	The hard limit on those, and on operations that wait for room.
 
 *FI_CLEAT_COPY*
 	How large messages move on a host: auto, staged or direct.

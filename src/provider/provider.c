@@ -103,7 +103,7 @@ static void define_library_settings(void)
 {
 	fi_param_define(&provider, "log", FI_PARAM_STRING,
 			"Also CLEAT_LOG. What to print to standard error: off, warn, info or debug "
-			"(default: only bad settings)");
+			"(default: only bad settings and failures that have no other name)");
 	fi_param_define(&provider, "socket_dir", FI_PARAM_STRING,
 			"Also CLEAT_SOCKET_DIR. A folder for local sockets, so that processes in "
 			"separate network namespaces can share memory (default: abstract names)");
