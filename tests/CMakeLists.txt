@@ -21,6 +21,7 @@ add_subdirectory(events)
 add_subdirectory(notifier)
 add_subdirectory(cache)
 add_subdirectory(cuda)
+add_subdirectory(engine)
 
 # What follows needs programs and libraries that a cross build lacks.
 if(CMAKE_CROSSCOMPILING)

@@ -1,7 +1,8 @@
 cleat_test(provider LIBRARIES harness cleat m SOURCES
 	addresses.c calls.c completions.c copies.c departures.c flow.c footprint.c hints.c main.c matching.c
 	model.c multi_receive.c objects.c peers.c sizes.c suite.c threads.c
-	access_model.c atomics.c counters.c one_sided.c orders.c regions.c rma.c writers.c zero_copy.c
+	access_model.c atomics.c counters.c one_sided.c orders.c races.c regions.c rma.c
+	writers.c zero_copy.c
 	connections.c contexts.c driver.c extension.c named_av.c services.c sets.c triggers.c waiting.c)
 
 add_test(NAME million_wake_ups COMMAND test_provider "random_sleeps*")

@@ -11,7 +11,8 @@ int main(int argc, char **argv)
 		region_tests,       rma_tests,        atomic_tests,        zero_copy_tests,
 		access_model_tests, connection_tests, context_tests,       driver_tests,
 		extension_tests,    named_av_tests,   service_tests,       set_tests,
-		trigger_tests,      waiting_tests,    order_tests,         writer_tests,
+		trigger_tests,      waiting_tests,    order_tests,         race_tests,
+		writer_tests,
 	};
 	int failed = 0;
 

@@ -76,6 +76,7 @@ int atomic_tests(void);
 int zero_copy_tests(void);
 int access_model_tests(void);
 int order_tests(void);
+int race_tests(void);
 int writer_tests(void);
 int connection_tests(void);
 int context_tests(void);

@@ -1,6 +1,7 @@
 cleat_test(survival LIBRARIES harness cleat SOURCES
-	absence.c bad_bytes.c containers.c conversation.c crashes.c first_contact.c impostor.c
-	main.c overload.c shortage.c soak.c stalls.c ../provider/one_sided.c ../provider/suite.c)
+	absence.c bad_bytes.c containers.c conversation.c crashes.c doorbells.c first_contact.c
+	impostor.c main.c overload.c shortage.c soak.c stalls.c
+	../provider/one_sided.c ../provider/suite.c)
 
 # cleat_survival_test(NAME LABELS COMMAND...): the command may start with NAME=VALUE words.
 function(cleat_survival_test name labels)

@@ -136,7 +136,8 @@ int main(int argc, char **argv)
 	/* Containers come first: a process reads CLEAT_SOCKET_DIR with its first endpoint. */
 	static int (*const groups[])(void) = { container_tests, bad_byte_tests, absence_tests,
 					       overload_tests,  shortage_tests, first_contact_tests,
-					       crash_tests,     stall_tests,    soak_tests };
+					       crash_tests,     stall_tests,    soak_tests,
+					       doorbell_tests };
 	int failed = 0;
 
 	setenv("FI_CLEAT_INNER", peers_are_remote() ? "on" : "off", 1);

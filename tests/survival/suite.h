@@ -37,6 +37,7 @@ int overload_tests(void);
 int shortage_tests(void);
 int first_contact_tests(void);
 int bad_byte_tests(void);
+int doorbell_tests(void);
 int container_tests(void);
 int stall_tests(void);
 int soak_tests(void);
