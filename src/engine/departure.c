@@ -103,7 +103,7 @@ static void log_once(struct departure *departure)
 		cause = "it has ended without closing its endpoint";
 	else if (!cause && departure->error == ECONNABORTED)
 		cause = "the other end has given it up";
-	if (!departure->is_logged)
+	if (!departure->is_logged && !atomic_load(&channel->link.is_logged))
 		clt_gave_up("lost the link with %s: %s", departure->peer,
 			    cause ? cause : strerror(departure->error));
 	departure->is_logged = true;

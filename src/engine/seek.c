@@ -140,10 +140,11 @@ static void mark_awaited(struct engine *engine)
 	}
 }
 
+/* A lack of descriptors shows only once it has lasted. */
 static bool means_gone(int error)
 {
 	return error == ECONNREFUSED || error == ECONNRESET || error == EACCES ||
-	       error == EHOSTUNREACH;
+	       error == EHOSTUNREACH || error == EMFILE || error == ENFILE;
 }
 
 static void call(struct engine *engine, struct sought *sought)

@@ -87,6 +87,7 @@ struct link {
 	 * neighbour and readable.
 	 */
 	atomic_bool open;
+	atomic_bool is_logged;     /* the transport has printed why it gave up */
 	atomic_bool deferred;      /* the peer has yet to be called, so the link takes no frame */
 	atomic_int lost;           /* a positive errno value */
 	const char *_Atomic cause; /* of the loss: a constant text, or NULL */

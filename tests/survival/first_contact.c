@@ -250,6 +250,21 @@ static void a_callee_in_a_lasting_shortage_fails_both_ends_with_its_cause(void *
 	child_finish(child);
 }
 
+static void an_injected_message_that_is_refused_gives_an_error(void **state)
+{
+	struct process *child;
+	struct endpoint *self;
+
+	failing_call = "recvmsg";
+	failing_error = EMFILE;
+	child = child_start(be_called_in_a_shortage);
+	self = open_towards(child, NULL);
+	await_cue(child);
+	POST(fi_tinject(self->ep, NULL, 0, self->peer, 1));
+	assert_int_equal(await_event(self->tx).entry.err, EMFILE);
+	child_finish(child);
+}
+
 static void call_and_miss_the_answer(struct process *parent)
 {
 	struct endpoint *self = open_towards(parent, NULL);
@@ -292,6 +307,7 @@ static void live_below_the_reserve(struct process *parent)
 	while ((result = fi_tinject(self->ep, NULL, 0, self->peer, 1)) == -FI_EAGAIN)
 		keep_waiting(&patience, "the call to be given up");
 	assert_int_equal(result, -FI_EMFILE);
+	expect_error(self->rx, post_receive_from(self, self->peer, TINY, 1, 0), EMFILE);
 	expect_cause(EMFILE);
 	cue(parent);
 	await_cue(parent);
@@ -416,6 +432,7 @@ int first_contact_tests(void)
 		TEST_UNLINKED(a_connection_needs_no_free_descriptor),
 		TEST(the_reserve_lends_down_to_its_floor_and_is_refilled),
 		TEST_IMPATIENT(a_callee_in_a_lasting_shortage_fails_both_ends_with_its_cause),
+		TEST_IMPATIENT(an_injected_message_that_is_refused_gives_an_error),
 		TEST_IMPATIENT(a_caller_in_a_lasting_shortage_fails_both_ends_with_its_cause),
 		TEST_IMPATIENT(a_process_that_can_neither_call_nor_accept_says_so_and_recovers),
 		TEST_IMPATIENT(a_region_that_cannot_be_handed_over_holds_no_one_up),

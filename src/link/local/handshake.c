@@ -67,6 +67,7 @@ static int check_greeting(struct local_peer *peer, const struct local_greeting *
 		return refuse(peer, -EACCES, "it has another authorization key");
 	if (clt_is_shortage(-(long)greeting->refusal) && !peer->accepted) {
 		peer->refusal = -greeting->refusal;
+		atomic_store(&peer->link->is_logged, true);
 		clt_gave_up("no link with process %d, which has a lasting shortage: %s", peer->pid,
 			    strerror(greeting->refusal));
 		return peer->refusal;
@@ -158,6 +159,7 @@ static bool must_wait(struct local_peer *peer, int error, void (*step)(struct cl
 	if (!error || is_final(peer, error))
 		return false;
 	if (is_out_of_patience(peer, &socket->shortage, error)) {
+		atomic_store(&peer->link->is_logged, true);
 		clt_gave_up("no link with process %d: %s", peer->pid, strerror(-error));
 		return false;
 	}
@@ -377,6 +379,7 @@ static void call_later(struct clt_watch *watch)
 		watch->again = !is_out_of_patience(peer, &watch->shortage, error);
 		if (watch->again)
 			return;
+		atomic_store(&peer->link->is_logged, true);
 		clt_gave_up("no link with endpoint %s: %s", peer->name, strerror(-error));
 	}
 	clt_watch_stop(watch);
