@@ -1,4 +1,5 @@
 /* What the cache's calls do. */
+#include <linux/membarrier.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -232,6 +233,35 @@ static void a_hold_may_end_on_another_thread(void)
 	assert_int_equal(backend.deregistered, 1);
 }
 
+static void *warm_and_leave(void *addr)
+{
+	warm(addr, 1);
+	return NULL;
+}
+
+static int fail_barriers(const char *call)
+{
+	return strstr(call, "MEMBARRIER_CMD_PRIVATE_EXPEDITED") ? ENOMEM : 0;
+}
+
+/* The releasing thread has made no get, like the reaper, so the only counts are another's. */
+static void a_release_waits_for_a_barrier_if_another_thread_has_hit(void)
+{
+	char *addr = map_fresh(PAGE);
+
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0))
+		skip_isolated();
+	open_plain();
+	pthread_join(start_thread(warm_and_leave, addr), NULL);
+	clt_fault_hook = fail_barriers;
+	unmap(BY_LIBC, addr, PAGE);
+	assert_int_equal(cleat_cache_progress(cache), 0);
+	assert_int_equal(backend.deregistered, 0);
+	clt_fault_hook = NULL;
+	assert_int_equal(cleat_cache_progress(cache), 0);
+	assert_int_equal(backend.deregistered, 1);
+}
+
 static int replace_meanwhile(char *addr, size_t len)
 {
 	backend.on_reg = NULL;
@@ -448,6 +478,7 @@ int main(void)
 		ISOLATED(any_get_releases_what_was_freed),
 		ISOLATED(flush_and_invalidate_spare_holders),
 		ISOLATED(a_hold_may_end_on_another_thread),
+		ISOLATED(a_release_waits_for_a_barrier_if_another_thread_has_hit),
 		ISOLATED(pages_that_change_during_registration_are_not_retained),
 		ISOLATED(a_region_made_during_a_discard_is_dropped),
 		ISOLATED(vouching_retains_anything_in_any_mode),

@@ -99,6 +99,22 @@ static void top_sees_traffic_as_it_flows(void **state)
 	pclose(output);
 }
 
+static void list_own_receive(struct process *parent)
+{
+	json_t *screen;
+
+	post_receive(endpoint_open(NULL), 8, 1);
+	screen = list();
+	assert_int_equal(ours(screen, "depths", "posted"), 1);
+	json_decref(screen);
+}
+
+static void a_forked_child_lists_its_own_endpoints_alone(void **state)
+{
+	post_receive(endpoint_open(NULL), 8, 1);
+	child_finish(child_start(list_own_receive));
+}
+
 static void wait_to_be_killed(struct process *parent)
 {
 	endpoint_open(NULL);
@@ -146,6 +162,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(counts_and_depths_are_listed, clean_up),
 		cmocka_unit_test_teardown(top_sees_traffic_as_it_flows, clean_up),
+		cmocka_unit_test_teardown(a_forked_child_lists_its_own_endpoints_alone, clean_up),
 		cmocka_unit_test_teardown(names_stay_text_and_a_stopped_process_is_named, clean_up),
 	};
 

@@ -84,6 +84,23 @@ static void an_unwatched_cookie_is_never_read(void)
 	assert_false(cleat_queue_pending(queue) || is_readable(queue, 0));
 }
 
+static void the_descriptor_stays_readable_until_the_last_cookie_goes(void)
+{
+	struct cleat_queue *queue = open_queue(CLEAT_QUEUE_PARTIAL);
+	char *addr = map_fresh(PAGE);
+	uint64_t cookie;
+
+	for (cookie = 1; cookie <= 3; cookie++)
+		watch(queue, addr, PAGE, cookie);
+	unmap(BY_LIBC, addr, PAGE);
+	assert_int_equal(cleat_queue_unwatch(queue, 2), 0);
+	for (int left = 2; left; left--) {
+		assert_true(cleat_queue_pending(queue) && is_readable(queue, 0));
+		assert_int_equal(cleat_queue_read(queue, &cookie), 0);
+	}
+	assert_false(is_readable(queue, 0));
+}
+
 static void a_cookie_is_there_when_an_inline_call_returns(void)
 {
 	struct cleat_queue *queue = open_queue(0);
@@ -230,6 +247,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		ISOLATED(each_queue_gets_its_own_overlapping_cookies_once),
 		ISOLATED(an_unwatched_cookie_is_never_read),
+		ISOLATED(the_descriptor_stays_readable_until_the_last_cookie_goes),
 		ISOLATED(a_cookie_is_there_when_an_inline_call_returns),
 		ISOLATED(shared_memory_can_be_watched),
 		ISOLATED(unwatch_and_sync_race_with_the_event),

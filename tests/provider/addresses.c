@@ -104,6 +104,20 @@ static void a_removed_address_is_refused_and_its_index_reused(void **state)
 	assert_int_equal(receive_and_check(a, TINY, 5).source, a->peer);
 }
 
+static void the_lowest_free_index_is_taken_first(void **state)
+{
+	struct endpoint *self = endpoint_open(NULL);
+	fi_addr_t removed[] = { 3, 1, 4 };
+
+	for (fi_addr_t index = 0; index < 6; index++)
+		assert_int_equal(endpoint_insert(self, &self->name), index);
+	assert_ok(fi_av_remove(self->av, removed, CLT_COUNT(removed), 0));
+	assert_int_equal(endpoint_insert(self, &self->name), 1);
+	assert_int_equal(endpoint_insert(self, &self->name), 3);
+	assert_int_equal(endpoint_insert(self, &self->name), 4);
+	assert_int_equal(endpoint_insert(self, &self->name), 6);
+}
+
 static void a_bad_name_fails_alone(void **state)
 {
 	struct endpoint *a = endpoint_open(NULL), *b = endpoint_open(NULL);
@@ -252,6 +266,7 @@ int address_tests(void)
 		TEST(maps_and_tables_take_packed_names),
 		TEST(a_table_counts_from_zero_and_grows),
 		TEST(a_removed_address_is_refused_and_its_index_reused),
+		TEST(the_lowest_free_index_is_taken_first),
 		TEST(a_bad_name_fails_alone),
 		TEST(a_short_lookup_gives_the_start_and_the_length),
 		TEST(names_have_a_string_form),

@@ -164,6 +164,25 @@ static void cancelling_releases_a_buffer_in_use(void **state)
 	expect_blank(buffer + SMALL, SMALL);
 }
 
+static void a_cancel_is_reported_after_the_message_that_was_arriving(void **state)
+{
+	struct endpoint *a, *b;
+	char *buffer;
+
+	setenv("FI_CLEAT_COPY", "staged", 1);
+	open_pair(NULL, &a, &b);
+	send_untagged(a, LARGE, 1);
+	await_arrival(a, b);
+	a->paused = true;
+	buffer = post_buffer(b, 2 * LARGE);
+	assert_ok(fi_cancel(&b->ep->fid, buffer));
+	expect_nothing(b->rx);
+	a->paused = false;
+	assert_false(expect_done(b->rx, buffer).entry.flags & FI_MULTI_RECV);
+	expect_payload(buffer, LARGE, 1);
+	assert_true(expect_error(b->rx, buffer, FI_ECANCELED).entry.flags & FI_MULTI_RECV);
+}
+
 static void the_minimum_reads_back(void **state)
 {
 	struct endpoint *self = endpoint_open(NULL);
@@ -185,6 +204,7 @@ int multi_receive_tests(void)
 		TEST(waiting_messages_fill_one_buffer_after_another),
 		TEST(a_message_longer_than_the_buffer_is_cut_and_releases_it),
 		TEST(cancelling_releases_a_buffer_in_use),
+		TEST(a_cancel_is_reported_after_the_message_that_was_arriving),
 		TEST(the_minimum_reads_back),
 	};
 

@@ -152,6 +152,28 @@ static void a_threshold_holds_a_read_back_until_an_error_or_the_time_out(void **
 	child_finish(child);
 }
 
+/* A read that slept would end only at its time-out, since no further entry comes. */
+static void an_error_behind_other_entries_ends_a_wait_for_a_threshold(void **state)
+{
+	struct fi_cq_tagged_entry entries[3];
+	struct endpoint *a, *b;
+	uint64_t start;
+	char *cut;
+
+	open_pair(
+		&(struct options){ .wait_obj = FI_WAIT_UNSPEC, .wait_cond = FI_CQ_COND_THRESHOLD },
+		&a, &b);
+	send_and_wait(a, TINY, 1);
+	send_and_wait(a, TINY, 2);
+	await_arrival(a, b);
+	post_receive(b, TINY, 1);
+	cut = post_receive(b, TINY - 1, 2);
+	start = clt_now_ns();
+	assert_int_equal(fi_cq_sread(b->rx, entries, 3, (void *)3, PATIENCE_MS), 1);
+	assert_true(clt_now_ns() - start < PATIENCE_MS * 1000000ULL);
+	expect_error(b->rx, cut, FI_ETRUNC);
+}
+
 static atomic_uint finished;
 
 static void sleep_or_signal(size_t index)
@@ -517,6 +539,7 @@ int waiting_tests(void)
 		TEST(a_wait_sleeps_until_its_time_is_up),
 		TEST(a_queue_without_a_wait_object_refuses_to_block),
 		TEST(a_threshold_holds_a_read_back_until_an_error_or_the_time_out),
+		TEST(an_error_behind_other_entries_ends_a_wait_for_a_threshold),
 		TEST(a_signal_ends_every_read_or_else_the_next),
 		TEST(a_signal_handler_ends_a_read_but_not_a_count),
 		TEST(other_threads_wake_sleepers_who_each_wait_for_something_else),

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
+#include "shared/ledger.h"
 #include "support/test.h"
 
 enum {
@@ -224,6 +225,27 @@ static void releasing_spares_what_the_program_has_mapped_over_a_region(void **st
 	assert_int_equal(munmap(own, page), 0);
 }
 
+static size_t descriptors_that_survive_exec(void)
+{
+	size_t count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) == 0;
+	return count;
+}
+
+/* It would keep the pages, and a listener that nobody answers, for as long as it ran. */
+static void a_program_that_a_user_starts_gets_no_descriptor_of_a_region(void **state)
+{
+	size_t before = descriptors_that_survive_exec();
+	struct cleat_shared *region = allocate(LEN, 0), *again;
+
+	assert_int_equal(cleat_shared_attach(cleat_shared_cookie(region), PATIENCE_MS, &again), 0);
+	assert_int_equal(descriptors_that_survive_exec(), before);
+	cleat_shared_release(again);
+	cleat_shared_release(region);
+}
+
 static void a_forked_child_neither_ends_nor_prolongs_a_region(void **state)
 {
 	struct cleat_shared *region = allocate(LEN, 0), *again;
@@ -243,6 +265,25 @@ static void a_forked_child_neither_ends_nor_prolongs_a_region(void **state)
 	cleat_shared_release(region);
 	assert_int_equal(cleat_shared_attach(cookie, PATIENCE_MS, &again), -ENOENT);
 	signal_user((struct user){ child, -1 }, SIGKILL);
+}
+
+static void a_range_is_shared_only_if_a_region_holds_all_of_it(void **state)
+{
+	enum {
+		START = 1 << 20
+	};
+	static struct clt_ledger ledger = {
+		.used = 1, .entry[0] = { .serial = 1, .start = START, .len = LEN }
+	};
+
+	assert_non_null(clt_ledger_find(&ledger, START, LEN));
+	assert_non_null(clt_ledger_find(&ledger, START + LEN - 1, 1));
+	assert_null(clt_ledger_find(&ledger, START - 1, 2));
+	assert_null(clt_ledger_find(&ledger, START + 1, LEN));
+	assert_null(clt_ledger_find(&ledger, START + LEN, 1));
+	assert_null(clt_ledger_find(&ledger, START + 1, SIZE_MAX));
+	ledger.entry[0].serial = 0;
+	assert_null(clt_ledger_find(&ledger, START, 1));
 }
 
 static _Thread_local int calls_before_fault;
@@ -286,7 +327,9 @@ int main(int argc, char **argv)
 		cmocka_unit_test(bad_arguments_are_refused),
 		cmocka_unit_test(huge_pages_are_used_where_there_are_any),
 		cmocka_unit_test(releasing_spares_what_the_program_has_mapped_over_a_region),
+		cmocka_unit_test(a_program_that_a_user_starts_gets_no_descriptor_of_a_region),
 		cmocka_unit_test(a_forked_child_neither_ends_nor_prolongs_a_region),
+		cmocka_unit_test(a_range_is_shared_only_if_a_region_holds_all_of_it),
 		cmocka_unit_test(a_shortage_at_any_step_leaks_nothing),
 	};
 
