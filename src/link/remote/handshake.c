@@ -126,6 +126,9 @@ static int call(struct port *port, const struct address *target, struct link **l
 	introduce(peer, PACKET_HELLO, port, (struct secret){ target->token, port->config.key });
 	peer->greeting.lost_link =
 		(uintptr_t)clt_table_get(&peer->remote->lost, pair_key(peer, port));
+	peer->greeting.refusal =
+		(uintptr_t)clt_table_get(&peer->remote->lost, ~pair_key(peer, port));
+	peer->out.sequence = 1;
 	peer->greeting.target_host = host_of(peer->remote, target);
 	peer->greeting.target_id = target->id;
 	peer->greeting.target_context = target->context;
@@ -138,6 +141,12 @@ static int call(struct port *port, const struct address *target, struct link **l
 	traffic_send(peer);
 	keeper_alert(peer->remote);
 	return 0;
+}
+
+void handshake_call_again(struct peer *peer)
+{
+	peer->out.due = PACKET_HELLO;
+	traffic_queue(peer);
 }
 
 int remote_connect(struct port *port, const struct address *peer, struct link **link)
@@ -158,6 +167,16 @@ int remote_connect(struct port *port, const struct address *peer, struct link **
 	return error;
 }
 
+static void drop_unsent_hello(struct peer *peer)
+{
+	struct errand *first = TAILQ_FIRST(&peer->out.packed);
+
+	if (first && packet_of(first)->head.kind == PACKET_HELLO) {
+		TAILQ_REMOVE(&peer->out.packed, first, node);
+		errand_free(peer->remote, first);
+	}
+}
+
 bool handshake_finish(struct peer *peer, const struct packet *packet)
 {
 	struct greeting greeting;
@@ -165,6 +184,11 @@ bool handshake_finish(struct peer *peer, const struct packet *packet)
 	if (packet->head.kind != PACKET_WELCOME || !read_greeting(packet, &greeting))
 		return false;
 	peer->out.number = number_from_caller(peer->secret, peer->in.number, greeting.nonce);
+	if (peer->out.due == PACKET_HELLO)
+		peer->out.due = PACKET_FRAMES;
+	if (peer->port)
+		clt_table_remove(&peer->remote->lost, ~pair_key(peer, peer->port));
+	drop_unsent_hello(peer);
 	open_link(peer, &greeting);
 	if (peer->link)
 		port_ring(peer->link);
@@ -192,9 +216,16 @@ void handshake_note_loss(struct peer *peer)
 	struct remote *remote = peer->remote;
 	void *number = (void *)(uintptr_t)peer->in.number;
 
-	if (peer->state != PEER_OPEN || peer->in.closed || !peer->port || !number ||
+	if (peer->state == PEER_REFUSED || peer->in.closed || !peer->port || !number ||
 	    (peer->out.closed && peer->out.arrived == peer->out.ring.sequence))
 		return;
+	if (peer->state == PEER_CALLING) {
+		if (peer->was_refused || peer->error == ECONNREFUSED)
+			return;
+		if (pack_has_frames(peer))
+			clt_table_set(&remote->lost, ~pair_key(peer, peer->port),
+				      (void *)(uintptr_t)peer->error);
+	}
 	clt_table_set(&remote->lost, peer->in.number, number);
 	clt_table_set(&remote->lost, pair_key(peer, peer->port), number);
 	if (peer->error != ECONNRESET && !peer->was_refused)
@@ -233,12 +264,24 @@ static int turn_away(struct peer *peer)
 	return -EMFILE;
 }
 
+static bool has_welcomed(const struct remote *remote, uint64_t number)
+{
+	const struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node)
+		if (peer->out.number == number && peer->state != PEER_REFUSED)
+			return true;
+	return false;
+}
+
 static int welcome(struct port *port, struct secret secret, uint64_t hello,
 		   const struct greeting *greeting)
 {
 	struct peer *peer;
 	int error;
 
+	if (has_welcomed(port->remote, number_to_caller(secret, hello)))
+		return 0;
 	if (greeting->lost_link && hear_refusal(port->remote, greeting->lost_link, ECONNABORTED))
 		return -ECONNABORTED;
 	error = peer_create(port->remote, &greeting->name, &peer);
@@ -257,6 +300,11 @@ static int welcome(struct port *port, struct secret secret, uint64_t hello,
 	clt_service_lock();
 	port_deliver(peer->link);
 	clt_service_unlock();
+	/* The engine would otherwise take what comes next for the start of the stream. */
+	if (greeting->refusal) {
+		traffic_send(peer);
+		peer_fail(peer, ECONNABORTED, "its first messages were lost");
+	}
 	return 0;
 }
 

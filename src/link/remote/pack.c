@@ -202,7 +202,9 @@ void pack(struct peer *peer, struct packet *packet)
 
 	*head = (struct packet_head){ .version = PACKET_VERSION,
 				      .kind = peer->out.due,
-				      .sequence = peer->out.sequence++ };
+				      .sequence = peer->out.due == PACKET_HELLO
+							  ? 0
+							  : peer->out.sequence++ };
 	errand->kind = ERRAND_SEND;
 	errand->peer = peer;
 	errand->iov[0].iov_len = sizeof(*head);

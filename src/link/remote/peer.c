@@ -82,7 +82,7 @@ int peer_create(struct remote *remote, const struct address *name, struct peer *
 	/* So that no shortage can keep a loss from being noted. */
 	if (!error)
 		error = clt_table_reserve(&remote->lost,
-					  remote->lost.count + 2 * (remote->by_number.count + 1));
+					  remote->lost.count + 3 * (remote->by_number.count + 1));
 	if (!error && !route)
 		error = insert_route(remote, name, &route);
 	if (error) {
@@ -176,7 +176,7 @@ void peer_doubt(struct peer *peer)
 /* Only over tcp can we find out whether the peer has died, which is the lesser failure. */
 void peer_damage(struct peer *peer)
 {
-	if (peer->in.closed || peer->state != PEER_OPEN) {
+	if (peer->in.closed || peer->state == PEER_REFUSED) {
 		peer_fail(peer, ECONNRESET, "the connection broke");
 	} else if (!peer->remote->inner.is_tcp) {
 		peer_fail(peer, ECONNABORTED, "the inner provider failed a transfer");

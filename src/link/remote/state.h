@@ -295,6 +295,8 @@ void peer_ring(const struct peer *peer, unsigned wants);
 void handshake_answer(struct remote *remote, const struct packet *packet);
 bool handshake_finish(struct peer *peer, const struct packet *packet);
 void handshake_prepare_beat(struct peer *peer);
+/* The HELLO may have gone into a connection that was breaking. */
+void handshake_call_again(struct peer *peer);
 /* Sees to it that the other end, if it is alive, fails too before it takes another link. */
 void handshake_note_loss(struct peer *peer);
 

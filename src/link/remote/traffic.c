@@ -53,7 +53,7 @@ static bool was_taken(struct peer *peer, ssize_t result)
 		peer_doubt(peer);
 	if (result && !blocked) {
 		clt_warn("cannot send to a peer on another host: %s", fi_strerror((int)-result));
-		peer_damage(peer);
+		peer_fail(peer, ECONNABORTED, "the inner provider cannot reach it");
 	}
 	return !result;
 }
@@ -110,15 +110,19 @@ static bool post_packet(struct peer *peer, struct packet *packet)
 	return true;
 }
 
+/* A HELLO that is repeated goes ahead of the frames of a link that has closed meanwhile. */
 bool traffic_pack(struct peer *peer)
 {
 	struct packet *packet = packet_get(peer->remote);
 
-	if (packet) {
-		pack(peer, packet);
+	if (!packet)
+		return false;
+	pack(peer, packet);
+	if (packet->head.kind == PACKET_HELLO)
+		TAILQ_INSERT_HEAD(&peer->out.packed, &packet->errand, node);
+	else
 		TAILQ_INSERT_TAIL(&peer->out.packed, &packet->errand, node);
-	}
-	return packet;
+	return true;
 }
 
 /* These two return false if they must be tried again. Otherwise some event queues the peer. */
@@ -128,7 +132,8 @@ static bool send_packets(struct peer *peer)
 	       (!TAILQ_EMPTY(&peer->out.packed) || pack_has_news(peer))) {
 		struct packet *packet;
 
-		if (TAILQ_EMPTY(&peer->out.packed) && !traffic_pack(peer))
+		if ((TAILQ_EMPTY(&peer->out.packed) || peer->out.due == PACKET_HELLO) &&
+		    !traffic_pack(peer))
 			return false;
 		packet = packet_of(TAILQ_FIRST(&peer->out.packed));
 		if (peer->state == PEER_CALLING && packet->head.kind != PACKET_HELLO)
@@ -195,7 +200,8 @@ static void finish_send(struct errand *errand, int error)
 
 	if (error && !peer->error && !peer->in.closed)
 		clt_warn("a send to another host failed: %s", fi_strerror(error));
-	if (error)
+	/* A HELLO is repeated until it is answered. */
+	if (error && !(peer->state == PEER_CALLING && peer->remote->inner.is_tcp))
 		peer_damage(peer);
 	peer->out.delivered += errand->kind == ERRAND_DELIVERY;
 	peer->out.packets_posted -= errand->kind == ERRAND_SEND;

@@ -118,8 +118,15 @@ static bool is_beat_due(const struct peer *peer)
 
 static void beat(struct peer *peer)
 {
-	if (!peer->in.closed && !peer->is_queued && !peer->out.packets_posted && is_beat_due(peer))
+	uint64_t waited = peer->remote->now - peer->out.sent_at;
+
+	if (peer->in.closed || peer->is_queued || peer->out.packets_posted)
+		return;
+	if (peer->state != PEER_CALLING && is_beat_due(peer))
 		handshake_prepare_beat(peer);
+	else if (peer->state == PEER_CALLING && peer->remote->inner.is_tcp &&
+		 waited >= clt_min(UNANSWERED_MS + silence_of(peer) / 2, LONGEST_BEAT_MS))
+		handshake_call_again(peer);
 }
 
 /* A connection that carries any live link has had a beat within this time. */
@@ -187,7 +194,7 @@ static bool has_lasting_gap(struct peer *peer, uint64_t tick_ms)
 		peer->out.asks |= LINK_ASK_ARRIVAL;
 		traffic_queue(peer);
 	}
-	peer->in.gap_ticks += silence_of(peer) <= tick_ms;
+	peer->in.gap_ticks += silence_of(peer) <= tick_ms || peer->state == PEER_CALLING;
 	return peer->in.gap_ticks > gap_ms / WATCH_TICK_MS;
 }
 
