@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "environment.h"
-#include "inspect/witness.h"
+#include "inspect/usage.h"
 #include "output.h"
 
 enum {

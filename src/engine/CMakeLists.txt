@@ -1,4 +1,11 @@
-target_sources(cleat-fi PRIVATE arrive.c backlog.c buffer.c channel.c choice.c completions.c copy.c counter.c
-	departure.c engine.c fetch.c stand_in.c stats.c
-	inbox.c match.c progress.c push.c receive.c report.c seek.c send.c span.c special.c stage.c store.c
-	access.c atomic.c board.c direct.c order.c region.c serve.c share.c view.c)
+target_sources(cleat-fi PRIVATE
+	engine.c progress.c
+	core/channel.c core/completion.c core/completion_queue.c core/counter.c core/order.c
+	core/peer_map.c core/special.c core/stats.c
+	data/buffer.c data/copy.c data/stage.c data/tuner.c
+	msg/arrive.c msg/backlog.c msg/match.c msg/match_queues.c msg/receive.c msg/send.c
+	msg/unexpected.c
+	peer/departure.c peer/failure.c
+	rma/atomic.c rma/direct.c rma/initiator.c rma/mr.c rma/mr_table.c rma/target.c
+	rndv/net.c rndv/receive.c rndv/send.c rndv/shared.c
+	wait/progress_set.c wait/standby.c wait/yield_policy.c)

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "engine/inbox.h"
-#include "engine/send.h"
-#include "engine/stats.h"
+#include "engine/core/stats.h"
+#include "engine/msg/match_queues.h"
+#include "engine/msg/send.h"
 
 const struct engine_tunables engine_default_tunables = {
 	.eager_size = 64 * CLT_KIB,

@@ -7,10 +7,10 @@
 
 #include <sys/uio.h>
 
-#include "engine/atomic.h"
-#include "engine/completions.h"
-#include "engine/counter.h"
-#include "link/remote/remote.h"
+#include "engine/core/completion_queue.h"
+#include "engine/core/counter.h"
+#include "engine/rma/atomic.h"
+#include "link/ofi/ofi.h"
 
 #define ENGINE_IOV_LIMIT 4
 #define ENGINE_INJECT_LIMIT ((size_t)4096)

@@ -1,17 +1,17 @@
 #include "engine/progress.h"
 
 #include "base/log.h"
-#include "engine/access.h"
-#include "engine/arrive.h"
-#include "engine/backlog.h"
-#include "engine/order.h"
-#include "engine/send.h"
-#include "engine/serve.h"
-#include "engine/share.h"
-#include "engine/span.h"
-#include "engine/transfer.h"
-#include "engine/view.h"
-#include "inspect/witness.h"
+#include "engine/core/order.h"
+#include "engine/core/peer_map.h"
+#include "engine/msg/arrive.h"
+#include "engine/msg/backlog.h"
+#include "engine/msg/send.h"
+#include "engine/rma/initiator.h"
+#include "engine/rma/target.h"
+#include "engine/rndv/net.h"
+#include "engine/rndv/rndv.h"
+#include "engine/rndv/shared.h"
+#include "inspect/usage.h"
 
 enum {
 	FRAMES_PER_ROUND = 64,

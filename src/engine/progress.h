@@ -2,7 +2,7 @@
 #ifndef ENGINE_PROGRESS_H
 #define ENGINE_PROGRESS_H
 
-#include "engine/state.h"
+#include "engine/core/state.h"
 
 /* Returns whether there is more to do that needs nothing from a peer. */
 bool progress(struct engine *engine);

@@ -63,7 +63,7 @@ struct clt_pulse {
 	struct robust_list kernel_node;
 	_Atomic uint32_t word;
 	_Atomic uint32_t announcements; /* counts the changes to the ledger */
-	_Atomic uint64_t ledger;        /* the cookie of the process's (shared/ledger.h), or 0 */
+	_Atomic uint64_t ledger; /* the cookie of the process's (shared/export_table.h), or 0 */
 };
 
 struct clt_life {

@@ -1,5 +1,6 @@
-target_sources(cleat-fi PRIVATE address.c link.c port.c staging.c
-	local/handshake.c local/local.c local/peer.c local/restart.c local/writers.c
-	remote/bulk.c remote/descriptors.c remote/exit.c remote/handshake.c remote/inner.c remote/keeper.c remote/link.c remote/memory.c
-	remote/pack.c remote/peer.c remote/remote.c remote/secret.c remote/sockets.c remote/traffic.c
-	remote/unpack.c remote/watch.c)
+target_sources(cleat-fi PRIVATE
+	address.c iface.c link.c staging.c
+	ofi/bulk.c ofi/descriptors.c ofi/exit.c ofi/handshake.c ofi/inner.c ofi/link.c ofi/memory.c
+	ofi/net_thread.c ofi/ofi.c ofi/pack.c ofi/peer.c ofi/secret.c ofi/sockets.c ofi/traffic.c
+	ofi/unpack.c ofi/watch.c
+	shm/handshake.c shm/peer.c shm/restart.c shm/shm.c shm/writers.c)

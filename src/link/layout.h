@@ -1,5 +1,5 @@
 /*
- * What two processes share. Any change here or in engine/wire.h needs a new LAYOUT_VERSION.
+ * What two processes share. Any change here or in engine/core/wire.h needs a new LAYOUT_VERSION.
  * Nothing here is a bool, since a peer could store any byte in it.
  */
 #ifndef LINK_LAYOUT_H
@@ -136,13 +136,13 @@ struct doorbell {
 	_Atomic uint64_t word[BELL_WORDS];
 };
 
-/* One of the endpoint's memory regions: see engine/board.h. */
+/* One of the endpoint's memory regions: see engine/rma/mr_table.h. */
 struct notice {
 	_Alignas(LINE_PAIR) _Atomic uint64_t serial;
 	_Atomic uint64_t key, word[NOTICE_WORDS];
 };
 
-/* When a peer is to wake a driver that stands back: see engine/stand_in.h. */
+/* When a peer is to wake a driver that stands back: see engine/wait/standby.h. */
 enum {
 	CALL_FOR_ACCESS = 1,
 	CALL_FOR_STALL = 2

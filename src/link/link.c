@@ -5,7 +5,7 @@
 
 #include "base/sys.h"
 #include "ipc/memfd.h"
-#include "link/local/local.h"
+#include "link/shm/shm.h"
 
 enum {
 	STEADY_STAGE = 2, /* for a link that is used often but never fills */

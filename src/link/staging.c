@@ -1,7 +1,7 @@
 #include "link/staging.h"
 
 #include "ipc/memfd.h"
-#include "link/port.h"
+#include "link/iface.h"
 
 /*
  * A stream cycles through this many blocks before it reuses one. By then the block has left the

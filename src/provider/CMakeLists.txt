@@ -1,5 +1,10 @@
 target_sources(cleat-fi PRIVATE
-	alias.c atomics.c av.c cntr.c connection.c courtesy.c cq.c domain.c driver.c endpoint.c eq.c
-	exchange.c extension.c fabric.c format.c info.c message.c mpich.c mr.c named_av.c object.c
-	options.c passive.c poll_set.c provider.c relay.c request.c resolve.c rma.c roster.c
-	scalable.c services.c sets.c sharing.c triggers.c unsupported.c wait.c)
+	domain.c fabric.c info.c mr.c object.c provider.c unsupported.c
+	av/av.c av/format.c av/named_av.c av/resolve.c
+	cm/cm_transport.c cm/connection.c cm/passive.c
+	completion/cntr.c completion/cond_thread.c completion/cq.c completion/eq.c
+	completion/mpich.c completion/poll_set.c completion/progress_thread.c completion/wait.c
+	completion/wait_set.c
+	ep/alias.c ep/endpoint.c ep/options.c ep/scalable.c ep/shared_context.c
+	ext/extension.c ext/services.c
+	xfer/atomics.c xfer/message.c xfer/request.c xfer/rma.c xfer/triggers.c)

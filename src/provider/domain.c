@@ -3,17 +3,17 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "provider/av.h"
-#include "provider/cntr.h"
-#include "provider/cq.h"
-#include "provider/driver.h"
-#include "provider/endpoint.h"
-#include "provider/eq.h"
+#include "provider/av/av.h"
+#include "provider/completion/cntr.h"
+#include "provider/completion/cq.h"
+#include "provider/completion/eq.h"
+#include "provider/completion/progress_thread.h"
+#include "provider/completion/wait_set.h"
+#include "provider/ep/endpoint.h"
+#include "provider/ep/scalable.h"
+#include "provider/ep/shared_context.h"
 #include "provider/info.h"
 #include "provider/mr.h"
-#include "provider/scalable.h"
-#include "provider/sets.h"
-#include "provider/sharing.h"
 #include "provider/unsupported.h"
 
 static int domain_close(struct fid *fid)

@@ -4,11 +4,11 @@
 
 #include <rdma/fi_domain.h>
 
-#include "engine/region.h"
+#include "engine/rma/mr.h"
+#include "engine/wait/progress_set.h"
 #include "provider/fabric.h"
 #include "provider/provider.h"
-#include "provider/roster.h"
-#include "provider/triggers.h"
+#include "provider/xfer/triggers.h"
 
 struct domain {
 	struct fid_domain fid;

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/sys.h"
+#include "provider/cm/passive.h"
+#include "provider/completion/eq.h"
+#include "provider/completion/wait_set.h"
 #include "provider/domain.h"
-#include "provider/eq.h"
 #include "provider/info.h"
-#include "provider/passive.h"
-#include "provider/sets.h"
 #include "provider/unsupported.h"
 
 static int fabric_close(struct fid *fid)

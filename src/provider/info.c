@@ -5,11 +5,11 @@
 #include <strings.h>
 
 #include "base/log.h"
+#include "provider/av/format.h"
+#include "provider/av/resolve.h"
+#include "provider/cm/cm_transport.h"
 #include "provider/domain.h"
-#include "provider/exchange.h"
-#include "provider/format.h"
 #include "provider/mr.h"
-#include "provider/resolve.h"
 
 #define KINDS (FI_MSG | FI_TAGGED)
 #define DIRECTIONS (FI_SEND | FI_RECV)

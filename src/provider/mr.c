@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/cntr.h"
+#include "provider/completion/cntr.h"
 #include "provider/info.h"
 #include "provider/unsupported.h"
 

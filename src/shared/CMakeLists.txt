@@ -1,1 +1,1 @@
-target_sources(cleat_objects PRIVATE export.c import.c ledger.c shared.c)
+target_sources(cleat_objects PRIVATE export.c import.c export_table.c shared.c)

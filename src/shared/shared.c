@@ -10,8 +10,8 @@
 #include "base/sys.h"
 #include "ipc/memfd.h"
 #include "shared/export.h"
+#include "shared/export_table.h"
 #include "shared/import.h"
-#include "shared/ledger.h"
 
 #define SIZE_SEALS (F_SEAL_SHRINK | F_SEAL_GROW)
 

@@ -1,5 +1,5 @@
 /* The match queues: what they find, against a plain list, and how much work it takes them. */
-#include "engine/match.h"
+#include "engine/msg/match.h"
 
 #include <string.h>
 

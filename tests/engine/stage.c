@@ -29,8 +29,8 @@ static uint64_t read_clock(void)
 #define _mm_stream_si128 stream
 #define __builtin_ia32_sfence() (machine.unfenced = 0)
 #define clt_now_ns read_clock
-#include "engine/copy.c"  /* NOLINT(bugprone-suspicious-include) */
-#include "engine/stage.c" /* NOLINT(bugprone-suspicious-include) */
+#include "engine/data/copy.c"  /* NOLINT(bugprone-suspicious-include) */
+#include "engine/data/stage.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum {
 	LEN = 16001,

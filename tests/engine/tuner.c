@@ -1,6 +1,6 @@
 /* The choice between two ways to move bytes, fed with costs that the tests make up. */
+#include "engine/data/tuner.h"
 #include "base/table.h"
-#include "engine/choice.h"
 #include "support/test.h"
 
 enum {

@@ -18,6 +18,6 @@ foreach(name handshake frames remote addresses settings)
 	add_dependencies(fuzzers fuzz_${name})
 endforeach()
 
-target_sources(fuzz_remote PRIVATE ${PROJECT_SOURCE_DIR}/src/link/remote/secret.c)
+target_sources(fuzz_remote PRIVATE ${PROJECT_SOURCE_DIR}/src/link/ofi/secret.c)
 target_link_libraries(fuzz_remote PRIVATE mock-fi)
 target_compile_definitions(fuzz_remote PRIVATE MOCK_DIRECTORY="$<TARGET_FILE_DIR:mock-fi>")

@@ -2,7 +2,7 @@
 #include <sched.h>
 #include <string.h>
 
-#include "engine/wire.h"
+#include "engine/core/wire.h"
 #include "fuzz/fuzz.h"
 #include "support/message.h"
 #include "survival/impostor.h"

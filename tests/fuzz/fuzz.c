@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/sys.h"
-#include "engine/wire.h"
+#include "engine/core/wire.h"
 #include "support/access.h"
 #include "support/footprint.h"
 #include "support/message.h"

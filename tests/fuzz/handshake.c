@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/wire.h"
+#include "engine/core/wire.h"
 #include "fuzz/fuzz.h"
 #include "support/message.h"
 #include "survival/impostor.h"

@@ -4,8 +4,8 @@
 
 #include "fuzz/fuzz.h"
 #include "fuzz/mock.h"
-#include "link/remote/packet.h"
-#include "link/remote/secret.h"
+#include "link/ofi/packet.h"
+#include "link/ofi/secret.h"
 #include "support/message.h"
 
 enum {

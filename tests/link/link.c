@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "link/port.h"
+#include "link/iface.h"
 #include "support/test.h"
 
 enum {

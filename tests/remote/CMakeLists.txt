@@ -8,14 +8,14 @@ function(cleat_hosts_test name)
 endfunction()
 
 add_executable(test_remote accesses.c delays.c failures.c faults.c main.c messages.c names.c objects.c
-	pauses.c strangers.c ${PROJECT_SOURCE_DIR}/src/link/remote/secret.c
-	${PROJECT_SOURCE_DIR}/src/link/remote/sockets.c)
+	pauses.c strangers.c ${PROJECT_SOURCE_DIR}/src/link/ofi/secret.c
+	${PROJECT_SOURCE_DIR}/src/link/ofi/sockets.c)
 target_link_libraries(test_remote PRIVATE harness cleat)
 cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)
 cleat_hosts_test(faults_full FI_PROVIDER=cleat CLEAT_TEST_FAULTS=1000 $<TARGET_FILE:test_remote> faults*)
 set_tests_properties(faults_full PROPERTIES LABELS "hosts;slow")
 
-cleat_test(packing SOURCES packing.c ${PROJECT_SOURCE_DIR}/src/link/remote/pack.c
+cleat_test(packing SOURCES packing.c ${PROJECT_SOURCE_DIR}/src/link/ofi/pack.c
 	LIBRARIES harness cleat)
 cleat_test(inner_verbs SOURCES verbs.c LIBRARIES harness test_ways LABELS guest)
 cleat_test(fabric_monitor SOURCES monitor.c LIBRARIES harness test_ways cleat-fabric LABELS guest)

@@ -1,8 +1,8 @@
 /* The packer by itself, for orders of events that two threads seldom produce. */
 #include <stdlib.h>
 
-#include "engine/wire.h"
-#include "link/remote/state.h"
+#include "engine/core/wire.h"
+#include "link/ofi/state.h"
 #include "support/test.h"
 
 enum {

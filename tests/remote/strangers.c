@@ -6,10 +6,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "engine/wire.h"
-#include "link/remote/packet.h"
-#include "link/remote/secret.h"
-#include "link/remote/sockets.h"
+#include "engine/core/wire.h"
+#include "link/ofi/packet.h"
+#include "link/ofi/secret.h"
+#include "link/ofi/sockets.h"
 #include "remote/suite.h"
 #include "support/access.h"
 #include "support/footprint.h"

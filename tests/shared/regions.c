@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "shared/ledger.h"
+#include "shared/export_table.h"
 #include "support/test.h"
 
 enum {

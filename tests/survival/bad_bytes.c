@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/wire.h"
+#include "engine/core/wire.h"
 #include "survival/impostor.h"
 #include "survival/suite.h"
 

@@ -1,5 +1,5 @@
 /* A busy link is polled, so its peer is spared the doorbell. An impostor sees what is asked. */
-#include "engine/wire.h"
+#include "engine/core/wire.h"
 #include "survival/impostor.h"
 #include "survival/suite.h"
 

@@ -4,7 +4,7 @@
 
 #include "ipc/socket.h"
 #include "link/layout.h"
-#include "link/local/greeting.h"
+#include "link/shm/greeting.h"
 #include "support/endpoint.h"
 
 struct impostor {

@@ -1,0 +1,130 @@
+/* The start and the end of an operation. */
+#ifndef ENGINE_CORE_COMPLETION_H
+#define ENGINE_CORE_COMPLETION_H
+
+#include "engine/core/special.h"
+
+/* direction is FI_SEND, FI_RECV, or an access's ENGINE_ACCESS_FLAGS. */
+CLT_INLINE struct completion result_of(const struct request *request, uint64_t direction)
+{
+	return (struct completion){
+		.entry = { .op_context = request->context,
+			   .flags = direction | (request->flags & (FI_MSG | FI_TAGGED)),
+			   .len = direction == FI_RECV ? 0 : request->len,
+			   .tag = request->tag },
+		.source = FI_ADDR_NOTAVAIL,
+	};
+}
+
+/* A slow path gets this copy, so that the fast path's request can stay in registers. */
+CLT_INLINE const struct request *request_copy(struct request *copy, struct iovec *first,
+					      const struct request *request)
+{
+	*copy = (struct request){ .iov = request->iov,
+				  .count = request->count,
+				  .len = request->len,
+				  .addr = request->addr,
+				  .tag = request->tag,
+				  .ignore = request->ignore,
+				  .data = request->data,
+				  .flags = request->flags,
+				  .context = request->context };
+	if (request->count == 1) {
+		*first = (struct iovec){ request->iov->iov_base, request->len };
+		copy->iov = first;
+	}
+	return copy;
+}
+
+#define REQUEST_COPY(original) request_copy(&(struct request){ 0 }, &(struct iovec){ 0 }, original)
+
+/* Leaves the result unset. */
+CLT_INLINE struct op *op_create_bare(struct engine *engine, const struct request *request)
+{
+	struct op *op = clt_pool_get(&engine->ops);
+
+	if (clt_likely(op)) {
+		op->flags = request->flags;
+		buffer_set(&op->buffer, request->iov, request->count, request->len);
+	}
+	return op;
+}
+
+CLT_INLINE struct op *op_create(struct engine *engine, const struct request *request,
+				uint64_t direction)
+{
+	struct completion result = result_of(request, direction);
+	struct op *op = op_create_bare(engine, request);
+
+	if (clt_likely(op))
+		completion_copy(&op->result, &result);
+	return op;
+}
+
+static inline void op_free(struct engine *engine, struct op *op)
+{
+	clt_pool_put(&engine->ops, op);
+}
+
+/* The engine whose pool has the operation with that result. */
+CLT_INLINE struct engine *owner_of(struct engine *engine, const struct completion *result)
+{
+	return result->entry.flags & (FI_RECV | FI_MULTI_RECV) ? engine->home : engine;
+}
+
+/* Keeps a result until its queue has room. The pool has a spare operation. */
+CLT_INLINE void report_later(struct engine *engine, const struct completion *result)
+{
+	struct op *op = clt_pool_get(&owner_of(engine, result)->ops);
+
+	if (op) {
+		completion_copy(&op->result, result);
+		TAILQ_INSERT_TAIL(&engine->unreported, op, transfer.node);
+		engine->has_chores = true;
+	}
+}
+
+void report_again(struct engine *engine);
+
+CLT_INLINE struct completions *queue_for(const struct engine *engine,
+					 const struct completion *result)
+{
+	return result->entry.flags & (FI_SEND | FI_READ | FI_WRITE) ? engine->binding.tx
+								    : engine->binding.rx;
+}
+
+/* Every operation ends here, once. The pool has a spare operation. */
+CLT_INLINE void report(struct engine *engine, const struct completion *result, uint64_t flags)
+{
+	struct completions *queue = queue_for(engine, result);
+
+	if ((flags & FI_COMPLETION || result->error) && clt_likely(queue) &&
+	    clt_unlikely(completions_push(queue, result)))
+		report_later(engine, result);
+	/* After the entry, so that a program which waits for the count finds the entry too. */
+	if (clt_unlikely(result->entry.flags & engine->counted) && !(flags & FI_PEEK))
+		counter_note(engine->binding.counters[counter_kind(result->entry.flags)],
+			     result->entry.len, result->error);
+}
+
+/* For an operation that no fast path has taken. */
+CLT_INLINE void report_any(struct engine *engine, const struct completion *result, uint64_t flags)
+{
+	if (clt_unlikely(flags & (ENGINE_BY_PROXY | OP_FROM_STRANGER))) {
+		struct completion copy;
+
+		completion_copy(&copy, result);
+		special_report(engine, &copy, flags);
+	} else {
+		report(engine, result, flags);
+	}
+}
+
+/* Frees the operation, which is on no list, and reports its result. */
+void op_complete(struct engine *engine, struct op *op);
+void op_fail(struct engine *engine, struct op *op, int error);
+
+/* Ends one use of a multi-receive buffer. The last one reports its release. */
+void multi_release(struct engine *engine, struct op *whole);
+
+#endif

@@ -1,0 +1,125 @@
+#include "engine/core/order.h"
+
+#include "engine/rndv/rndv.h"
+
+/* Replies, notices and withdrawn reads may stay unread for as long as the peer computes. */
+static bool may_be_passed(unsigned kind)
+{
+	switch (kind) {
+	case FRAME_MESSAGE ... FRAME_OFFER:
+	case FRAME_WRITE:
+	case FRAME_WRITE_PART:
+	case FRAME_ATOMIC:
+		return false;
+	default:
+		return true;
+	}
+}
+
+/* Goes from ring to ring as the reader will. The stamps bound the walk if the credit is false. */
+static bool may_pass_unread(struct link *link, uint32_t until)
+{
+	unsigned stage;
+
+	if (!link_still_unread(link, until))
+		return true;
+	stage = link->tx.credit.stage;
+	for (uint32_t at = link->tx.credit.consumed; at != until; at++) {
+		const struct frame *ring =
+			connection_ring(link->connection, link->side, stage % RING_STAGES);
+		struct frame_head head = frame_head_unpack(atomic_load_explicit(
+			&ring[at % RING_SLOTS(stage % RING_STAGES)].head, memory_order_relaxed));
+
+		if (head.stamp != frame_stamp(at) || !may_be_passed(head.kind))
+			return false;
+		if (head.kind == FRAME_GROW)
+			stage = head.flags ? head.flags - 1U : stage + 1;
+	}
+	return true;
+}
+
+bool order_is_clear(struct channel *channel, uint32_t until)
+{
+	bool clear = order_is_known_clear(channel) || may_pass_unread(&channel->link, until);
+
+	if (clear && until == channel->link.tx.sequence)
+		channel->accesses.clear_at = channel->engine->stats.sent;
+	channel->accesses.awaits_credit = !clear;
+	return clear;
+}
+
+static bool has_fetched_all(struct channel *channel)
+{
+	struct link *link = &channel->link;
+
+	if (!(channel->states & (STATE_BIT(OP_OFFERED) | STATE_BIT(OP_PUSHING))))
+		return true;
+	if (!link->remote)
+		return !link_still_unread(link, channel->accesses.offered) &&
+		       !atomic_load(&link->tx.peer->fetching);
+	if (!channel->accesses.queried)
+		channel->accesses.queried =
+			transfer_reply(link, FRAME_QUERY, 0, channel->accesses.offered, 0);
+	return false;
+}
+
+bool order_settle_offers(struct channel *channel)
+{
+	if (!has_fetched_all(channel))
+		return false;
+	channel->states &= ~CHANNEL_OFFERED;
+	return true;
+}
+
+bool order_all_matched(struct channel *channel)
+{
+	if (channel->matches.ours == MATCHES_UNASKED &&
+	    transfer_reply(&channel->link, FRAME_QUERY, FRAME_ABOUT_MATCHES, 0, 0))
+		channel->matches.ours = MATCHES_ASKED;
+	return channel->matches.ours == MATCHES_DONE;
+}
+
+void order_answer_matches(struct channel *channel)
+{
+	if (!channel->matches.answer_owed || channel->stored_bytes || channel->closed)
+		return;
+	if (transfer_reply(&channel->link, FRAME_ANSWER, FRAME_ABOUT_MATCHES, 0, 0))
+		channel->matches.answer_owed = false;
+	else
+		port_ring(&channel->link);
+}
+
+int order_on_query(struct channel *channel, const struct arrival *arrival)
+{
+	struct link *link = &channel->link;
+
+	if (arrival->head.words != REPLY_WORDS)
+		return -EPROTO;
+	if (arrival->head.flags & FRAME_ABOUT_MATCHES) {
+		channel->matches.answer_owed = true;
+		order_answer_matches(channel);
+		return FRAME_TAKEN;
+	}
+	return transfer_reply(link, FRAME_ANSWER, 0, arrival_word(arrival, WORD_TICKET),
+			      atomic_load(&link->rx.own->fetching))
+		       ? FRAME_TAKEN
+		       : FRAME_LEFT;
+}
+
+/* While the peer is fetching, a DONE is sure to come, and only then is it asked again. */
+int order_on_answer(struct channel *channel, const struct arrival *arrival)
+{
+	if (arrival->head.words != REPLY_WORDS)
+		return -EPROTO;
+	if (arrival->head.flags & FRAME_ABOUT_MATCHES) {
+		channel->matches.ours =
+			channel->matches.ours == MATCHES_ASKED ? MATCHES_DONE : MATCHES_UNASKED;
+		return FRAME_TAKEN;
+	}
+	if (arrival_word(arrival, WORD_FETCHING))
+		return FRAME_TAKEN;
+	channel->accesses.queried = false;
+	if (arrival_word(arrival, WORD_TICKET) == channel->accesses.offered)
+		channel->states &= ~CHANNEL_OFFERED;
+	return FRAME_TAKEN;
+}

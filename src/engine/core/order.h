@@ -1,0 +1,74 @@
+/*
+ * What an access must follow. A peer acts on frames in order, which leaves two ways to overtake.
+ *
+ * An access that needs no frame could pass a message or an update that is still in the ring. Sends
+ * keep no record for this, so the access looks through the unread frames.
+ *
+ * Any access could pass the bytes of an offered message. It waits until the peer has read the offer
+ * and has no matched message left to fetch, and so never for a receive that is yet to be posted. A
+ * neighbour shows that count in shared memory, and another host gives it in answer to a QUERY.
+ */
+#ifndef ENGINE_CORE_ORDER_H
+#define ENGINE_CORE_ORDER_H
+
+#include "engine/core/state.h"
+
+/* True if nothing has been sent or updated since the ring was last found clear. */
+CLT_INLINE bool order_is_known_clear(const struct channel *channel)
+{
+	return channel->accesses.clear_at == channel->engine->stats.sent;
+}
+
+CLT_INLINE void order_note_update(struct channel *channel)
+{
+	channel->accesses.clear_at = UINT64_MAX;
+}
+
+/* Whether a neighbour has acted on every message and update before that sequence number. */
+bool order_is_clear(struct channel *channel, uint32_t until);
+
+/* For the sender of a message, once its offer's frame has been reserved. */
+static inline void order_note_offer(struct channel *channel)
+{
+	channel->states |= CHANNEL_OFFERED;
+	channel->accesses.offered = channel->link.tx.sequence + 1;
+}
+
+/* A DONE changes the answer to a QUERY. */
+static inline void order_note_done(struct channel *channel)
+{
+	channel->accesses.queried = false;
+}
+
+/* For the receiver: 1 when an offered message is matched, and -1 just before its DONE. */
+static inline void order_count_fetching(struct channel *channel, int change)
+{
+	atomic_uint *count = &channel->link.rx.own->fetching;
+
+	/* Release: an access that follows comes after the message's bytes. */
+	atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
+			      memory_order_release);
+}
+
+/* For a channel with CHANNEL_OFFERED. Clears that once an access may start, and gives true. */
+bool order_settle_offers(struct channel *channel);
+
+/* For a fence with FI_MATCH_COMPLETE: whether receives have taken all our earlier messages. */
+bool order_all_matched(struct channel *channel);
+
+/* That operation has left the queue. */
+static inline void order_forget_matches(struct channel *channel)
+{
+	if (channel->matches.ours != MATCHES_UNASKED)
+		channel->matches.ours =
+			channel->matches.ours == MATCHES_DONE ? MATCHES_UNASKED : MATCHES_OUTDATED;
+}
+
+/* Answers the peer's question about that, if it has one and the time has come. */
+void order_answer_matches(struct channel *channel);
+
+/* Frame handlers. */
+int order_on_query(struct channel *channel, const struct arrival *arrival);
+int order_on_answer(struct channel *channel, const struct arrival *arrival);
+
+#endif

@@ -1,0 +1,51 @@
+/* An engine's counts, for its owner and for cleat ls. */
+#include "engine/core/stats.h"
+
+#include <inttypes.h>
+
+#include "engine/core/state.h"
+
+static void peek_stats(struct engine *engine, struct engine_stats *stats)
+{
+	struct remote_stats remote;
+
+#define PEEK_STAT(name) stats->name = clt_peek(&engine->stats.name);
+	ENGINE_STATS(PEEK_STAT)
+	remote_read_stats(&engine->port, &remote);
+	stats->remote_packets = remote.packets;
+	stats->remote_frames = remote.frames;
+	stats->registration_hits = remote.cache_hits;
+	stats->registration_misses = remote.cache_misses;
+}
+
+void engine_read_stats(struct engine *engine, struct engine_stats *stats)
+{
+	clt_lock(&engine->lock);
+	peek_stats(engine, stats);
+	clt_unlock(&engine->lock);
+}
+
+static uint64_t depth(const struct match_queue queues[2])
+{
+	return clt_peek(&queues[0].count) + clt_peek(&queues[1].count);
+}
+
+static void print_number(FILE *line, const char *name, uint64_t value)
+{
+	fprintf(line, " %s=%" PRIu64, name, value);
+}
+
+void stats_describe(struct clt_status *status, FILE *line)
+{
+	struct engine *engine = CLT_CONTAINER(status, struct engine, status);
+	struct engine_stats stats;
+
+	peek_stats(engine, &stats);
+	print_number(line, "id", engine_name(engine)->id);
+	print_number(line, "context", engine_name(engine)->context);
+	print_number(line, "posted_now", depth(engine->inbox.posted));
+	print_number(line, "unexpected_now", depth(engine->inbox.unexpected));
+	print_number(line, "queued_now", clt_peek(&engine->queued));
+#define PRINT_STAT(name) print_number(line, #name, stats.name);
+	ENGINE_STATS(PRINT_STAT)
+}

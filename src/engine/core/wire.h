@@ -1,0 +1,125 @@
+/*
+ * The engine's frames.
+ *
+ * A short message is sent at once, as MESSAGE, or as FIRST and then MORE with nothing between.
+ * A long one is an OFFER, which waits for its receive. The receiver then reads the sender's memory,
+ * or sends PULL to have DATA staged, or both, and ends with DONE. PULLs are served in order.
+ *
+ * A short WRITE, or an ATOMIC that fetches nothing, has no answer: it has succeeded once the credit
+ * covers it, unless a REFUSAL names it. The credit counts refusals, so that none is missed. A short
+ * READ, or an ATOMIC that fetches, is answered by RESULT, perhaps in pieces.
+ *
+ * A write of up to the eager size is the same, in WRITE_PARTs with nothing between them.
+ * A longer one is a WRITE_OFFER, received like any offer. A long read is a READ_PULL, served like a
+ * PULL but under the reader's ticket. TOUCHED tells of an access that its initiator has finished.
+ */
+#ifndef ENGINE_CORE_WIRE_H
+#define ENGINE_CORE_WIRE_H
+
+#include "link/layout.h"
+
+enum frame_kind {
+	FRAME_MESSAGE = FRAME_GROW + 1,
+	FRAME_FIRST,
+	FRAME_MORE,
+	FRAME_OFFER, /* its payload is the sender's iovecs */
+	FRAME_PULL,
+	FRAME_DATA,
+	FRAME_DONE,
+	FRAME_SHARE, /* see share.h */
+	FRAME_PLACED,
+	FRAME_RESULT,
+	FRAME_REFUSAL,
+	FRAME_LAND, /* span.h has these two */
+	FRAME_DECLINE,
+	/* These start an access. */
+	FRAME_WRITE,
+	FRAME_WRITE_PART,
+	FRAME_WRITE_OFFER,
+	FRAME_READ,
+	FRAME_READ_PULL,
+	FRAME_ATOMIC, /* its payload is the operands, and then the comparands */
+	FRAME_TOUCHED,
+	FRAME_QUERY, /* order.h has these two */
+	FRAME_ANSWER,
+};
+
+enum {
+	FRAME_TAGGED = 1,
+	FRAME_HAS_DATA = 2,
+	FRAME_READS = 4,
+	FRAME_WRITES = 8,
+	FRAME_IS_ATOMIC = 16,
+	FRAME_ABOUT_MATCHES = 32, /* a QUERY that is answered once no message is left unmatched */
+};
+
+/* The header words of MESSAGE, FIRST and OFFER: each has one more than the last. */
+enum {
+	WORD_TAG,
+	WORD_DATA,
+	WORD_LEN,
+	WORD_OFFER_TICKET
+};
+enum {
+	MESSAGE_WORDS = 2,
+	FIRST_WORDS,
+	OFFER_WORDS
+};
+
+/* Those of DATA and RESULT, and of PULL, DONE, REFUSAL, QUERY and ANSWER. */
+enum {
+	WORD_TICKET,
+	WORD_PULL_LEN,
+	WORD_ERROR = WORD_PULL_LEN,
+	WORD_FETCHING = WORD_PULL_LEN,
+	WORD_LANDING /* of LAND */
+};
+enum {
+	MORE_WORDS,
+	DATA_WORDS,
+	REPLY_WORDS,
+	LAND_WORDS
+};
+
+/* Those of SHARE. PLACED has the first two: the share's own ticket, and how much was placed. */
+enum {
+	WORD_SHARE_LEN = WORD_TICKET + 1,
+	WORD_SHARE_ADDR,
+	WORD_SHARE_TICKET,
+	SHARE_WORDS
+};
+
+/* Those of an access. WRITE has no shape, and a ticket of 0 if no operation waits for it. */
+enum {
+	WORD_KEY = WORD_TICKET + 1,
+	WORD_OFFSET,
+	WORD_ACCESS_DATA,
+	WORD_SHAPE
+};
+enum {
+	WRITE_WORDS = WORD_SHAPE,
+	ACCESS_WORDS
+};
+
+union shape {
+	struct {
+		uint64_t len : 48, op : 8, type : 8;
+	};
+	uint64_t bits;
+};
+
+/* Keeps a reader's tickets apart from those of the peer's own offers. */
+#define READER_TICKET ((uint64_t)1 << 63)
+
+enum {
+	RESULT_PIECE = 32 /* fits in its frame, and holds whole elements of every type */
+};
+
+/* How full the receiver's store of unexpected messages is. It travels with the link's credit. */
+enum pressure {
+	PRESSURE_NONE,
+	PRESSURE_OFFER, /* send headers only, where the buffer can wait */
+	PRESSURE_STOP,  /* start no more sends: see backlog.h */
+};
+
+#endif

@@ -1,0 +1,64 @@
+#include "engine/data/buffer.h"
+
+bool buffer_is_sound(const struct buffer *buffer)
+{
+	size_t left = buffer->len;
+
+	if (buffer->count > ENGINE_IOV_LIMIT)
+		return false;
+	for (size_t i = 0; i < buffer->count; i++)
+		if (__builtin_sub_overflow(left, buffer->iov[i].iov_len, &left))
+			return false;
+	return !left;
+}
+
+bool buffer_parse(struct buffer *buffer, const void *bytes, size_t size, size_t len)
+{
+	if (size > sizeof(buffer->iov) || size % sizeof(struct iovec) || len > ENGINE_MESSAGE_LIMIT)
+		return false;
+	memcpy(buffer->iov, bytes, size);
+	buffer->count = size / sizeof(struct iovec);
+	buffer->len = len;
+	return buffer_is_sound(buffer);
+}
+
+void iov_slice(const struct iovec *iov, size_t offset, size_t len, struct buffer *slice)
+{
+	slice->len = len;
+	slice->count = 0;
+	for (; len; iov++) {
+		size_t skipped = clt_min(offset, iov->iov_len);
+		size_t taken = clt_min(len, iov->iov_len - skipped);
+
+		if (taken)
+			slice->iov[slice->count++] =
+				(struct iovec){ (void *)((uintptr_t)iov->iov_base + skipped),
+						taken };
+		offset -= skipped;
+		len -= taken;
+	}
+}
+
+void iov_gather(void *shared, const struct iovec *iov, size_t offset, size_t len)
+{
+	struct buffer slice;
+	char *to = shared;
+
+	iov_slice(iov, offset, len, &slice);
+	for (size_t i = 0; i < slice.count; i++) {
+		copy_in(to, slice.iov[i].iov_base, slice.iov[i].iov_len);
+		to += slice.iov[i].iov_len;
+	}
+}
+
+void iov_scatter(const struct iovec *iov, size_t offset, const void *shared, size_t len)
+{
+	const char *from = shared;
+	struct buffer slice;
+
+	iov_slice(iov, offset, len, &slice);
+	for (size_t i = 0; i < slice.count; i++) {
+		copy_out(slice.iov[i].iov_base, from, slice.iov[i].iov_len);
+		from += slice.iov[i].iov_len;
+	}
+}

@@ -1,0 +1,101 @@
+#include "engine/msg/backlog.h"
+
+#include "engine/core/channel.h"
+
+enum {
+	/* Any peer may store this much, so that one flood does not slow the others. */
+	FREE_SHARE = 32 * CLT_KIB,
+	STALLED_TICKS = 2, /* the first may come at once */
+	HOPELESS_TICKS = 2000 / CLT_SERVICE_TICK_MS,
+};
+
+static bool is_below_limit(const struct engine *engine)
+{
+	const struct engine_tunables *tunables = &engine->tunables;
+
+	return engine->inbox.store.bytes <
+	       clt_max(tunables->backlog_limit, tunables->unexpected_size);
+}
+
+static enum pressure pressure_on(const struct channel *channel)
+{
+	const struct engine *engine = channel->engine;
+
+	if (channel->stored_bytes <= FREE_SHARE)
+		return PRESSURE_NONE;
+	if (channel->stored_bytes <= channel->extra_bytes && is_below_limit(engine))
+		return clt_min(engine->pressure, PRESSURE_OFFER);
+	return engine->pressure;
+}
+
+static void tell_pressure(struct channel *channel)
+{
+	enum pressure pressure = pressure_on(channel);
+	struct link *link = &channel->link;
+
+	if (channel->closed || link->rx.pressure == pressure)
+		return;
+	link->rx.pressure = pressure;
+	link_give_credit(link);
+	if (pressure == PRESSURE_STOP) {
+		channel->stalled_ticks = 0;
+		port_await_tick(link->port);
+	}
+}
+
+static enum pressure pressure_at(const struct engine *engine, size_t bytes)
+{
+	size_t budget = engine->tunables.unexpected_size;
+
+	return (bytes > budget / 4) + (bytes > budget);
+}
+
+/* Pressure falls a little later than it rose, so that it does not flap. */
+void backlog_change_pressure(struct channel *channel)
+{
+	struct engine *engine = channel->engine;
+	size_t bytes = engine->inbox.store.bytes;
+	enum pressure pressure = pressure_at(engine, bytes);
+	struct channel *other;
+
+	if (pressure < engine->pressure)
+		pressure = clt_min(engine->pressure, pressure_at(engine, bytes + bytes / 8));
+	if (pressure != engine->pressure) {
+		engine->pressure = pressure;
+		LIST_FOREACH (other, &engine->channels, node)
+			tell_pressure(other);
+	}
+	tell_pressure(channel);
+}
+
+static void note_stall(struct channel *channel)
+{
+	const struct engine *engine = channel->engine;
+
+	if (++channel->stalled_ticks < STALLED_TICKS)
+		return;
+	if (is_below_limit(engine)) {
+		channel->extra_bytes = 2 * channel->stored_bytes;
+		tell_pressure(channel);
+	} else if (channel->stalled_ticks >= HOPELESS_TICKS) {
+		channel_abort(channel, FI_ENOBUFS,
+			      "its messages that have no receive reached FI_CLEAT_BACKLOG_LIMIT");
+	}
+}
+
+void backlog_review(struct engine *engine)
+{
+	bool ticked = engine->backlog_ticks != engine->port.ticks, any_held = false;
+	struct channel *channel;
+
+	if (!ticked)
+		return;
+	engine->backlog_ticks = engine->port.ticks;
+	LIST_FOREACH (channel, &engine->channels, node) {
+		if (channel->link.rx.pressure == PRESSURE_STOP)
+			note_stall(channel);
+		any_held |= channel->link.rx.pressure == PRESSURE_STOP;
+	}
+	if (any_held)
+		port_await_tick(&engine->port);
+}

@@ -1,0 +1,43 @@
+/*
+ * Back-pressure on the peers whose messages have no receive yet.
+ *
+ * Past a quarter of the budget they keep their payloads, and past all of it their sends wait at
+ * their own end. That is right while the program is working through what is stored. If it polls
+ * and takes nothing of a peer's for a whole tick, it may be waiting for a message behind the flood,
+ * so that peer may store twice what it has. At the hard limit such a stall ends the link instead.
+ */
+#ifndef ENGINE_MSG_BACKLOG_H
+#define ENGINE_MSG_BACKLOG_H
+
+#include "engine/core/state.h"
+
+CLT_NOINLINE void backlog_change_pressure(struct channel *channel);
+
+static inline void backlog_note_change(struct channel *channel)
+{
+	const struct engine *engine = channel->engine;
+
+	if (clt_unlikely(engine->pressure ||
+			 engine->inbox.store.bytes > engine->tunables.unexpected_size / 4))
+		backlog_change_pressure(channel);
+}
+
+/* These follow the store's own change. */
+static inline void backlog_add(struct channel *channel, size_t size)
+{
+	channel->stored_bytes += size;
+	backlog_note_change(channel);
+}
+
+static inline void backlog_remove(struct channel *channel, size_t size)
+{
+	channel->stored_bytes -= size;
+	channel->extra_bytes -= clt_min(size, channel->extra_bytes);
+	channel->stalled_ticks = 0;
+	backlog_note_change(channel);
+}
+
+/* After the port's bells have been answered, while the pressure is PRESSURE_STOP. */
+void backlog_review(struct engine *engine);
+
+#endif

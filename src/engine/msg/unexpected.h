@@ -1,0 +1,48 @@
+/* Memory for messages that arrive before their receive. */
+#ifndef ENGINE_MSG_UNEXPECTED_H
+#define ENGINE_MSG_UNEXPECTED_H
+
+#include "base/pool.h"
+#include "engine/data/buffer.h"
+#include "engine/msg/match.h"
+
+struct channel;
+
+struct envelope {
+	uint64_t tag, data;
+	size_t len;
+	unsigned flags; /* the frame's */
+};
+
+struct offer {
+	uint64_t ticket;
+	struct buffer remote;
+};
+
+struct message {
+	struct match_entry entry;
+	struct channel *channel;
+	struct envelope envelope;
+	uint32_t size; /* of the allocation */
+	bool is_offer;
+	uint8_t iov_count;
+	_Alignas(uint64_t) char payload[]; /* the bytes, or an offer's ticket and iovecs */
+};
+
+enum {
+	STORE_CLASSES = 6
+};
+
+struct store {
+	size_t bytes, peak_bytes;
+	struct clt_pool pool[STORE_CLASSES];
+};
+
+void store_init(struct store *store);
+void store_destroy(struct store *store);
+
+/* Sets only the message's size. */
+struct message *store_get(struct store *store, size_t payload_size);
+void store_put(struct store *store, struct message *message);
+
+#endif

@@ -1,0 +1,54 @@
+/*
+ * Moving the bytes of an offer that has been matched.
+ *
+ * While the sender keeps calling in, it stages the bytes from the front and both cores copy at
+ * once. When it falls silent, the receiver reads from the end of its buffer directly, until the two
+ * meet. The sender's buffer is busy until DONE, and no one writes another's private memory.
+ *
+ * Each link also measures whether to read directly from the start. With a core to spare, the time
+ * that passes decides. With traffic both ways the work does: one copy by the kernel against two of
+ * ours. Where peers share a core, reading directly also saves waiting for the sender's turn.
+ */
+#ifndef ENGINE_RNDV_RNDV_H
+#define ENGINE_RNDV_RNDV_H
+
+#include "engine/core/state.h"
+
+/* More than is ever in flight, so a sample sees the waits too. */
+enum {
+	TRANSFER_SAMPLE_SIZE = 2 * CLT_MIB
+};
+
+/* The operation's result is filled in; its buffer may be shorter than the offer. */
+void transfer_accept(struct channel *channel, struct op *op, const struct offer *offer);
+
+/* Reserves an offer's frame, with that many words, and gives it a ticket and its payload. */
+bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned words);
+
+/* Writes a frame with REPLY_WORDS, unless the ring is full. */
+bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket,
+		    uint64_t value);
+
+/* Copies from the peer's memory. After an error but -EFAULT, only what is in view can be read. */
+int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
+
+/* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */
+size_t transfer_read_end(struct channel *channel, struct op *op, size_t most);
+
+/* Whether we have waited long enough for the peer's help. */
+bool transfer_helper_is_silent(struct channel *channel);
+
+/* The send that a frame with that many words is about, or NULL. */
+struct op *transfer_find_offered(struct channel *channel, const struct arrival *arrival,
+				 unsigned words);
+
+/* Frame handlers. */
+int transfer_on_pull(struct channel *channel, const struct arrival *arrival);
+int transfer_on_data(struct channel *channel, const struct arrival *arrival);
+int transfer_on_done(struct channel *channel, const struct arrival *arrival);
+
+/* These return whether they have more to do that needs nothing from the peer. */
+bool transfer_push(struct channel *channel);
+bool transfer_fetch(struct channel *channel);
+
+#endif

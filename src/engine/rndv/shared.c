@@ -1,0 +1,147 @@
+#include "engine/rndv/shared.h"
+
+#include "base/sys.h"
+#include "engine/core/channel.h"
+#include "engine/core/peer_map.h"
+#include "engine/rndv/rndv.h"
+#include "link/revoke.h"
+#include "link/shm/writers.h"
+
+enum {
+	COPY_PER_ROUND = 4 * CLT_MIB
+};
+
+void share_begin(struct channel *channel, struct op *op)
+{
+	struct transfer *transfer = &op->transfer;
+	uintptr_t start = (uintptr_t)op->buffer.iov[0].iov_base;
+	/* The two ends write no cache line in common. */
+	size_t len = clt_align_up(start + transfer->end / 2, LINE_PAIR) - start;
+	struct link *link = &channel->link;
+	struct frame *frame;
+
+	if (!(channel->states & SHARE_STATES))
+		channel->helper.copying_since = clt_now_ns();
+	transfer->share = 0;
+	if (op->flags & OP_SERVED || op->buffer.count != 1 || len >= transfer->end ||
+	    !clt_ledger_holds((void *)start, len) || !link_reserve_reply(link))
+		return;
+	transfer->front = len;
+	transfer->share = ++channel->engine->last_ticket;
+	frame = link_slot(link);
+	frame->word[WORD_TICKET] = transfer->ticket;
+	frame->word[WORD_SHARE_LEN] = len;
+	frame->word[WORD_SHARE_ADDR] = start;
+	frame->word[WORD_SHARE_TICKET] = transfer->share;
+	link_publish(link, FRAME_SHARE, 0, SHARE_WORDS, 0);
+}
+
+int share_on_request(struct channel *channel, const struct arrival *arrival)
+{
+	const struct op *op = transfer_find_offered(channel, arrival, SHARE_WORDS);
+	uint64_t share = arrival_word(arrival, WORD_SHARE_TICKET);
+	size_t len = arrival_word(arrival, WORD_SHARE_LEN);
+	const struct buffer to = { len,
+				   1,
+				   { { (void *)arrival_word(arrival, WORD_SHARE_ADDR), len } } };
+	struct link *link = &channel->link;
+	char *place;
+
+	if (!op || op->buffer.count != 1 || len > op->buffer.len)
+		return -EPROTO;
+	if (!link_reserve_reply(link))
+		return FRAME_LEFT;
+	place = view_now(channel, &to);
+	if (!baton_take(link, BATON_SHARES, share))
+		return FRAME_TAKEN;
+	if (!place || !writer_place(link, place, op->buffer.iov[0].iov_base, len))
+		len = 0;
+	channel->engine->stats.mapped_bytes += len;
+	transfer_reply(link, FRAME_PLACED, 0, share, len);
+	baton_drop(link, BATON_SHARES);
+	return FRAME_TAKEN;
+}
+
+/* Copying decides what is left to do. */
+static void settle(struct op *op, bool placed)
+{
+	op->transfer.share = 0;
+	if (!placed)
+		op->transfer.front = 0;
+	if (op->transfer.state == OP_SHARED)
+		channel_move(op, OP_COPYING);
+}
+
+static struct op *find_shared(struct channel *channel, enum op_state state, uint64_t share)
+{
+	struct op *op;
+
+	TAILQ_FOREACH (op, &channel->ops[state], transfer.node)
+		if (op->transfer.share == share)
+			break;
+	return op;
+}
+
+int share_on_placed(struct channel *channel, const struct arrival *arrival)
+{
+	uint64_t share = arrival_word(arrival, WORD_TICKET);
+	struct op *op = find_shared(channel, OP_SHARED, share);
+
+	if (arrival->head.words != REPLY_WORDS || !share)
+		return -EPROTO;
+	if (!op)
+		op = find_shared(channel, OP_COPYING, share);
+	/* Otherwise it crossed our withdrawal. */
+	if (op)
+		settle(op, arrival_word(arrival, WORD_SHARE_LEN) == op->transfer.front);
+	return FRAME_TAKEN;
+}
+
+static void finish(struct channel *channel, struct op *op)
+{
+	uint64_t now = clt_now_ns(), ns = now - channel->helper.copying_since;
+
+	choice_note(op->transfer.read_directly, TRANSFER_SAMPLE_SIZE, true, op->transfer.remote.len,
+		    ns);
+	channel->helper.copying_since = now;
+	channel_move(op, OP_FINISHED);
+}
+
+static void stop_copying(struct op *op)
+{
+	struct transfer *transfer = &op->transfer;
+
+	if (transfer->share) {
+		channel_move(op, OP_SHARED);
+	} else if (transfer->front == transfer->end) {
+		finish(transfer->channel, op);
+	} else {
+		/* What cannot be read after all is staged. */
+		transfer->front = 0;
+		channel_move(op, OP_ACCEPTED);
+	}
+}
+
+bool share_advance(struct channel *channel)
+{
+	struct arrival arrival;
+	struct op *op;
+
+	for (size_t total = 0; (op = channel_first(channel, OP_COPYING));) {
+		size_t len;
+
+		if (total >= COPY_PER_ROUND)
+			return true;
+		len = op->transfer.front < op->transfer.end
+			      ? transfer_read_end(channel, op, COPY_PER_ROUND)
+			      : 0;
+		total += len;
+		if (!len || op->transfer.front == op->transfer.end)
+			stop_copying(op);
+	}
+	op = channel_first(channel, OP_SHARED);
+	if (op && !link_peek(&channel->link, &arrival) &&
+	    baton_withdraw(&channel->link, BATON_SHARES, op->transfer.share))
+		settle(op, false);
+	return op;
+}

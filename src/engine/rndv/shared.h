@@ -1,0 +1,26 @@
+/*
+ * Transfers out of a shared region, which are copied once, through a view.
+ *
+ * If the receive is in a shared region too, both ends copy: the receiver reads the back
+ * half, and sends SHARE to have the sender place the front half. If the sender has not begun by the
+ * time the receiver has nothing else to read, the receiver withdraws the request and goes on alone.
+ * A receive never ends while its sender may yet write: link/shm/writers.h has the close.
+ */
+#ifndef ENGINE_RNDV_SHARED_H
+#define ENGINE_RNDV_SHARED_H
+
+#include "engine/core/state.h"
+
+#define SHARE_STATES (STATE_BIT(OP_COPYING) | STATE_BIT(OP_SHARED))
+
+/* For a new transfer whose bytes are in view, before it goes to OP_COPYING. */
+void share_begin(struct channel *channel, struct op *op);
+
+/* Returns whether it has more to do. */
+bool share_advance(struct channel *channel);
+
+/* Frame handlers. */
+int share_on_request(struct channel *channel, const struct arrival *arrival);
+int share_on_placed(struct channel *channel, const struct arrival *arrival);
+
+#endif

@@ -1,0 +1,97 @@
+/*
+ * A program may exit with endpoints open, or closed beside a paused peer. Its sends must still
+ * arrive, and no keeper may be inside libfabric when that shuts down, which it does after this.
+ */
+#include "link/ofi/state.h"
+
+#include <unistd.h>
+
+#include "base/sys.h"
+#include "link/ofi/sockets.h"
+
+enum {
+	EXIT_PATIENCE_MS = 2000
+};
+
+static bool has_frames_under_way(const struct peer *peer)
+{
+	return !peer->error && peer->connection && !peer->in.closed &&
+	       (pack_has_frames(peer) || peer->out.arrived != peer->out.ring.sequence);
+}
+
+/* What the peer's kernel has taken needs no more from this process. */
+static bool needs_this_process(const struct peer *peer)
+{
+	const struct inner *inner = &peer->remote->inner;
+
+	return !inner->is_tcp || peer->state != PEER_OPEN || peer->is_doubted ||
+	       pack_has_frames(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
+	       peer->out.packets_posted || socket_has_unsent(&inner->name, &peer->name);
+}
+
+/* Asks for word of the frames that have not been answered for, and says whether to wait for it. */
+static bool must_stay(struct remote *remote, bool is_late)
+{
+	bool found = false;
+	struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node) {
+		if (!has_frames_under_way(peer))
+			continue;
+		peer->out.asks |= peer->is_leaving ? 0 : LINK_ASK_ARRIVAL;
+		peer->is_leaving = true;
+		traffic_queue(peer);
+		found = found || !is_late || needs_this_process(peer);
+	}
+	return found;
+}
+
+/* exit may have been called from a signal handler, on a thread that holds the lock. */
+static void leave(struct remote *remote, uint64_t deadline)
+{
+	bool is_late = false;
+
+	while (!clt_lock_try(&remote->lock)) {
+		if (clt_now_ns() > deadline)
+			return;
+		usleep(1);
+	}
+	while (must_stay(remote, is_late)) {
+		keeper_stand_in(remote);
+		is_late = clt_now_ns() > deadline;
+		if (is_late) {
+			clt_unlock(&remote->lock);
+			usleep(WATCH_TICK_MS * 1000);
+			clt_lock(&remote->lock);
+		}
+	}
+	clt_unlock(&remote->lock);
+	keeper_stop(remote);
+}
+
+static struct remote *take_any(void)
+{
+	struct remote *remote;
+
+	clt_service_lock();
+	LIST_FOREACH (remote, &remotes, node)
+		if (remote_is_own(remote) && !remote->is_leaving)
+			break;
+	if (remote) {
+		remote->is_leaving = true;
+		remote->users++;
+	}
+	clt_service_unlock();
+	return remote;
+}
+
+__attribute__((destructor)) static void leave_all(void)
+{
+	uint64_t deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
+
+	for (struct remote *remote; !LIST_EMPTY(&remotes) && (remote = take_any());)
+		leave(remote, deadline);
+	deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
+	while (remotes_in_burial && clt_now_ns() < deadline)
+		usleep(1);
+}

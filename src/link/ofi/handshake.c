@@ -1,0 +1,366 @@
+/*
+ * Making a remote link. The secret is the called endpoint's token, if the caller has it, with the
+ * authorization key. It never travels: a HELLO's number is a digest of its greeting, which names
+ * the called endpoint, and the numbers of the two directions follow from that and from the
+ * WELCOME's nonce. So each end proves itself to the other, and someone who took a port and heard a
+ * HELLO gains nothing by passing it on.
+ */
+#include "link/ofi/state.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "link/ofi/sockets.h"
+
+enum {
+	MOST_REFUSALS = 16 /* under way at once; other strangers get no answer */
+};
+
+static uint64_t hello_number(struct secret secret, const struct greeting *greeting)
+{
+	return secret_digest(secret, greeting, sizeof(*greeting) / sizeof(uint64_t));
+}
+
+static uint64_t number_to_caller(struct secret secret, uint64_t hello)
+{
+	return secret_derive(secret, hello, 0);
+}
+
+static uint64_t number_from_caller(struct secret secret, uint64_t to_caller, uint64_t nonce)
+{
+	return secret_derive(secret, to_caller, nonce);
+}
+
+/* Hides the token in a greeting's name, or shows it again. Anyone may have taken a peer's port. */
+static uint64_t flip_token(struct secret secret, const struct greeting *greeting)
+{
+	return greeting->name.token ^ secret_digest(secret, &greeting->nonce, 1);
+}
+
+static void prepare(struct peer *peer, enum packet_kind kind, const struct address *name)
+{
+	peer->out.due = kind;
+	peer->greeting = (struct greeting){ .nonce = remote_draw(peer->remote),
+					    .timeout_ms = peer->remote->patience_ms,
+					    .name = *name };
+	traffic_queue(peer);
+}
+
+static void introduce(struct peer *peer, enum packet_kind kind, const struct port *port,
+		      struct secret secret)
+{
+	peer->secret = secret;
+	prepare(peer, kind, &port->config.name);
+	peer->greeting.name.token = flip_token(secret, &peer->greeting);
+}
+
+/* Another process may have taken the peer's port, so this tells nothing but where we are. */
+void handshake_prepare_beat(struct peer *peer)
+{
+	if (peer->state != PEER_OPEN || peer->out.due != PACKET_FRAMES)
+		return;
+	peer->out.beat_at = peer->remote->now;
+	prepare(peer, PACKET_BEAT, &peer->remote->inner.name);
+}
+
+static bool read_greeting(const struct packet *packet, struct greeting *greeting)
+{
+	struct address *name = &greeting->name;
+
+	if (packet->errand.len != sizeof(packet->head) + sizeof(*greeting))
+		return false;
+	memcpy(greeting, packet->body, sizeof(*greeting));
+	return name->inner_len <= sizeof(name->inner);
+}
+
+static void open_link(struct peer *peer, const struct greeting *greeting)
+{
+	struct link *link = peer->link;
+
+	peer->state = PEER_OPEN;
+	peer->timeout_ms = greeting->timeout_ms;
+	if (!link)
+		return;
+	link->peer = greeting->name;
+	link->peer.token = flip_token(peer->secret, greeting);
+	/* Those who know it by its socket address cannot know its boot ID. */
+	if (address_has_port(&link->peer))
+		link->peer.host = socket_host(link->peer.inner);
+	atomic_store(&link->open, true);
+}
+
+/* Destroys the peer if it fails. */
+static int attach(struct peer *peer, struct port *port, uint64_t number)
+{
+	int error = clt_table_set(&peer->remote->by_number, number, peer);
+
+	peer->in.number = number;
+	if (!error)
+		error = peer_add_link(peer, port);
+	if (error)
+		peer_destroy(peer);
+	return error;
+}
+
+/* A port number is the same on many hosts, and so is the job's key. */
+static uint64_t host_of(const struct remote *remote, const struct address *name)
+{
+	return remote->inner.has_socket_name ? socket_host(name->inner) : 0;
+}
+
+static uint64_t pair_key(const struct peer *peer, const struct port *port)
+{
+	const struct address *own = &port->config.name;
+
+	return clt_mix(clt_mix(peer->route_key + peer->name.id) + own->id) +
+	       ((uint64_t)peer->name.context << 16 | own->context);
+}
+
+static int call(struct port *port, const struct address *target, struct link **link)
+{
+	struct peer *peer;
+	int error = peer_create(port->remote, target, &peer);
+
+	if (error)
+		return error;
+	introduce(peer, PACKET_HELLO, port, (struct secret){ target->token, port->config.key });
+	peer->greeting.lost_link =
+		(uintptr_t)clt_table_get(&peer->remote->lost, pair_key(peer, port));
+	peer->greeting.refusal =
+		(uintptr_t)clt_table_get(&peer->remote->lost, ~pair_key(peer, port));
+	peer->out.sequence = 1;
+	peer->greeting.target_host = host_of(peer->remote, target);
+	peer->greeting.target_id = target->id;
+	peer->greeting.target_context = target->context;
+	peer->greeting.has_token = target->token != 0;
+	peer->out.number = hello_number(peer->secret, &peer->greeting);
+	error = attach(peer, port, number_to_caller(peer->secret, peer->out.number));
+	if (error)
+		return error;
+	*link = peer->link;
+	traffic_send(peer);
+	keeper_alert(peer->remote);
+	return 0;
+}
+
+void handshake_call_again(struct peer *peer)
+{
+	peer->out.due = PACKET_HELLO;
+	traffic_queue(peer);
+}
+
+int remote_connect(struct port *port, const struct address *peer, struct link **link)
+{
+	struct address target = *peer;
+	int error;
+
+	if (!peer->token && !port->config.remote.has_key) {
+		clt_warn("a peer on another host is known only by host and port, so both need the "
+			 "job's key: set FI_CLEAT_KEY, or auth_key");
+		return -EACCES;
+	}
+	if (address_has_port(peer))
+		socket_set_port(target.inner, peer->id);
+	clt_lock(&port->remote->lock);
+	error = call(port, &target, link);
+	clt_unlock(&port->remote->lock);
+	return error;
+}
+
+static void drop_unsent_hello(struct peer *peer)
+{
+	struct errand *first = TAILQ_FIRST(&peer->out.packed);
+
+	if (first && packet_of(first)->head.kind == PACKET_HELLO) {
+		TAILQ_REMOVE(&peer->out.packed, first, node);
+		errand_free(peer->remote, first);
+	}
+}
+
+bool handshake_finish(struct peer *peer, const struct packet *packet)
+{
+	struct greeting greeting;
+
+	if (packet->head.kind != PACKET_WELCOME || !read_greeting(packet, &greeting))
+		return false;
+	peer->out.number = number_from_caller(peer->secret, peer->in.number, greeting.nonce);
+	if (peer->out.due == PACKET_HELLO)
+		peer->out.due = PACKET_FRAMES;
+	if (peer->port)
+		clt_table_remove(&peer->remote->lost, ~pair_key(peer, peer->port));
+	drop_unsent_hello(peer);
+	open_link(peer, &greeting);
+	if (peer->link)
+		port_ring(peer->link);
+	traffic_queue(peer);
+	return true;
+}
+
+static void refuse(struct remote *remote, uint64_t number, const struct address *caller, int error)
+{
+	struct peer *peer;
+
+	if (remote->refusals == MOST_REFUSALS || peer_create(remote, caller, &peer))
+		return;
+	remote->refusals++;
+	peer->state = PEER_REFUSED;
+	peer->out.number = number;
+	prepare(peer, PACKET_REFUSAL, &(struct address){ 0 });
+	peer->greeting.refusal = error;
+}
+
+/* The refusal may be lost as well. The peer's next beat is then refused, and so is our next call.
+ */
+void handshake_note_loss(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+	void *number = (void *)(uintptr_t)peer->in.number;
+
+	if (peer->state == PEER_REFUSED || peer->in.closed || !peer->port || !number ||
+	    (peer->out.closed && peer->out.arrived == peer->out.ring.sequence))
+		return;
+	if (peer->state == PEER_CALLING) {
+		if (peer->was_refused || peer->error == ECONNREFUSED)
+			return;
+		if (pack_has_frames(peer))
+			clt_table_set(&remote->lost, ~pair_key(peer, peer->port),
+				      (void *)(uintptr_t)peer->error);
+	}
+	clt_table_set(&remote->lost, peer->in.number, number);
+	clt_table_set(&remote->lost, pair_key(peer, peer->port), number);
+	if (peer->error != ECONNRESET && !peer->was_refused)
+		refuse(remote, peer->in.number, &peer->name, ECONNABORTED);
+}
+
+/* Returns whether there is a link with that number whose engine has yet to hear of its end. */
+static bool hear_refusal(struct remote *remote, uint64_t number, int error)
+{
+	const char *cause = error == EMFILE ? "it has no descriptor left (ulimit -n)" : NULL;
+	bool found = false;
+	struct peer *peer;
+
+	if (error == EACCES)
+		clt_warn("a peer on another host refused our token or authorization key");
+	else if (error != ECONNREFUSED && error != ECONNABORTED && error != EMFILE)
+		error = ECONNRESET;
+	LIST_FOREACH (peer, &remote->peers, node) {
+		if (peer->out.number == number && peer->state != PEER_REFUSED) {
+			peer->was_refused = true;
+			peer_fail(peer, error, cause);
+			found |= peer->link && !peer->end_told;
+		}
+	}
+	return found;
+}
+
+/* Its connection has a descriptor only for as long as it takes to say so. */
+static int turn_away(struct peer *peer)
+{
+	char text[LINK_TEXT_SIZE];
+
+	peer_describe(peer, text);
+	clt_gave_up("refused %s: this process has no descriptor left (ulimit -n)", text);
+	peer_fail(peer, EMFILE, NULL);
+	return -EMFILE;
+}
+
+static bool has_welcomed(const struct remote *remote, uint64_t number)
+{
+	const struct peer *peer;
+
+	LIST_FOREACH (peer, &remote->peers, node)
+		if (peer->out.number == number && peer->state != PEER_REFUSED)
+			return true;
+	return false;
+}
+
+static int welcome(struct port *port, struct secret secret, uint64_t hello,
+		   const struct greeting *greeting)
+{
+	struct peer *peer;
+	int error;
+
+	if (has_welcomed(port->remote, number_to_caller(secret, hello)))
+		return 0;
+	if (greeting->lost_link && hear_refusal(port->remote, greeting->lost_link, ECONNABORTED))
+		return -ECONNABORTED;
+	error = peer_create(port->remote, &greeting->name, &peer);
+	if (error)
+		return error;
+	if (descriptors_are_exhausted(port->remote))
+		return turn_away(peer);
+	introduce(peer, PACKET_WELCOME, port, secret);
+	peer->out.number = number_to_caller(secret, hello);
+	peer->in.sequence = 1;
+	error = attach(peer, port,
+		       number_from_caller(secret, peer->out.number, peer->greeting.nonce));
+	if (error)
+		return error;
+	open_link(peer, greeting);
+	clt_service_lock();
+	port_deliver(peer->link);
+	clt_service_unlock();
+	/* The engine would otherwise take what comes next for the start of the stream. */
+	if (greeting->refusal) {
+		traffic_send(peer);
+		peer_fail(peer, ECONNABORTED, "its first messages were lost");
+	}
+	return 0;
+}
+
+/* The caller has the name of one context, and may call any other behind that name. */
+static bool find_secret(const struct port *target, uint64_t hello, const struct greeting *greeting,
+			struct secret *secret)
+{
+	const struct port *port;
+
+	LIST_FOREACH (port, &target->remote->ports, remote_node) {
+		*secret = (struct secret){ greeting->has_token ? port->config.name.token : 0,
+					   target->config.key };
+		if (port->config.name.id == greeting->target_id &&
+		    (secret->token || target->config.remote.has_key) &&
+		    hello_number(*secret, greeting) == hello)
+			return true;
+	}
+	return false;
+}
+
+static int answer_hello(struct remote *remote, uint64_t hello, const struct greeting *greeting)
+{
+	struct secret secret;
+	struct port *port;
+
+	if (greeting->target_host != host_of(remote, &remote->inner.name)) {
+		clt_warn("refused a peer that called another IP address than this endpoint's");
+		return -ECONNREFUSED;
+	}
+	LIST_FOREACH (port, &remote->ports, remote_node)
+		if (port->config.name.id == greeting->target_id &&
+		    port->config.name.context == greeting->target_context)
+			break;
+	if (!port)
+		return -ECONNREFUSED;
+	if (find_secret(port, hello, greeting, &secret))
+		return welcome(port, secret, hello, greeting);
+	clt_warn("refused a peer on another host: it has the wrong %s",
+		 greeting->has_token ? "token or authorization key" : "authorization key");
+	return -EACCES;
+}
+
+void handshake_answer(struct remote *remote, const struct packet *packet)
+{
+	const struct packet_head *head = &packet->head;
+	struct greeting greeting;
+	int error = 0;
+
+	if (!read_greeting(packet, &greeting))
+		return;
+	if (head->kind == PACKET_REFUSAL)
+		hear_refusal(remote, head->number, greeting.refusal);
+	else if (head->kind == PACKET_HELLO)
+		error = answer_hello(remote, head->number, &greeting);
+	else if (head->kind == PACKET_BEAT)
+		error = clt_table_get(&remote->lost, head->number) ? -ECONNABORTED : -ECONNRESET;
+	if (error)
+		refuse(remote, head->number, &greeting.name, -error);
+}

@@ -1,0 +1,314 @@
+#include "link/ofi/inner.h"
+
+#include <cleat/cache.h>
+#include <glob.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "backends/verbs_fork.h"
+#include "base/log.h"
+#include "base/sys.h"
+#include "link/ofi/sockets.h"
+
+/* Neither is in libfabric's public headers. Both have had these values since before 1.17. */
+#define GETINFO_HIDDEN (1ULL << 60) /* also list the providers that FI_PROVIDER leaves out */
+#define MR_NOCACHE (1ULL << 60)     /* pass by the provider's own cache */
+
+#define API_VERSION FI_VERSION(1, 17)
+#define RXM_SUFFIX ";ofi_rxm"
+
+enum {
+	IOV_NEEDED = 2,
+	MESSAGE_NEEDED = 512 * CLT_KIB,
+	CQ_SIZE = 4096,
+};
+
+/* What is being looked for. */
+struct wish {
+	const char *provider, *domain; /* domain may be NULL */
+	struct address source;         /* inner_len is 0 if any will do */
+};
+
+static bool is_provider(const struct fi_info *info, const char *name)
+{
+	const char *found = info->fabric_attr->prov_name;
+	size_t len = strlen(name);
+
+	return !strncasecmp(found, name, len) && (!found[len] || !strcmp(found + len, RXM_SUFFIX));
+}
+
+static bool has_socket_name(const struct fi_info *info)
+{
+	return info->addr_format == FI_SOCKADDR || info->addr_format == FI_SOCKADDR_IN ||
+	       info->addr_format == FI_SOCKADDR_IN6;
+}
+
+static bool fits(const struct fi_info *info, const struct wish *wish)
+{
+	const struct address *source = &wish->source;
+
+	if (!is_provider(info, wish->provider) || is_provider(info, "cleat") ||
+	    (wish->domain && strcmp(info->domain_attr->name, wish->domain) != 0))
+		return false;
+	/* As hints, these would be all that was granted. */
+	if (info->tx_attr->iov_limit < IOV_NEEDED || info->ep_attr->max_msg_size < MESSAGE_NEEDED)
+		return false;
+	if (!has_socket_name(info))
+		return !source->inner_len && info->caps & FI_REMOTE_COMM;
+	if (!info->src_addr || (source->inner_len && source->inner_len != info->src_addrlen))
+		return false;
+	if (source->inner_len && !socket_is_any(source->inner))
+		return socket_same_host(source->inner, info->src_addr);
+	return wish->domain || socket_is_routable(info->src_addr);
+}
+
+static bool is_layered(const struct fi_info *info)
+{
+	return strchr(info->fabric_attr->prov_name, ';');
+}
+
+/* A provider's own reliable endpoint is faster than ofi_rxm over it, but is listed later. */
+static const struct fi_info *best_of(const struct fi_info *list, const struct wish *wish)
+{
+	const struct fi_info *best = NULL;
+
+	for (; list; list = list->next)
+		if (fits(list, wish) && (!best || (is_layered(best) && !is_layered(list))))
+			best = list;
+	return best;
+}
+
+static struct fi_info *look_up(const struct wish *wish)
+{
+	struct fi_tx_attr tx = { .msg_order = FI_ORDER_SAS };
+	struct fi_rx_attr rx = { .msg_order = FI_ORDER_SAS };
+	struct fi_ep_attr ep = { .type = FI_EP_RDM };
+	struct fi_domain_attr domain = {
+		.threading = FI_THREAD_DOMAIN,
+		.data_progress = FI_PROGRESS_MANUAL,
+		.resource_mgmt = FI_RM_ENABLED,
+		.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
+			   FI_MR_ENDPOINT,
+	};
+	struct fi_fabric_attr fabric = { .prov_name = (char *)wish->provider };
+	const struct fi_info hints = { .caps = FI_MSG | FI_TAGGED,
+				       .mode = FI_CONTEXT | FI_CONTEXT2,
+				       .tx_attr = &tx,
+				       .rx_attr = &rx,
+				       .ep_attr = &ep,
+				       .domain_attr = &domain,
+				       .fabric_attr = &fabric };
+	struct fi_info *list, *sized = fi_dupinfo(&hints), *chosen = NULL;
+
+	if (sized && !fi_getinfo(API_VERSION, NULL, NULL, GETINFO_HIDDEN, sized, &list)) {
+		const struct fi_info *best = best_of(list, wish);
+
+		chosen = best ? fi_dupinfo(best) : NULL;
+		fi_freeinfo(list);
+	}
+	fi_freeinfo(sized);
+	return chosen;
+}
+
+/* efa refuses the flag, and keeps no cache for a user that registers its own buffers. */
+int inner_register(struct inner *inner, void *addr, size_t len, unsigned access, struct fid_mr **mr)
+{
+	uint64_t uses = FI_SEND | (access & CLEAT_WRITE ? FI_RECV : 0), key;
+	uint64_t flags = is_provider(inner->info, "efa") ? 0 : MR_NOCACHE;
+	size_t key_size = inner->info->domain_attr->mr_key_size;
+	int error = clt_random(&key, sizeof(key));
+
+	if (key_size < sizeof(key))
+		key &= (1ULL << 8 * key_size) - 1;
+	if (!error)
+		error = fi_mr_reg(inner->domain, addr, len, uses, 0, key, flags, mr, NULL);
+	if (error || !(inner->info->domain_attr->mr_mode & FI_MR_ENDPOINT))
+		return error;
+	error = fi_mr_bind(*mr, &inner->ep->fid, 0);
+	if (!error)
+		error = fi_mr_enable(*mr);
+	if (error)
+		fi_close(&(*mr)->fid);
+	return error;
+}
+
+static int register_region(void *context, void *addr, size_t len, unsigned access, void **handle)
+{
+	struct inner *inner = context;
+	int error = inner_register(inner, addr, len, access, (struct fid_mr **)handle);
+
+	if (error || !(is_provider(inner->info, "verbs") || is_provider(inner->info, "efa")))
+		return error;
+	return verbs_show_to_children(addr, len);
+}
+
+static void deregister_region(void *inner, void *handle)
+{
+	fi_close(handle);
+}
+
+static int open_cache(struct inner *inner)
+{
+	const struct cleat_cache_attr attr = {
+		.backend = { .reg = register_region, .dereg = deregister_region, .context = inner }
+	};
+
+	return inner->registers ? cleat_cache_open(&attr, &inner->cache) : 0;
+}
+
+static int open_queue(struct inner *inner)
+{
+	struct fi_cq_attr attr = { .size = CQ_SIZE,
+				   .format = FI_CQ_FORMAT_MSG,
+				   .wait_obj = FI_WAIT_FD };
+
+	if (!fi_cq_open(inner->domain, &attr, &inner->cq, NULL))
+		return fi_control(&inner->cq->fid, FI_GETWAIT, &inner->wait_fd);
+	inner->wait_fd = -1;
+	attr.wait_obj = FI_WAIT_NONE;
+	return fi_cq_open(inner->domain, &attr, &inner->cq, NULL);
+}
+
+static int open_endpoint(struct inner *inner)
+{
+	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
+	size_t len = sizeof(inner->name.inner);
+	int error = fi_av_open(inner->domain, &av_attr, &inner->av, NULL);
+
+	if (!error)
+		error = fi_endpoint(inner->domain, inner->info, &inner->ep, NULL);
+	if (!error)
+		error = fi_ep_bind(inner->ep, &inner->av->fid, 0);
+	if (!error)
+		error = fi_ep_bind(inner->ep, &inner->cq->fid, FI_TRANSMIT | FI_RECV);
+	if (!error)
+		error = fi_enable(inner->ep);
+	if (!error)
+		error = fi_getname(&inner->ep->fid, inner->name.inner, &len);
+	inner->name.inner_len = len;
+	return error;
+}
+
+static int open_objects(struct inner *inner)
+{
+	int error = fi_fabric(inner->info->fabric_attr, &inner->fabric, NULL);
+
+	if (error == -FI_EINVAL && is_layered(inner->info) && getenv("FI_PROVIDER"))
+		clt_warn("FI_PROVIDER hides the provider under %s: add \"%.*s;cleat\" to it",
+			 inner->info->fabric_attr->prov_name,
+			 (int)strcspn(inner->info->fabric_attr->prov_name, ";"),
+			 inner->info->fabric_attr->prov_name);
+	if (!error)
+		error = fi_domain(inner->fabric, inner->info, &inner->domain, NULL);
+	if (!error)
+		error = open_queue(inner);
+	if (!error)
+		error = open_endpoint(inner);
+	return error ? error : open_cache(inner);
+}
+
+static int try_provider(struct inner *inner, const struct wish *wish)
+{
+	struct fi_info *info = look_up(wish);
+	int error;
+
+	if (!info)
+		return -FI_ENODATA;
+	inner->info = info;
+	inner->is_tcp = is_provider(info, "tcp") || is_provider(info, "net");
+	/* A device that does not ask for it would register by itself, through its own cache. */
+	inner->registers = !inner->is_tcp || info->domain_attr->mr_mode & FI_MR_LOCAL;
+	inner->is_rxm = is_layered(info);
+	inner->has_socket_name = has_socket_name(info);
+	if (wish->source.inner_len)
+		socket_set_port(info->src_addr, wish->source.id);
+	error = open_objects(inner);
+	if (!error) {
+		clt_info("other hosts are reached through %s on %s", info->fabric_attr->prov_name,
+			 info->domain_attr->name);
+		return 0;
+	}
+	clt_warn("cannot open %s on %s: %s", info->fabric_attr->prov_name, info->domain_attr->name,
+		 fi_strerror(-error));
+	inner_stop(inner);
+	inner_close(inner);
+	return error;
+}
+
+/* Before libfabric 1.18, tcp's own reliable endpoint was a provider of its own. */
+static const char *true_name(const char *provider)
+{
+	return !strcasecmp(provider, "tcp") && FI_VERSION_LT(fi_version(), FI_VERSION(1, 18))
+		       ? "net"
+		       : provider;
+}
+
+/* An address that the program gave comes before the setting. */
+static void apply_interface(struct wish *wish, const char *interface)
+{
+	struct address *source = &wish->source;
+
+	if (!*interface || (source->inner_len && !socket_is_any(source->inner)))
+		return;
+	if (!socket_of_interface(interface, source))
+		wish->domain = interface;
+}
+
+/* Asking libfabric instead has it read all of /proc/kallsyms, which takes some 60 ms. */
+static bool has_verbs_device(void)
+{
+	glob_t found;
+	int result =
+		glob("{/sys/class/infiniband/,/dev/infiniband/uverbs}*", GLOB_BRACE, NULL, &found);
+
+	globfree(&found);
+	return result != GLOB_NOMATCH;
+}
+
+int inner_open(struct inner *inner, const struct remote_config *config,
+	       const struct address *source)
+{
+	static const char *const fastest_first[] = { "cxi", "efa", "verbs", "tcp", NULL };
+	static const char *const without_verbs[] = { "cxi", "tcp", NULL };
+	const char *const named[] = { config->provider, NULL };
+	const char *const *name = *config->provider    ? named
+				  : has_verbs_device() ? fastest_first
+						       : without_verbs;
+	struct wish wish = { .source = source ? *source : (struct address){ 0 } };
+	int error = -FI_ENODATA;
+
+	apply_interface(&wish, config->interface);
+	for (; *name && error && error != -FI_EADDRINUSE; name++) {
+		wish.provider = true_name(*name);
+		error = try_provider(inner, &wish);
+	}
+	return error;
+}
+
+/* Every libfabric object starts with its fid. */
+static void close_object(void *object)
+{
+	if (object)
+		fi_close(object);
+}
+
+void inner_stop(struct inner *inner)
+{
+	close_object(inner->ep);
+	inner->ep = NULL;
+}
+
+void inner_close(struct inner *inner)
+{
+	if (inner->cache)
+		cleat_cache_close(inner->cache);
+	close_object(inner->av);
+	close_object(inner->cq);
+	close_object(inner->domain);
+	close_object(inner->fabric);
+	fi_freeinfo(inner->info);
+	*inner = (struct inner){ 0 };
+}

@@ -1,0 +1,227 @@
+/* From the engine's ring into a packet. */
+#include "link/ofi/state.h"
+
+#include <cleat/cache.h>
+
+enum {
+	/* Credit is asked for well before the engine can run out of staging, or stops lending. */
+	WEIGHT_BEFORE_ASKING = 1024 * CLT_KIB,
+	STAGED_WEIGHT = 16,
+	MOST_RECORDS_SIZE = 60 * CLT_KIB, /* more would only keep the receiver waiting */
+};
+
+/* A packet being filled. Lent payloads that follow one another in memory make one run. */
+struct packer {
+	struct peer *peer;
+	struct packet *packet;
+	size_t records_size, tail_size, room;
+	size_t run_count, most_runs;
+	struct iovec run[ERRAND_IOV_LIMIT - 1];
+};
+
+static bool peek(const struct peer *peer, struct frame_head *head)
+{
+	const struct frame *frame = cursor_slot(peer, NEAR, &peer->out.ring);
+
+	*head = frame_head_unpack(atomic_load_explicit(&frame->head, memory_order_acquire));
+	return head->stamp == frame_stamp(peer->out.ring.sequence);
+}
+
+bool pack_has_frames(const struct peer *peer)
+{
+	struct frame_head head;
+
+	return !peer->in.closed && !peer->out.closed && peek(peer, &head);
+}
+
+static bool owes_answer(const struct peer *peer)
+{
+	union credit credit = side_credit(peer, NEAR);
+
+	return peer->in.asks & LINK_ASK_ARRIVAL || credit.pressure != peer->out.told.pressure ||
+	       (peer->in.asks & LINK_ASK_CREDIT && credit.bits != peer->out.told.bits);
+}
+
+static bool may_close(const struct peer *peer)
+{
+	return peer->out.closing && TAILQ_EMPTY(&peer->out.deliveries) && !pack_has_frames(peer);
+}
+
+bool pack_has_news(const struct peer *peer)
+{
+	if (peer->state == PEER_ENDED)
+		return false;
+	return peer->out.due != PACKET_FRAMES ||
+	       (peer->state == PEER_OPEN && !peer->out.closed &&
+		(pack_has_frames(peer) || peer->out.asks || owes_answer(peer) || may_close(peer)));
+}
+
+static bool add_to_tail(struct packer *packer, char *bytes, size_t len)
+{
+	struct iovec *last = packer->run_count ? &packer->run[packer->run_count - 1] : NULL;
+
+	if (last && (char *)last->iov_base + last->iov_len == bytes)
+		last->iov_len += len;
+	else if (packer->run_count < packer->most_runs)
+		packer->run[packer->run_count++] = (struct iovec){ bytes, len };
+	else
+		return false;
+	packer->tail_size += len;
+	return true;
+}
+
+static const char *staged_payload(const struct peer *peer, uint64_t offset)
+{
+	return offset < SPARE_SIZE ? peer->connection->from[NEAR].spare + offset
+				   : (const char *)peer->port->staging.segment + offset;
+}
+
+static bool add_frame(struct packer *packer, struct frame_head head)
+{
+	struct peer *peer = packer->peer;
+	const struct frame *frame = cursor_slot(peer, NEAR, &peer->out.ring);
+	bool is_inline = head.len <= frame_room(head.words);
+	uint64_t place = is_inline ? 0 : frame->word[FRAME_WORDS - 1];
+	size_t header_size = (1 + head.words) * sizeof(uint64_t);
+	size_t padded = clt_align_up(head.len, sizeof(uint64_t));
+	char *record = packer->packet->body + packer->records_size;
+
+	if (packer->records_size + packer->tail_size + header_size + padded > packer->room ||
+	    packer->records_size > MOST_RECORDS_SIZE)
+		return false;
+	if (place & LINK_BY_ADDRESS &&
+	    !add_to_tail(packer, (char *)(place & ~LINK_BY_ADDRESS), head.len))
+		return false;
+	head.stamp = place & LINK_BY_ADDRESS ? RECORD_IN_TAIL : 0;
+	memcpy(record, &(uint64_t){ frame_head_pack(head) }, sizeof(uint64_t));
+	memcpy(record + sizeof(uint64_t), frame->word, header_size - sizeof(uint64_t));
+	packer->records_size += header_size;
+	if (place & LINK_BY_ADDRESS) {
+		peer->out.weight += head.len;
+	} else if (head.len) {
+		memset(record + header_size + padded - sizeof(uint64_t), 0, sizeof(uint64_t));
+		memcpy(record + header_size,
+		       is_inline ? (const char *)&frame->word[head.words]
+				 : staged_payload(peer, place),
+		       head.len);
+		packer->records_size += padded;
+		peer->out.weight += is_inline ? 0 : STAGED_WEIGHT * (size_t)head.len;
+	}
+	cursor_step(&peer->out.ring, head.kind);
+	return true;
+}
+
+/* Runs that cannot be registered are copied after all, and so are those of a closing link. */
+static void attach_tail(struct packer *packer)
+{
+	struct packet *packet = packer->packet;
+	struct errand *errand = &packet->errand;
+	struct iovec *own = &errand->iov[0];
+	size_t lent = 0;
+
+	packet->head.tail_padding = -own->iov_len % CLT_CACHE_LINE;
+	memset((char *)own->iov_base + own->iov_len, 0, packet->head.tail_padding);
+	own->iov_len += packet->head.tail_padding;
+	errand->len = own->iov_len + packer->tail_size;
+	while (lent < packer->run_count && !packer->peer->out.closing &&
+	       errand_borrow(errand, packer->run[lent], CLEAT_READ))
+		lent++;
+	if (lent == packer->run_count)
+		return;
+	errand_give_back(errand);
+	errand->count = 1;
+	for (size_t i = 0; i < packer->run_count; i++) {
+		memcpy((char *)own->iov_base + own->iov_len, packer->run[i].iov_base,
+		       packer->run[i].iov_len);
+		own->iov_len += packer->run[i].iov_len;
+	}
+}
+
+static void add_frames(struct peer *peer, struct packet *packet)
+{
+	struct remote *remote = peer->remote;
+	struct packer packer = {
+		.peer = peer,
+		.packet = packet,
+		.room = remote->packet_size - sizeof(packet->head) - CLT_CACHE_LINE,
+		.most_runs = clt_min(remote->inner.info->tx_attr->iov_limit, ERRAND_IOV_LIMIT) - 1,
+	};
+	struct frame_head head;
+
+	while (!peer->in.closed && peek(peer, &head) && add_frame(&packer, head))
+		continue;
+	packet->head.records_size = packer.records_size;
+	packet->errand.len = packet->errand.iov[0].iov_len += packer.records_size;
+	/* The end of a lent message may be short enough to travel in its frame. */
+	packet->is_awaited = packer.tail_size || peer->out.after_tail;
+	if (packer.tail_size)
+		attach_tail(&packer);
+	if (packer.records_size) {
+		peer->out.after_tail = packer.tail_size;
+		peer->active_at = remote->now;
+		remote->idle_polls = 0;
+	}
+}
+
+/* A question is about every frame written before it, so it goes with the last of them. */
+static unsigned take_asks(struct peer *peer)
+{
+	uint32_t sent = peer->out.ring.sequence;
+	uint32_t unanswered =
+		clt_min(sent - peer->out.asked_until, sent - side_credit(peer, FAR).consumed);
+	unsigned asks = 0;
+
+	if (!pack_has_frames(peer)) {
+		asks = peer->out.asks;
+		peer->out.asks = 0;
+	}
+	if (peer->out.weight >= WEIGHT_BEFORE_ASKING ||
+	    unanswered >= RING_SLOTS(clt_min(peer->out.ring.stage, LAST_REQUEST_STAGE)) / 4)
+		asks |= LINK_ASK_CREDIT;
+	if (asks & LINK_ASK_CREDIT) {
+		peer->out.asked_until = sent;
+		peer->out.weight = 0;
+	}
+	return asks;
+}
+
+static void add_answers(struct peer *peer, struct packet_head *head)
+{
+	head->credit = peer->out.told = side_credit(peer, NEAR);
+	head->arrived = peer->in.ring.sequence;
+	head->delivered = peer->out.delivered;
+	peer->in.asks &= ~LINK_ASK_ARRIVAL;
+	if (sequence_reached(head->credit.consumed, peer->in.asked_until))
+		peer->in.asks = 0;
+}
+
+void pack(struct peer *peer, struct packet *packet)
+{
+	struct packet_head *head = &packet->head;
+	struct errand *errand = &packet->errand;
+
+	*head = (struct packet_head){ .version = PACKET_VERSION,
+				      .kind = peer->out.due,
+				      .sequence = peer->out.due == PACKET_HELLO
+							  ? 0
+							  : peer->out.sequence++ };
+	errand->kind = ERRAND_SEND;
+	errand->peer = peer;
+	errand->iov[0].iov_len = sizeof(*head);
+	peer->out.sent_at = peer->remote->now;
+	if (head->kind == PACKET_FRAMES) {
+		add_frames(peer, packet);
+		peer->out.closed = may_close(peer);
+		head->flags = take_asks(peer) | (peer->out.closed ? PACKET_LAST : 0);
+	} else {
+		memcpy(packet->body, &peer->greeting, sizeof(peer->greeting));
+		errand->len = errand->iov[0].iov_len += sizeof(peer->greeting);
+		packet->is_awaited = false;
+		head->flags = peer->is_doubted ? LINK_ASK_ARRIVAL : 0;
+		peer->out.due = PACKET_FRAMES;
+		peer->out.closed |= head->kind == PACKET_REFUSAL;
+	}
+	packet->until = peer->out.ring.sequence;
+	if (peer->connection)
+		add_answers(peer, head);
+}

@@ -1,0 +1,339 @@
+/*
+ * The life of a peer. It ends in order when each side has had the other's last packet, or else by
+ * an error. The engine hears of the end only once the inner provider has let go of the program's
+ * buffers, since their operations then fail and the program may reuse them.
+ */
+#include "link/ofi/state.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "link/ofi/sockets.h"
+
+static uint64_t route_key(const struct remote *remote, const struct address *name)
+{
+	uint64_t words[sizeof(name->inner) / sizeof(uint64_t)] = { 0 };
+
+	memcpy(words, name->inner, name->inner_len);
+	return secret_digest(remote->secret, words, CLT_COUNT(words));
+}
+
+/* Strangers give names too, and libfabric takes an address's length from its family. */
+static bool is_like_own(const struct inner *inner, const struct address *name)
+{
+	return name->inner_len == inner->name.inner_len &&
+	       (!inner->has_socket_name || socket_same_family(name->inner, inner->name.inner));
+}
+
+static int insert_route(struct remote *remote, const struct address *name,
+			struct inner_route **inserted)
+{
+	struct inner_route *route = clt_alloc(sizeof(*route));
+
+	if (!route || clt_table_reserve(&remote->routes, remote->routes.count + 1)) {
+		free(route);
+		return -ENOMEM;
+	}
+	route->key = route_key(remote, name);
+	if (!is_like_own(&remote->inner, name) ||
+	    fi_av_insert(remote->inner.av, name->inner, 1, &route->addr, 0, NULL) != 1) {
+		clt_warn("%s cannot reach a peer: it uses another provider or address family",
+			 remote->inner.info->fabric_attr->prov_name);
+		free(route);
+		return -EHOSTUNREACH;
+	}
+	*inserted = route;
+	return clt_table_set(&remote->routes, route->key, route);
+}
+
+/*
+ * Removing an address makes ofi_rxm drop its connection. After a failure that ends the operations
+ * on it. After a close it could lose a HELLO from another endpoint behind that address.
+ */
+static void leave_route(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+	struct inner_route *route = peer->route;
+	struct peer *other;
+
+	peer->route = NULL;
+	if (!route || --route->users ||
+	    (peer->error == ESHUTDOWN && (remote->inner.is_rxm || !remote->inner.is_tcp)))
+		return;
+	if (remote->inner.ep)
+		fi_av_remove(remote->inner.av, &route->addr, 1, 0);
+	if (remote->inner.is_rxm)
+		LIST_FOREACH (other, &remote->peers, node)
+			other->is_disconnected |= other->route_key == route->key;
+	clt_table_remove(&remote->routes, route->key);
+	free(route);
+}
+
+int peer_create(struct remote *remote, const struct address *name, struct peer **created)
+{
+	struct inner_route *route = clt_table_get(&remote->routes, route_key(remote, name));
+	struct peer *peer = clt_alloc(sizeof(*peer));
+	int error = peer ? 0 : -ENOMEM;
+
+	/* So that no shortage can keep a loss from being noted. */
+	if (!error)
+		error = clt_table_reserve(&remote->lost,
+					  remote->lost.count + 3 * (remote->by_number.count + 1));
+	if (!error && !route)
+		error = insert_route(remote, name, &route);
+	if (error) {
+		free(peer);
+		return error;
+	}
+	if (LIST_EMPTY(&remote->peers))
+		watch_advance_clock(remote);
+	route->users++;
+	peer->remote = remote;
+	peer->route = route;
+	peer->route_key = route->key;
+	peer->name = *name;
+	peer->probe.fd = -1;
+	peer->active_at = peer->in.heard_at = remote->now;
+	TAILQ_INIT(&peer->out.packed);
+	TAILQ_INIT(&peer->out.posted);
+	TAILQ_INIT(&peer->out.deliveries);
+	TAILQ_INIT(&peer->in.early);
+	TAILQ_INIT(&peer->in.unread);
+	TAILQ_INIT(&peer->in.landings);
+	LIST_INSERT_HEAD(&remote->peers, peer, node);
+	*created = peer;
+	return 0;
+}
+
+int peer_add_link(struct peer *peer, struct port *port)
+{
+	struct link *link;
+	void *memory;
+	int error = clt_map(sizeof(struct connection), PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0, &memory);
+
+	if (error)
+		return error;
+	/* A link that is little used is to touch only the first page. */
+	madvise(memory, sizeof(struct connection), MADV_NOHUGEPAGE);
+	peer->connection = memory;
+	clt_service_lock();
+	link = port_new_link(port);
+	clt_service_unlock();
+	if (!link)
+		return -ENOMEM;
+	atomic_store(&peer->connection->side[NEAR].wants, WANT_FRAME_BELL);
+	atomic_store(&peer->connection->side[FAR].wants, WANT_FRAME_BELL | WANT_CREDIT_BELL);
+	link_init(link, peer->connection, NEAR);
+	link->remote = true;
+	link->ops = &remote_link_ops;
+	link->transport = peer;
+	peer->link = link;
+	peer->port = port;
+	return 0;
+}
+
+/* The fence pairs with the port's, between its asking for bells and its last look. */
+void peer_ring(const struct peer *peer, unsigned wants)
+{
+	if (peer->link && atomic_fetch_or(&peer->connection->side[NEAR].wants, 0) & wants)
+		port_ring(peer->link);
+}
+
+void peer_suspect(const struct peer *peer)
+{
+	if (peer->connection)
+		atomic_fetch_or(&peer->connection->side[FAR].closed, SIDE_SUSPECT);
+}
+
+void peer_fail(struct peer *peer, int error, const char *cause)
+{
+	if (!peer->error) {
+		peer->error = error;
+		peer->cause = cause;
+	}
+	peer_suspect(peer);
+	peer->remote->unsettled = true;
+}
+
+/* A beat is answered by the peer, refused by a successor, or finds no one listening. */
+void peer_doubt(struct peer *peer)
+{
+	if (peer->is_doubted)
+		return;
+	peer->is_doubted = true;
+	peer->active_at = peer->doubted_at = peer->remote->now;
+	peer->probe.next_at = 0;
+	peer_suspect(peer);
+	handshake_prepare_beat(peer);
+	keeper_alert(peer->remote);
+}
+
+/* Only over tcp can we find out whether the peer has died, which is the lesser failure. */
+void peer_damage(struct peer *peer)
+{
+	if (peer->in.closed || peer->state == PEER_REFUSED) {
+		peer_fail(peer, ECONNRESET, "the connection broke");
+	} else if (!peer->remote->inner.is_tcp) {
+		peer_fail(peer, ECONNABORTED, "the inner provider failed a transfer");
+	} else if (!peer->error && !peer->is_damaged) {
+		peer->is_doubted = false;
+		peer->is_damaged = true;
+		peer_doubt(peer);
+	}
+}
+
+void peer_hear(struct peer *peer)
+{
+	peer->in.heard_at = peer->remote->now;
+	if (clt_likely(!peer->is_doubted))
+		return;
+	/* Until a tick has passed, it may be a dead peer's last packet. */
+	if (!peer->is_damaged) {
+		peer->is_doubted = false;
+		traffic_queue(peer);
+		if (peer->link)
+			port_ring(peer->link);
+	} else if (peer->in.heard_at - peer->doubted_at > WATCH_TICK_MS) {
+		peer_fail(peer, ECONNABORTED, "the connection broke in mid-transfer");
+	}
+}
+
+void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE])
+{
+	char place[SOCKET_TEXT_SIZE];
+
+	if (peer->remote->inner.has_socket_name) {
+		socket_describe(peer->name.inner, place);
+		snprintf(text, LINK_TEXT_SIZE, "the endpoint at %s", place);
+	} else {
+		snprintf(text, LINK_TEXT_SIZE, "endpoint %" PRIu64 " on another host",
+			 peer->name.id);
+	}
+}
+
+static void stop_bulk(struct peer *peer)
+{
+	struct errand *landing;
+
+	errands_free(peer->remote, &peer->out.deliveries);
+	peer->remote->expects_strays |= !peer->in.closed && !TAILQ_EMPTY(&peer->in.landings);
+	TAILQ_FOREACH (landing, &peer->in.landings, node)
+		if (!landing->done)
+			receive_cancel(peer->remote, landing);
+}
+
+void peer_hear_last(struct peer *peer)
+{
+	peer->in.closed = peer->out.closing = true;
+	stop_bulk(peer);
+	peer->remote->unsettled = true;
+}
+
+static void cut_off(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+
+	if (clt_table_get(&remote->by_number, peer->in.number) == peer)
+		clt_table_remove(&remote->by_number, peer->in.number);
+	remote->refusals -= peer->state == PEER_REFUSED;
+	peer->state = PEER_ENDED;
+	traffic_unqueue(peer);
+	errands_free(remote, &peer->out.packed);
+	errands_free(remote, &peer->in.early);
+	watch_stop_probing(peer);
+	leave_route(peer);
+}
+
+static void abandon(struct remote *remote, struct errand_list *list)
+{
+	struct errand *errand;
+
+	TAILQ_FOREACH (errand, list, node) {
+		errand_give_back(errand);
+		errand->abandoned = true;
+		remote->outstanding -= !errand->done;
+	}
+	TAILQ_CONCAT(&remote->abandoned, list, node);
+}
+
+void peer_abandon_errands(struct peer *peer)
+{
+	abandon(peer->remote, &peer->out.posted);
+	abandon(peer->remote, &peer->in.landings);
+	peer->remote->unsettled = true;
+}
+
+void peer_destroy(struct peer *peer)
+{
+	struct remote *remote = peer->remote;
+
+	cut_off(peer);
+	errands_free(remote, &peer->out.posted);
+	errands_free(remote, &peer->out.deliveries);
+	errands_free(remote, &peer->in.unread);
+	errands_free(remote, &peer->in.landings);
+	if (peer->connection)
+		munmap(peer->connection, sizeof(struct connection));
+	LIST_REMOVE(peer, node);
+	free(peer);
+}
+
+static bool has_said_all(const struct peer *peer)
+{
+	return peer->out.closed && TAILQ_EMPTY(&peer->out.packed) && !peer->out.packets_posted;
+}
+
+static void tell_end(struct peer *peer)
+{
+	peer->end_told = true;
+	if (peer->in.closed) {
+		atomic_fetch_or(&peer->connection->side[FAR].closed, SIDE_CLOSED);
+	} else {
+		atomic_store(&peer->link->cause, peer->cause);
+		atomic_store(&peer->link->lost, peer->error);
+	}
+	port_ring(peer->link);
+}
+
+/* No engine is left to say so. */
+static void log_loss_after_close(const struct peer *peer)
+{
+	char text[LINK_TEXT_SIZE];
+
+	if (peer->link || peer->out.arrived == peer->out.ring.sequence || peer->in.closed ||
+	    !peer->cause || peer->error == ECONNRESET)
+		return;
+	peer_describe(peer, text);
+	clt_gave_up("messages of a closed endpoint may not have reached %s: %s", text, peer->cause);
+}
+
+static void settle(struct peer *peer)
+{
+	if (!peer->error && has_said_all(peer) && (peer->in.closed || peer->state == PEER_REFUSED))
+		peer->error = peer->in.closed ? ESHUTDOWN : ECONNREFUSED;
+	if (peer->error && peer->state != PEER_ENDED) {
+		log_loss_after_close(peer);
+		handshake_note_loss(peer);
+		stop_bulk(peer);
+		cut_off(peer);
+	}
+	if ((peer->error || peer->in.closed) && peer->link && !peer->borrowed && !peer->end_told)
+		tell_end(peer);
+	if (peer->state == PEER_ENDED && !peer->link && !peer->borrowed &&
+	    TAILQ_EMPTY(&peer->out.posted))
+		peer_destroy(peer);
+}
+
+void peers_settle(struct remote *remote)
+{
+	struct peer *peer, *next;
+
+	remote->unsettled = false;
+	LIST_FOREACH_SAFE (peer, &remote->peers, node, next)
+		settle(peer);
+}

@@ -1,0 +1,258 @@
+/* From a packet into the engine's ring. Nothing in a packet is trusted. */
+#include "link/ofi/state.h"
+
+#include "base/log.h"
+
+enum {
+	MOST_EARLY = 1024,
+	/* A shorter packet that must be kept is copied, so that it does not tie up a buffer. */
+	LONGEST_COPIED = 8 * CLT_KIB,
+};
+
+/* A packet being read. */
+struct unpacker {
+	struct peer *peer;
+	struct packet *packet;
+	size_t at, tail_at, end; /* offsets in its body */
+	bool kept;               /* a frame points into it */
+};
+
+static bool refuse(struct peer *peer, const char *cause)
+{
+	clt_warn("malformed packet from a peer: %s", cause);
+	peer_fail(peer, EPROTO, "it sent a malformed packet");
+	return false;
+}
+
+static struct packet *shrink(struct remote *remote, struct packet *packet)
+{
+	struct packet *copy =
+		packet->is_copy || packet->errand.len > LONGEST_COPIED ? NULL : packet_copy(packet);
+
+	if (!copy)
+		return packet;
+	errand_free(remote, &packet->errand);
+	return copy;
+}
+
+void unpack_release(struct peer *peer)
+{
+	uint32_t consumed = side_credit(peer, NEAR).consumed;
+	struct errand *errand;
+
+	while ((errand = TAILQ_FIRST(&peer->in.unread)) &&
+	       sequence_reached(consumed, packet_of(errand)->until)) {
+		TAILQ_REMOVE(&peer->in.unread, errand, node);
+		errand_free(peer->remote, errand);
+	}
+}
+
+/* The ring mirrors the sender's, so a sender that keeps to its credit always finds room. */
+static bool has_slot(const struct peer *peer)
+{
+	const struct ring_cursor *ring = &peer->in.ring;
+
+	return clt_min(ring->sequence - side_credit(peer, NEAR).consumed,
+		       ring->sequence - ring->stage_start) < RING_SLOTS(ring->stage);
+}
+
+static bool take(size_t *at, size_t len, size_t end)
+{
+	*at += len;
+	return *at <= end;
+}
+
+/* Steps past the next record. Returns where its payload starts, or SIZE_MAX. */
+static size_t read_record(struct unpacker *unpacker, struct frame_head *head)
+{
+	size_t records_size = unpacker->packet->head.records_size, *at = &unpacker->at, start;
+	uint64_t bits;
+
+	memcpy(&bits, unpacker->packet->body + *at, sizeof(bits));
+	*head = frame_head_unpack(bits);
+	if (head->words > FRAME_WORDS || head->len > BLOCK_SIZE ||
+	    (head->words == FRAME_WORDS && head->len) ||
+	    !take(at, (1 + head->words) * sizeof(uint64_t), records_size))
+		return SIZE_MAX;
+	if (head->stamp == RECORD_IN_TAIL) {
+		start = unpacker->tail_at;
+		return take(&unpacker->tail_at, head->len, unpacker->end) ? start : SIZE_MAX;
+	}
+	start = *at;
+	return take(at, clt_align_up(head->len, sizeof(uint64_t)), records_size) ? start : SIZE_MAX;
+}
+
+/* An engine that keeps up is spared the copy. It comes before any frame points into the packet. */
+static void keep_packet(struct unpacker *unpacker)
+{
+	if (!unpacker->kept && !TAILQ_EMPTY(&unpacker->peer->in.unread))
+		unpacker->packet = shrink(unpacker->peer->remote, unpacker->packet);
+	unpacker->kept = true;
+}
+
+static bool unpack_frame(struct unpacker *unpacker)
+{
+	struct peer *peer = unpacker->peer;
+	struct frame *frame = cursor_slot(peer, FAR, &peer->in.ring);
+	size_t words_at = unpacker->at + sizeof(uint64_t);
+	struct frame_head head;
+	size_t payload_at = read_record(unpacker, &head);
+
+	if (payload_at == SIZE_MAX)
+		return refuse(peer, "a frame does not fit it");
+	if (!has_slot(peer) || (head.kind == FRAME_GROW && peer->in.ring.stage + 1 == RING_STAGES))
+		return refuse(peer, "it overruns the ring");
+	memcpy(frame->word, unpacker->packet->body + words_at, head.words * sizeof(uint64_t));
+	if (head.len <= frame_room(head.words)) {
+		memcpy(frame->word + head.words, unpacker->packet->body + payload_at, head.len);
+	} else {
+		keep_packet(unpacker);
+		frame->word[FRAME_WORDS - 1] =
+			(uintptr_t)(unpacker->packet->body + payload_at) | LINK_BY_ADDRESS;
+	}
+	head.stamp = frame_stamp(peer->in.ring.sequence);
+	atomic_store_explicit(&frame->head, frame_head_pack(head), memory_order_release);
+	cursor_step(&peer->in.ring, head.kind);
+	peer->port->remote_counts.frames++;
+	return true;
+}
+
+/* Takes the packet. */
+static void unpack_frames(struct peer *peer, struct packet *packet)
+{
+	size_t records_size = packet->head.records_size;
+	struct unpacker unpacker = { .peer = peer,
+				     .packet = packet,
+				     .tail_at = records_size + packet->head.tail_padding,
+				     .end = packet->errand.len - sizeof(packet->head) };
+
+	if (records_size % sizeof(uint64_t) || unpacker.tail_at > unpacker.end)
+		refuse(peer, "it is shorter than it says");
+	else
+		while (unpacker.at < records_size && unpack_frame(&unpacker))
+			continue;
+	peer_ring(peer, WANT_FRAME_BELL);
+	peer->port->remote_counts.packets++;
+	peer->active_at = peer->remote->now;
+	peer->remote->idle_polls = 0;
+	unpacker.packet->until = peer->in.ring.sequence;
+	if (unpacker.kept)
+		TAILQ_INSERT_TAIL(&peer->in.unread, &unpacker.packet->errand, node);
+	else
+		errand_free(peer->remote, &unpacker.packet->errand);
+}
+
+static bool lies_between(uint32_t value, uint32_t first, uint32_t last)
+{
+	return value - first <= last - first;
+}
+
+static bool take_answers(struct peer *peer, const struct packet_head *head)
+{
+	union credit known = side_credit(peer, FAR);
+	uint32_t sent = peer->out.ring.sequence;
+
+	if (!lies_between(head->credit.consumed, known.consumed, sent) ||
+	    !lies_between(head->arrived, peer->out.arrived, sent))
+		return refuse(peer, "it answers for frames that were never sent");
+	if (peer->link && head->arrived != peer->out.arrived) {
+		atomic_store_explicit(&peer->link->arrived, head->arrived, memory_order_release);
+		if (peer->out.arrival_awaited)
+			port_ring(peer->link);
+	}
+	peer->out.arrived = head->arrived;
+	peer->out.arrival_awaited &= head->arrived != sent || pack_has_frames(peer);
+	if (head->credit.bits != known.bits) {
+		atomic_store_explicit(&peer->connection->side[FAR].credit, head->credit.bits,
+				      memory_order_release);
+		peer_ring(peer, WANT_CREDIT_BELL);
+	}
+	if (head->credit.consumed == sent)
+		peer->out.weight = 0;
+	return true;
+}
+
+static void take_flags(struct peer *peer, unsigned flags)
+{
+	peer->in.asks |= flags & (LINK_ASK_CREDIT | LINK_ASK_ARRIVAL);
+	if (flags & LINK_ASK_CREDIT)
+		peer->in.asked_until = peer->in.ring.sequence;
+	if (flags & PACKET_LAST)
+		peer_hear_last(peer);
+	if (flags)
+		traffic_queue(peer);
+}
+
+/* Takes the packet, which is the next in order. */
+static void take_packet(struct peer *peer, struct packet *packet)
+{
+	struct packet_head head = packet->head;
+	bool good;
+
+	peer->in.sequence++;
+	peer->in.delivered = head.delivered;
+	if (peer->state == PEER_CALLING)
+		good = handshake_finish(peer, packet) || refuse(peer, "it is not a welcome");
+	else
+		good = !peer->in.closed && take_answers(peer, &head);
+	if (good && head.kind == PACKET_FRAMES && head.records_size && peer->link)
+		unpack_frames(peer, packet);
+	else
+		errand_free(peer->remote, &packet->errand);
+	if (good)
+		take_flags(peer, head.flags);
+}
+
+static void keep_early(struct peer *peer, struct packet *packet)
+{
+	struct errand *before = TAILQ_LAST(&peer->in.early, errand_list);
+
+	packet = shrink(peer->remote, packet);
+	while (before && sequence_reached(packet_of(before)->head.sequence, packet->head.sequence))
+		before = TAILQ_PREV(before, errand_list, node);
+	if (before)
+		TAILQ_INSERT_AFTER(&peer->in.early, before, &packet->errand, node);
+	else
+		TAILQ_INSERT_HEAD(&peer->in.early, &packet->errand, node);
+	if (++peer->in.early_count > MOST_EARLY)
+		peer_fail(peer, ECONNABORTED, "packets from it were lost");
+}
+
+static struct packet *next_early(struct peer *peer)
+{
+	struct errand *errand = TAILQ_FIRST(&peer->in.early);
+
+	if (!errand || packet_of(errand)->head.sequence != peer->in.sequence)
+		return NULL;
+	TAILQ_REMOVE(&peer->in.early, errand, node);
+	peer->in.early_count--;
+	peer->in.gap_ticks = 0;
+	return packet_of(errand);
+}
+
+/* After one bad packet the rest could only be misread. */
+static bool is_listened_to(const struct peer *peer)
+{
+	return peer->error != EPROTO;
+}
+
+void unpack(struct remote *remote, struct packet *packet)
+{
+	const struct packet_head *head = &packet->head;
+	bool is_ours = packet->errand.len >= sizeof(*head) && head->version == PACKET_VERSION;
+	struct peer *peer = is_ours ? clt_table_get(&remote->by_number, head->number) : NULL;
+
+	if (!is_ours)
+		clt_warn("dropped a packet that is not Cleat's, or of another version");
+	if (is_ours && !peer)
+		handshake_answer(remote, packet);
+	if (peer)
+		peer_hear(peer);
+	if (!peer || !is_listened_to(peer))
+		errand_free(remote, &packet->errand);
+	else if (head->sequence != peer->in.sequence)
+		keep_early(peer, packet);
+	else
+		for (; packet; packet = is_listened_to(peer) ? next_early(peer) : NULL)
+			take_packet(peer, packet);
+}

@@ -1,0 +1,66 @@
+/*
+ * Taking back a request that is already in the ring. When a neighbour is slow to serve one, its
+ * sender does the work itself, and must then know that the neighbour will never touch the memory,
+ * which the program may free at once. One shared word settles it, and no one waits on it.
+ *
+ * The word is twice the last ticket that was withdrawn, plus one while a request is being served.
+ * Requests under one baton have rising tickets, and are withdrawn oldest first. A server may also
+ * put there the ticket of a request that it has answered, which is then too late to withdraw.
+ */
+#ifndef LINK_REVOKE_H
+#define LINK_REVOKE_H
+
+#include "link/link.h"
+
+/* For the server. False if the request has been withdrawn. */
+static inline bool baton_take(struct link *link, enum baton baton, uint64_t ticket)
+{
+	_Atomic uint64_t *word = &link->rx.own->baton[baton];
+	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
+
+	do {
+		if (seen >= ticket << 1)
+			return false;
+	} while (!atomic_compare_exchange_weak(word, &seen, seen | 1));
+	return true;
+}
+
+static inline void baton_drop(struct link *link, enum baton baton)
+{
+	_Atomic uint64_t *word = &link->rx.own->baton[baton];
+
+	/* Release: a withdrawal that follows comes after all that was done with the memory. */
+	atomic_store_explicit(word, atomic_load_explicit(word, memory_order_relaxed) - 1,
+			      memory_order_release);
+}
+
+/* In place of baton_drop, once the whole answer is in the ring. */
+static inline void baton_mark_answered(struct link *link, enum baton baton, uint64_t ticket)
+{
+	atomic_store_explicit(&link->rx.own->baton[baton], ticket << 1, memory_order_release);
+}
+
+/* For the sender, towards a neighbour. False if the word is odd, or has reached the bound. */
+static inline bool baton_withdraw_below(struct link *link, enum baton baton, uint64_t ticket,
+					uint64_t bound)
+{
+	_Atomic uint64_t *word = &link->connection->side[!link->side].baton[baton];
+	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
+
+	return !(seen & 1) && seen < bound &&
+	       atomic_compare_exchange_strong(word, &seen, ticket << 1);
+}
+
+/* False while a request is being served. */
+static inline bool baton_withdraw(struct link *link, enum baton baton, uint64_t ticket)
+{
+	return baton_withdraw_below(link, baton, ticket, UINT64_MAX);
+}
+
+/* False also if this one has been answered. */
+static inline bool baton_withdraw_unanswered(struct link *link, enum baton baton, uint64_t ticket)
+{
+	return baton_withdraw_below(link, baton, ticket, ticket << 1);
+}
+
+#endif

@@ -1,0 +1,475 @@
+/*
+ * Making a local link. The connecting end sends a greeting with its segment and the new
+ * connection, and may write frames at once: they wait in the socket's queue even if it exits. The
+ * accepting end's service thread checks the greeting and answers with its own, or with a refusal.
+ *
+ * A step that meets a shortage is tried again. If that lasts, the link ends with its cause at both
+ * ends. A peer that is only stopped is waited for without limit.
+ */
+#include "link/shm/state.h"
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "ipc/memfd.h"
+#include "ipc/reserve.h"
+#include "ipc/socket.h"
+#include "link/shm/greeting.h"
+
+enum {
+	MOST_FAILURES = 25,
+	SPARE_DESCRIPTORS = 8, /* a burst of calls leaves this many to the program */
+	CALL_PAUSE_NS = 1000000,
+};
+
+static int send_greeting(struct local_peer *peer, int refusal, int connection_fd)
+{
+	const struct port_config *config = &peer->local->port->config;
+	const int fds[] = { peer->local->segment_file.fd, connection_fd };
+	struct local_greeting greeting = { .magic = GREETING_MAGIC,
+					   .version = LAYOUT_VERSION,
+					   .refusal = refusal };
+
+	if (refusal)
+		return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), NULL, 0);
+	greeting.slot_size = sizeof(struct frame);
+	greeting.connection_size = sizeof(struct connection);
+	greeting.segment_size = sizeof(struct segment);
+	greeting.bell = peer->link->bell;
+	greeting.key = config->key;
+	greeting.name = config->name;
+	return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), fds,
+			       connection_fd < 0 ? 1 : 2);
+}
+
+static int refuse(const struct local_peer *peer, int error, const char *cause)
+{
+	clt_warn("no link with process %d: %s", peer->pid, cause);
+	return error;
+}
+
+static int check_greeting(struct local_peer *peer, const struct local_greeting *greeting,
+			  size_t len)
+{
+	if (greeting->magic != GREETING_MAGIC)
+		return refuse(peer, -EPROTO, "its greeting is not Cleat's");
+	if (greeting->version != LAYOUT_VERSION) {
+		clt_warn("no link with process %d: it has layout version %u, and we have %u",
+			 peer->pid, greeting->version, LAYOUT_VERSION);
+		return -EPROTO;
+	}
+	if (greeting->refusal == EACCES ||
+	    (!greeting->refusal && greeting->key != peer->local->port->config.key))
+		return refuse(peer, -EACCES, "it has another authorization key");
+	if (clt_is_shortage(-(long)greeting->refusal) && !peer->accepted) {
+		peer->refusal = -greeting->refusal;
+		atomic_store(&peer->link->is_logged, true);
+		clt_gave_up("no link with process %d, which has a lasting shortage: %s", peer->pid,
+			    strerror(greeting->refusal));
+		return peer->refusal;
+	}
+	if (greeting->refusal)
+		return refuse(peer, -EPROTO, "it refused our greeting");
+	if (len != sizeof(*greeting) || greeting->slot_size != sizeof(struct frame) ||
+	    greeting->connection_size != sizeof(struct connection) ||
+	    greeting->segment_size != sizeof(struct segment) || greeting->bell >= BELL_COUNT ||
+	    greeting->name.inner_len > sizeof(greeting->name.inner))
+		return refuse(peer, -EPROTO, "its greeting is malformed");
+	return 0;
+}
+
+/* A step that is already done is skipped, since a shortage makes this run again. */
+static int map_shared_memory(struct local_peer *peer, const int fds[CLT_SOCKET_MAX_FDS])
+{
+	void *memory;
+	int error;
+
+	if (!peer->segment) {
+		error = clt_memfd_map(fds[SEGMENT_FD], sizeof(struct segment), &memory);
+		if (error)
+			return error;
+		peer->segment = memory;
+	}
+	if (!peer->link->connection) {
+		error = clt_memfd_map(fds[CONNECTION_FD], sizeof(struct connection), &memory);
+		if (error)
+			return error;
+		link_init(peer->link, memory, 1);
+	}
+	return 0;
+}
+
+static int read_greeting(struct local_peer *peer)
+{
+	struct link *link = peer->link;
+	struct local_greeting greeting = { 0 };
+	int fds[CLT_SOCKET_MAX_FDS];
+	ssize_t len = clt_socket_peek(peer->socket.fd, &greeting, sizeof(greeting), fds);
+	int error;
+
+	if (len <= 0)
+		error = len ? (int)len : -ECONNRESET;
+	else
+		error = check_greeting(peer, &greeting, (size_t)len);
+	if (!error) {
+		error = map_shared_memory(peer, fds);
+		if (error == -EPROTO)
+			refuse(peer, error,
+			       "its shared memory is missing, unsealed, read-only or of another "
+			       "size");
+	}
+	clt_socket_close_fds(fds);
+	if (error)
+		return error;
+	peer->bell = greeting.bell;
+	local_name(peer->name, &greeting.name);
+	link->rx.segment = (const char *)peer->segment;
+	link->neighbour = peer->segment;
+	link->readable = peer->pid > 0;
+	link->peer = greeting.name;
+	return 0;
+}
+
+/* Whether the error is the peer's doing, so that trying again would change nothing. */
+static bool is_final(const struct local_peer *peer, int error)
+{
+	return error == -EPROTO || error == -EACCES || error == -ECONNRESET || peer->refusal;
+}
+
+static bool is_out_of_patience(struct local_peer *peer, struct clt_shortage *shortage, int error)
+{
+	if (error == -EAGAIN)
+		return false;
+	return clt_is_shortage(error) ? clt_shortage_lasts(shortage)
+				      : ++peer->failures == MOST_FAILURES;
+}
+
+/*
+ * The peer may have injected messages, so a step that failed runs again at the socket's next input
+ * or at the next tick: for some seconds in a shortage, and otherwise for one.
+ */
+static bool must_wait(struct local_peer *peer, int error, void (*step)(struct clt_watch *watch))
+{
+	struct clt_watch *socket = &peer->socket;
+
+	if (!error || is_final(peer, error))
+		return false;
+	if (is_out_of_patience(peer, &socket->shortage, error)) {
+		atomic_store(&peer->link->is_logged, true);
+		clt_gave_up("no link with process %d: %s", peer->pid, strerror(-error));
+		return false;
+	}
+	if (error != -EAGAIN && !socket->again)
+		clt_info("the link with process %d waits: %s", peer->pid, strerror(-error));
+	socket->again = clt_watch_arm(socket, step) || error != -EAGAIN;
+	return true;
+}
+
+static void read_answer(struct clt_watch *watch)
+{
+	struct local_peer *peer = CLT_CONTAINER(watch, struct local_peer, socket);
+	struct link *link = peer->link;
+	int error = read_greeting(peer);
+
+	if (must_wait(peer, error, read_answer))
+		return;
+	local_peer_hang_up(peer);
+	if (error) {
+		/* The peer has opened the link, and must not take its end for a good one. */
+		if (!is_final(peer, error))
+			atomic_store(&link->rx.own->closed, error == -EPERM ? EIO : -error);
+		atomic_store(&link->lost, -error);
+	} else {
+		atomic_store(&link->open, true);
+		link->ops->notify(link);
+	}
+	peer->local->listener.again = true;
+	port_ring(link);
+}
+
+/* Takes the greeting without its descriptors, which needs no resource. */
+static bool learn_name(struct local_peer *peer)
+{
+	struct local_greeting greeting = { 0 };
+	ssize_t len = recv(peer->socket.fd, &greeting, sizeof(greeting), MSG_TRUNC);
+
+	if (len <= 0 || check_greeting(peer, &greeting, (size_t)len))
+		return false;
+	peer->link->peer = greeting.name;
+	return true;
+}
+
+static void deliver(struct local_peer *peer)
+{
+	local_peer_hang_up(peer);
+	peer->accepted = false;
+	port_deliver(peer->link);
+}
+
+/* If we are the cause, our engine gets a link that is lost, as it may be awaiting the messages. */
+static void turn_away(struct local_peer *peer, int error)
+{
+	static struct connection blank;
+	struct link *link = peer->link;
+	bool is_ours = !is_final(peer, error) && (link->neighbour || learn_name(peer));
+
+	send_greeting(peer, -error, -1);
+	if (!is_ours) {
+		local_peer_abandon(peer);
+		return;
+	}
+	peer->is_unmapped = !link->connection;
+	if (peer->is_unmapped)
+		link_init(link, &blank, 1);
+	atomic_store(&link->lost, -error);
+	deliver(peer);
+}
+
+static void answer_later(struct clt_watch *watch);
+
+/* Returns 0 once the handshake is over, well or not, and otherwise what it waits for. */
+static int answer(struct local_peer *peer)
+{
+	int error = peer->link->neighbour ? 0 : read_greeting(peer);
+
+	if (!error) {
+		/* The greeting's descriptors are in flight until now, and may leave no room. */
+		clt_socket_skip(peer->socket.fd);
+		error = send_greeting(peer, 0, -1);
+		/* A peer that has gone still gets its frames read. */
+		if (error == -EPIPE || error == -ECONNRESET)
+			error = 0;
+	}
+	if (must_wait(peer, error, answer_later))
+		return error;
+	if (error) {
+		turn_away(peer, error);
+		return 0;
+	}
+	atomic_store(&peer->link->open, true);
+	deliver(peer);
+	return 0;
+}
+
+static void answer_later(struct clt_watch *watch)
+{
+	answer(CLT_CONTAINER(watch, struct local_peer, socket));
+}
+
+/* A caller that cannot even be accepted would take us for stopped, and wait for ever. */
+static int fail_to_accept(struct local *local, int error)
+{
+	struct clt_shortage *shortage = &local->listener.shortage;
+
+	if (error != -EAGAIN && clt_shortage_lasts(shortage)) {
+		if (clt_shortage_is_news(shortage))
+			clt_gave_up("no link with the callers of endpoint %s, in process %d: %s",
+				    local->name, getpid(), strerror(-error));
+		local_turn_callers_away(local);
+	}
+	return error;
+}
+
+/* The peer is made first, since a connection that has been accepted cannot be put back. */
+static int accept_one(struct local *local)
+{
+	struct local_peer *peer = local_peer_create(local);
+	int error;
+
+	if (!peer)
+		return fail_to_accept(local, -ENOMEM);
+	peer->accepted = true;
+	error = clt_watch_start(&peer->socket, clt_socket_accept(local->listener.fd, &peer->pid),
+				NULL);
+	if (error) {
+		local_peer_abandon(peer);
+		return error == -EACCES ? 0 : fail_to_accept(local, error);
+	}
+	local->listener.shortage = (struct clt_shortage){ 0 };
+	/* Further sockets would take the very descriptors that this one waits for. */
+	return answer(peer) == -EMFILE ? -EMFILE : 0;
+}
+
+bool local_accept(struct local *local)
+{
+	struct pollfd callers = { .fd = local->listener.fd, .events = POLLIN };
+	int count;
+
+	while ((count = CLT_SYS(poll(&callers, 1, 0))) > 0)
+		if (accept_one(local))
+			return false;
+	return !count;
+}
+
+bool local_settle(struct local *local)
+{
+	bool settled = local_accept(local);
+	struct local_peer *peer, *next;
+
+	/* One that has yet to greet is alive, or has sent nothing. */
+	LIST_FOREACH_SAFE (peer, &local->peers, node, next) {
+		int error = peer->accepted ? answer(peer) : 0;
+
+		settled &= !error || error == -EAGAIN;
+	}
+	/* The service thread may never hear of a caller that was taken here. */
+	if (!settled || !LIST_EMPTY(&local->peers))
+		local_start_ticking(local);
+	return settled;
+}
+
+static int make_connection(struct local_peer *peer)
+{
+	struct connection *connection;
+	void *memory;
+	int fd, error;
+
+	do
+		fd = clt_memfd_create("cleat-link", sizeof(struct connection), &memory);
+	while (clt_reserve_spend(fd, atomic_load(&peer->link->deferred) ? CLT_FLOOR_LASTING
+									: CLT_FLOOR_NONE));
+	error = clt_watch_start(&peer->connection_file, fd, NULL);
+	if (error)
+		return error;
+	connection = memory;
+	link_init(peer->link, connection, 0);
+	error = clt_memfd_populate(connection, offsetof(struct connection, from));
+	if (!error) {
+		atomic_store(&connection->side[0].wants, WANT_FRAME_BELL);
+		atomic_store(&connection->side[1].wants, WANT_FRAME_BELL);
+	}
+	return error;
+}
+
+/* -EAGAIN: as many callers wait for the peer as may. */
+static int connect_socket(struct local_peer *peer)
+{
+	int error = clt_watch_start(&peer->socket, clt_socket_connect(peer->name, &peer->pid),
+				    read_answer);
+
+	peer->local->calls += !error;
+	return error;
+}
+
+static int offer_connection(struct local_peer *peer)
+{
+	int error = send_greeting(peer, 0, peer->connection_file.fd);
+
+	if (error)
+		local_peer_hang_up(peer);
+	else
+		clt_watch_stop(&peer->connection_file);
+	return error == -EPIPE ? -ECONNRESET : error;
+}
+
+static void call_later(struct clt_watch *watch)
+{
+	struct local_peer *peer = CLT_CONTAINER(watch, struct local_peer, connection_file);
+	int error = connect_socket(peer);
+
+	if (!error)
+		error = offer_connection(peer);
+	if (error == -ECONNREFUSED)
+		error = -ECONNRESET;
+	if (error && !is_final(peer, error)) {
+		watch->again = !is_out_of_patience(peer, &watch->shortage, error);
+		if (watch->again)
+			return;
+		atomic_store(&peer->link->is_logged, true);
+		clt_gave_up("no link with endpoint %s: %s", peer->name, strerror(-error));
+	}
+	clt_watch_stop(watch);
+	if (error)
+		atomic_store(&peer->link->lost, -error);
+	else
+		atomic_store(&peer->link->deferred, false);
+	port_ring(peer->link);
+}
+
+/*
+ * For a peer that has stopped with its queue of callers full. Operations wait on the link, as if
+ * its ring were full, while the ticks call again. So the program goes on to its other peers.
+ */
+static int defer_call(struct local_peer *peer)
+{
+	int error;
+
+	atomic_store(&peer->link->deferred, true);
+	error = make_connection(peer);
+	if (error)
+		return error;
+	link_refresh(peer->link);
+	peer->connection_file.ready = call_later;
+	clt_watch_again(&peer->connection_file);
+	return 0;
+}
+
+/* Descriptors are given out lowest first, so a number says how many are in use. */
+static bool leaves_enough_descriptors(int fd)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd + SPARE_DESCRIPTORS < limit.rlim_cur;
+}
+
+static int call(struct local_peer *peer)
+{
+	struct local *local = peer->local;
+	/* Peers that run take their callers, and answer ours, within a tick. */
+	bool is_held_up = local->call_shortage.tries > 1;
+	int error = connect_socket(peer);
+
+	if (error)
+		return error == -EAGAIN && is_held_up ? defer_call(peer) : error;
+	if (local->calls > 1 && !is_held_up && !leaves_enough_descriptors(peer->socket.fd))
+		return -EMFILE;
+	error = make_connection(peer);
+	return error ? error : offer_connection(peer);
+}
+
+static int pause_calls(struct local *local, const char *name, int error)
+{
+	if (!clt_shortage_lasts(&local->call_shortage) || error == -EAGAIN) {
+		local->call_again_ns = error == -EAGAIN ? 0 : clt_now_ns() + CALL_PAUSE_NS;
+		return -EAGAIN;
+	}
+	if (clt_shortage_is_news(&local->call_shortage))
+		clt_gave_up("no link with endpoint %s: %s", name, strerror(-error));
+	return error;
+}
+
+static int start_handshake(struct local *local, const char name[SOCKET_NAME_SIZE],
+			   struct link **link)
+{
+	struct local_peer *peer = local_peer_create(local);
+	int error = -ENOMEM;
+
+	if (peer) {
+		memcpy(peer->name, name, sizeof(peer->name));
+		error = call(peer);
+	}
+	if (!error)
+		*link = peer->link;
+	else if (peer)
+		local_peer_abandon(peer);
+	if (error == -EAGAIN || clt_is_shortage(error))
+		return pause_calls(local, name, error);
+	local->call_shortage = (struct clt_shortage){ 0 };
+	return error;
+}
+
+int local_connect(struct local *local, const struct address *peer, struct link **link)
+{
+	char name[SOCKET_NAME_SIZE];
+	int error;
+
+	local_name(name, peer);
+	clt_service_lock();
+	error = clt_now_ns() < local->call_again_ns ? -EAGAIN : start_handshake(local, name, link);
+	clt_service_unlock();
+	return error;
+}

@@ -1,0 +1,45 @@
+/*
+ * What a connected endpoint has in place of an address vector: its one peer, and the line on which
+ * the two agree to start and to stop.
+ *
+ * A request goes to the passive endpoint, and its answer comes back the same way. An acceptance
+ * names the accepting endpoint's own exchange, where the line goes on. So a connection outlives the
+ * passive endpoint, and a refusal cannot be confused with that endpoint's closing.
+ */
+#ifndef PROVIDER_CM_CONNECTION_H
+#define PROVIDER_CM_CONNECTION_H
+
+#include "provider/cm/passive.h"
+#include "provider/ep/endpoint.h"
+
+enum connection_state {
+	CONNECTION_NEW,
+	CONNECTION_CALLING,
+	CONNECTION_OPEN,
+	CONNECTION_OVER,
+};
+
+/* The fabric's lock covers it. The engine reads peer without, once the state is open. */
+struct connection_end {
+	struct endpoint *ep;
+	struct directory directory;
+	_Atomic uint64_t version;
+	_Atomic enum connection_state state;
+	struct address peer;
+	/* A passive endpoint's name stands for those of the endpoints that accept for it. */
+	struct address shown_name, shown_peer;
+	struct caller *caller;
+	struct line line;
+	bool hung_up; /* the peer's last note has overtaken its acceptance */
+};
+
+/* With a handle, this also sets the name that the endpoint's configuration asks for. */
+int connection_create(struct endpoint *ep, struct fid *handle);
+void connection_destroy(struct connection_end *end);
+
+int connection_getpeer(struct fid_ep *fid, void *bytes, size_t *len);
+int connection_connect(struct fid_ep *fid, const void *bytes, const void *data, size_t len);
+int connection_accept(struct fid_ep *fid, const void *data, size_t len);
+int connection_shutdown(struct fid_ep *fid, uint64_t flags);
+
+#endif

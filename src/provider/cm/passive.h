@@ -1,0 +1,50 @@
+/* Passive endpoints, and the connection requests that they take. */
+#ifndef PROVIDER_CM_PASSIVE_H
+#define PROVIDER_CM_PASSIVE_H
+
+#include <rdma/fi_endpoint.h>
+
+#include "provider/cm/cm_transport.h"
+#include "provider/ext/services.h"
+
+struct passive {
+	struct fid_pep fid;
+	struct object object;
+	struct fabric *fabric;
+	struct eq *eq;
+	struct fi_info *info; /* which each request's is a copy of */
+	struct engine_config config;
+	struct exchange *exchange; /* NULL once an endpoint has taken the name */
+	struct address name;
+	struct services services;
+	LIST_HEAD(, caller) callers;
+};
+
+/* A connection request that has yet to be answered. */
+struct caller {
+	struct fid fid;
+	struct fabric *fabric;
+	struct line line;
+	struct address endpoint, called;
+	struct caller **claim; /* where the endpoint that is to answer keeps it */
+	LIST_ENTRY(caller) node;
+};
+
+int passive_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_pep **result,
+		 void *context);
+
+/* NULL if the object is anything else. */
+struct passive *passive_from(struct fid *fid);
+
+/*
+ * The rest are under the fabric's lock. For an endpoint that is opened with a handle, this claims
+ * the request, or frees the passive endpoint's name. It gives the name to open the endpoint with.
+ */
+int passive_hand_over(struct fabric *fabric, struct fid *handle, struct caller **claim,
+		      struct address *name);
+
+/* Both free the request. */
+void caller_reject(struct caller *caller, const void *data, size_t len);
+void caller_free(struct caller *caller);
+
+#endif

@@ -1,0 +1,33 @@
+/* Counters. */
+#ifndef PROVIDER_COMPLETION_CNTR_H
+#define PROVIDER_COMPLETION_CNTR_H
+
+#include "engine/wait/yield_policy.h"
+#include "provider/completion/wait.h"
+#include "provider/domain.h"
+
+struct cntr {
+	struct fid_cntr fid;
+	struct counter counter;
+	struct roster engines;
+	atomic_bool counts_region; /* so the domain's targets report to it too */
+	struct courtesy courtesy;
+	struct object object;
+	struct domain *domain;
+
+	struct trigger_queue triggers;
+	struct waitable waitable;
+	struct watcher watcher, target_watcher;
+	_Atomic uint64_t value_seen, errors_seen; /* by the program, so they are no news */
+};
+
+int cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct fid_cntr **result,
+	      void *context);
+
+/* Makes progress on all that may change it. */
+void cntr_drive(struct cntr *cntr);
+
+/* NULL if the object is anything else. */
+struct cntr *cntr_from(struct fid *fid);
+
+#endif

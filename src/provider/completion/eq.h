@@ -1,0 +1,48 @@
+/* Event queues. They are safe at every threading level, as they belong to no domain. */
+#ifndef PROVIDER_COMPLETION_EQ_H
+#define PROVIDER_COMPLETION_EQ_H
+
+#include "provider/completion/wait.h"
+#include "provider/fabric.h"
+
+struct eq {
+	struct fid_eq fid;
+	struct object object;
+	struct fabric *fabric;
+	struct waitable waitable;
+
+	/* Reading the queue drives these. The list is under the fabric's lock. */
+	LIST_HEAD(, exchange) exchanges;
+	struct roster engines;
+	struct watcher watcher;
+
+	pthread_mutex_t lock; /* comes after the fabric's, and covers the rest */
+	TAILQ_HEAD(, event) events;
+	struct event *last_error; /* the program may still be reading its data */
+};
+
+int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_eq **result,
+	    void *context);
+
+/* NULL if the object is anything else. */
+struct eq *eq_from(struct fid *fid);
+
+/* Binds the queue into another object's empty slot, and holds it. */
+int eq_attach(struct eq *eq, struct eq **slot);
+
+/* What happened to a connection. */
+struct news {
+	uint32_t type;
+	int error; /* in place of a type: a positive FI_E* number */
+	struct fid *fid;
+	struct fi_info *info; /* the queue's, if posting succeeds */
+	const void *data;
+	size_t len;
+};
+
+int eq_post(struct eq *eq, const struct news *news);
+
+/* Drops the unread events of an object that is closing. */
+void eq_forget(struct eq *eq, const struct fid *fid);
+
+#endif

@@ -1,0 +1,38 @@
+#include "provider/completion/mpich.h"
+
+#include <dlfcn.h>
+
+#include "provider/completion/cq.h"
+
+/* The library itself must have the symbol: a program may use libfabric beside its MPI. */
+static bool is_in_mpich(const void *code)
+{
+	Dl_info caller, owner;
+	void *library, *symbol;
+	bool found;
+
+	if (!dladdr(code, &caller))
+		return false;
+	library = dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	if (!library)
+		return false;
+	symbol = dlsym(library, "MPIR_Err_create_code");
+	found = symbol && dladdr(symbol, &owner) && owner.dli_fbase == caller.dli_fbase;
+	dlclose(library);
+	return found;
+}
+
+void mpich_finish_late_cancel(struct endpoint *ep, const void *context, const void *caller)
+{
+	struct cq *cq = ep->rx.cq;
+
+	if (!cq || !is_in_mpich(caller))
+		return;
+	while (engine_is_filling_wildcard(ep->engine, context)) {
+		roster_progress(&cq->engines);
+		courtesy_note_poll(&cq->courtesy, &cq->engines);
+	}
+	/* Alone, as MPICH frees the request again afterwards, and later entries may have reused it.
+	 */
+	cq_single_out(cq, context);
+}

@@ -1,0 +1,95 @@
+/* Endpoints: an engine, the objects bound to it, and the defaults for its operations. */
+#ifndef PROVIDER_EP_ENDPOINT_H
+#define PROVIDER_EP_ENDPOINT_H
+
+#include <rdma/fi_endpoint.h>
+
+#include "provider/domain.h"
+#include "provider/ext/services.h"
+#include "provider/info.h"
+
+/* One direction of an endpoint. */
+struct side {
+	/*
+	 * Lengths must be below these. Both are 0 until the side is enabled, so that one comparison
+	 * checks the length, the state and the capability.
+	 */
+	size_t bound, inject_bound;
+	uint64_t op_flags;     /* for the calls that take no flags */
+	uint64_t forced_flags; /* FI_COMPLETION unless it is selective, and the engine's own */
+	struct cq *cq;
+};
+
+struct endpoint {
+	struct fid_ep fid;
+	struct engine *engine;
+	struct side tx, rx;
+	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, to be ORed into a source */
+	uint64_t access_caps; /* of ENGINE_ACCESS_FLAGS; 0 until it is enabled */
+
+	struct object object;
+	struct domain *domain;
+	struct av *av;
+	struct eq *eq;
+	struct cntr *cntrs[COUNTER_KINDS];
+	struct engine_config config;
+	uint64_t caps;
+	size_t min_multi_recv;
+	enum fi_ep_type type;
+	bool enabled;
+	struct services services;
+
+	struct connection_end *connection; /* of FI_EP_MSG */
+	struct scalable *scalable;         /* of a context */
+	struct endpoint *srx;
+	struct object *stx;
+
+	/* Under the fabric's lock. */
+	LIST_HEAD(, endpoint) aliases;
+	LIST_ENTRY(endpoint) alias_node;
+	TAILQ_HEAD(, endpoint) members; /* of a shared receive context */
+	TAILQ_ENTRY(endpoint) member_node;
+};
+
+int endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **result,
+		  void *context);
+
+/* For an alias, its endpoint. NULL if the object is neither, nor a context with an engine. */
+struct endpoint *endpoint_from(struct fid *fid);
+
+int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
+int endpoint_control(struct fid *fid, int command, void *arg);
+int endpoint_enable(struct endpoint *ep);
+
+/* Lets calls through to an engine that is bound. */
+void endpoint_go_live(struct endpoint *ep);
+
+/* Opening in steps. The caller gives it an engine, and then settles it with the outcome. */
+int endpoint_create(struct domain *domain, const struct attributes *granted, size_t fclass,
+		    struct object *parent, void *context, struct endpoint **created);
+int endpoint_settle(struct endpoint *ep, int error, struct fid_ep **result);
+
+/* All of an engine's configuration but the name, which the last reads. NULL asks for any name. */
+void endpoint_configure(const struct attributes *granted, const struct settings *settings,
+			uint64_t key, struct engine_config *config);
+void endpoint_configure_in(const struct domain *domain, const struct attributes *granted,
+			   struct engine_config *config);
+int endpoint_read_name(uint32_t format, const void *bytes, size_t len,
+		       struct engine_config *config);
+
+/* From options.c. */
+extern struct fi_ops_ep engineless_ops;
+int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *len);
+int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t len);
+
+/* From message.c. */
+extern struct fi_ops_msg endpoint_msg_ops;
+extern struct fi_ops_tagged endpoint_tagged_ops;
+
+/* From rma.c and atomics.c. */
+extern struct fi_ops_rma endpoint_rma_ops;
+extern struct fi_ops_atomic endpoint_atomic_ops;
+int domain_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi_op op,
+			struct fi_atomic_attr *attr, uint64_t flags);
+
+#endif

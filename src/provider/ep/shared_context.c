@@ -1,0 +1,160 @@
+#include "provider/ep/shared_context.h"
+
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "provider/av/av.h"
+#include "provider/completion/cntr.h"
+#include "provider/completion/cq.h"
+
+struct stx {
+	struct fid_stx fid;
+	struct object object;
+};
+
+static int stx_close(struct fid *fid)
+{
+	int error = object_retire(&((struct stx *)fid)->object, "shared transmit context");
+
+	if (!error)
+		free(fid);
+	return error;
+}
+
+static struct fi_ops stx_fid_ops = OBJECT_OPS(stx_close, object_no_bind, object_no_control);
+
+int sharing_open_stx(struct fid_domain *domain_fid, struct fi_tx_attr *attr,
+		     struct fid_stx **result, void *context)
+{
+	struct stx *stx;
+
+	if (!info_is_supported(&(struct fi_info){ .tx_attr = attr }))
+		return -FI_ENOSYS;
+	stx = clt_alloc(sizeof(*stx));
+	if (!stx)
+		return -FI_ENOMEM;
+	stx->fid = (struct fid_stx){ { FI_CLASS_STX_CTX, context, &stx_fid_ops }, &engineless_ops };
+	object_init(&stx->object, &((struct domain *)domain_fid)->object);
+	*result = &stx->fid;
+	return 0;
+}
+
+static int no_lookup(struct directory *directory, fi_addr_t addr, struct address *address)
+{
+	return object_refuse(-FI_ENOAV,
+			     "a shared context knows no address until a member is enabled");
+}
+
+/*
+ * What ends with no message, as a cancelled receive does, goes to the oldest member's queue. That
+ * member's binding also says whether completion is selective.
+ */
+static void follow_first_member(struct endpoint *srx)
+{
+	static const _Atomic uint64_t constant = UINT64_MAX;
+	static struct directory nobody = { &constant, no_lookup, .reverse = directory_no_reverse };
+	const struct endpoint *first = TAILQ_FIRST(&srx->members);
+
+	engine_bind(srx->engine,
+		    &(struct engine_binding){
+			    .directory = first && first->av ? &first->av->directory : &nobody,
+			    .rx = first && first->rx.cq ? &first->rx.cq->queue : NULL,
+			    .regions = &srx->domain->regions,
+			    .postpone = srx->caps & FI_TRIGGER ? triggers_postpone : NULL,
+			    .owner = srx->domain });
+	if (first && first->rx.forced_flags != srx->rx.forced_flags)
+		srx->rx.forced_flags = first->rx.forced_flags;
+}
+
+int sharing_open_srx(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **result,
+		     void *context)
+{
+	struct domain *domain = (struct domain *)domain_fid;
+	uint64_t asked = attr && attr->caps ? attr->caps : domain->caps;
+	struct attributes granted;
+	struct endpoint *srx;
+	int error = info_accept(&(struct fi_info){ .rx_attr = attr }, &granted);
+
+	if (error)
+		return error;
+	granted.info.caps = FI_MSG | FI_TAGGED | FI_RECV | FI_MULTI_RECV |
+			    (asked & (FI_DIRECTED_RECV | FI_TRIGGER));
+	error = endpoint_create(domain, &granted, FI_CLASS_SRX_CTX, &domain->object, context, &srx);
+	if (error)
+		return error;
+	/* Members with different queues may belong to different threads. */
+	srx->config.locked = domain->has_threads;
+	error = engine_open(&srx->config, &srx->engine);
+	if (!error) {
+		srx->rx.forced_flags = FI_COMPLETION;
+		follow_first_member(srx);
+		endpoint_go_live(srx);
+	}
+	return endpoint_settle(srx, error, result);
+}
+
+int sharing_bind(struct endpoint *ep, struct fid *context)
+{
+	struct endpoint *srx = context->fclass == FI_CLASS_SRX_CTX ? endpoint_from(context) : NULL;
+	struct object *object = srx                            ? &srx->object
+				: context->ops == &stx_fid_ops ? &((struct stx *)context)->object
+							       : NULL;
+
+	if (!object || object->parent != &ep->domain->object)
+		return object_refuse(-FI_EDOMAIN, "the shared context belongs to another domain");
+	if (srx ? ep->srx != NULL : ep->stx != NULL)
+		return object_refuse(-FI_EINVAL, "a shared context of that kind is already bound");
+	object_hold(object);
+	if (srx)
+		ep->srx = srx;
+	else
+		ep->stx = object;
+	return 0;
+}
+
+/* A receive that any thread posts may complete at once, on the member whose message it takes. */
+static void admit_other_threads(struct endpoint *ep)
+{
+	cq_admit_other_threads(ep->tx.cq);
+	cq_admit_other_threads(ep->rx.cq);
+	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
+		if (ep->cntrs[kind] && !ep->cntrs[kind]->counter.contended)
+			ep->cntrs[kind]->counter.contended = true;
+}
+
+int sharing_join(struct endpoint *ep)
+{
+	pthread_mutex_t *lock = &ep->domain->fabric->lock;
+	struct endpoint *srx = ep->srx, *first;
+	bool agrees;
+
+	if (!srx)
+		return 0;
+	if (ep->domain->has_threads)
+		admit_other_threads(ep);
+	pthread_mutex_lock(lock);
+	first = TAILQ_FIRST(&srx->members);
+	agrees = !first || first->av == ep->av;
+	if (agrees) {
+		engine_share_inbox(ep->engine, srx->engine);
+		TAILQ_INSERT_TAIL(&srx->members, ep, member_node);
+	}
+	if (!first)
+		follow_first_member(srx);
+	pthread_mutex_unlock(lock);
+	return agrees ? 0
+		      : object_refuse(-FI_EINVAL, "the members of a shared receive context must "
+						  "have the same address vector");
+}
+
+void sharing_leave(struct endpoint *ep)
+{
+	pthread_mutex_t *lock = &ep->domain->fabric->lock;
+
+	if (!ep->srx || !ep->enabled)
+		return;
+	pthread_mutex_lock(lock);
+	TAILQ_REMOVE(&ep->srx->members, ep, member_node);
+	follow_first_member(ep->srx);
+	pthread_mutex_unlock(lock);
+}

@@ -1,0 +1,66 @@
+/* What the calls that move data share: checks, flags, and the words for a refusal. */
+#ifndef PROVIDER_XFER_REQUEST_H
+#define PROVIDER_XFER_REQUEST_H
+
+#include "provider/ep/endpoint.h"
+#include "provider/info.h"
+
+#define SEND_FLAGS (INFO_TX_OP_FLAGS | FI_REMOTE_CQ_DATA)
+
+/* With a hint, and the flags that only repeat what the call says. */
+#define ONE_SIDED_CALL_FLAGS (SEND_FLAGS | FI_MORE | ENGINE_ACCESS_FLAGS)
+
+#define COLD static CLT_NOINLINE __attribute__((cold))
+#define REFUSAL CLT_NOINLINE __attribute__((cold)) ssize_t
+
+/* Says why a length was not below its bound, in a call that needs those capabilities. */
+REFUSAL refuse_length(const struct endpoint *ep, uint64_t caps, size_t len, size_t bound);
+REFUSAL refuse_size(size_t len, size_t most);
+REFUSAL refuse_flags(const char *call, uint64_t flags, uint64_t allowed);
+REFUSAL refuse_vector(size_t count);
+REFUSAL refuse_target(void);
+
+/* Sets the request's length. A sum that overflows comes out as too long. */
+CLT_INLINE bool measure(struct request *request)
+{
+	if (clt_unlikely(request->count > ENGINE_IOV_LIMIT || (request->count && !request->iov)))
+		return false;
+	for (size_t i = 0; i < request->count; i++)
+		if (__builtin_add_overflow(request->len, request->iov[i].iov_len, &request->len))
+			request->len = SIZE_MAX;
+	return true;
+}
+
+CLT_INLINE struct endpoint *endpoint_of(struct fid_ep *fid)
+{
+	return (struct endpoint *)fid;
+}
+
+CLT_INLINE uint64_t default_flags(const struct side *side)
+{
+	return side->op_flags | side->forced_flags;
+}
+
+CLT_INLINE uint64_t send_flags(struct fid_ep *fid, uint64_t kind)
+{
+	return default_flags(&endpoint_of(fid)->tx) | kind;
+}
+
+/* The mask changes nothing, but lets the compiler know what kind of access it is. */
+CLT_INLINE uint64_t access_flags(struct fid_ep *fid, uint64_t action)
+{
+	return (send_flags(fid, 0) & ~(ENGINE_ACCESS_FLAGS | FI_REMOTE_CQ_DATA)) | action;
+}
+
+CLT_INLINE ssize_t post_access(struct endpoint *ep, const struct access *access, size_t most)
+{
+	uint64_t needs = access->request.flags & ENGINE_ACCESS_FLAGS;
+
+	if (clt_unlikely(needs & ~ep->access_caps))
+		return refuse_length(ep, needs, access->request.len, 0);
+	if (clt_unlikely(access->request.len > most))
+		return refuse_size(access->request.len, most);
+	return engine_access(ep->engine, access);
+}
+
+#endif

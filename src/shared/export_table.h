@@ -1,0 +1,55 @@
+/*
+ * A process's ledger says which of its addresses hold shared regions now. It is exported like a
+ * region, under a cookie that the process's pulses carry, so a peer that is given an address can
+ * find the pages behind it and map them.
+ *
+ * An entry is a watch of the notifier that fires into shared memory: when anything unmaps, replaces
+ * or discards a part of its range, its serial is 0 before that call returns. The kernel reports an
+ * inline system call only as it lets the caller go on, and a hook may find the monitor locked, so
+ * unsettled stands in until then. A peer may use a range while that is 0 and then the serial is the
+ * one it knows.
+ */
+#ifndef CLT_SHARED_EXPORT_TABLE_H
+#define CLT_SHARED_EXPORT_TABLE_H
+
+#include <stdatomic.h>
+
+#include "events/ranges.h"
+
+/* Any change to the layout needs a new EXPORT_VERSION. */
+enum {
+	CLT_LEDGER_ENTRIES = 2046
+};
+
+/* Written while its serial is 0. No serial comes twice. */
+struct clt_ledger_entry {
+	_Atomic uint64_t serial, cookie, start, len;
+};
+
+struct clt_ledger {
+	atomic_uint unsettled;
+	atomic_uint used; /* no entry from here on has a serial */
+	_Alignas(CLT_CACHE_LINE) struct clt_ledger_entry entry[CLT_LEDGER_ENTRIES];
+};
+
+/* The entry that covers the range, or NULL. Its serial was not 0 a moment ago. */
+const struct clt_ledger_entry *clt_ledger_find(const struct clt_ledger *ledger, uintptr_t addr,
+					       size_t len);
+
+/* Whether this process's own ledger covers the range. */
+bool clt_ledger_holds(const void *addr, size_t len);
+
+/* One mapping of a region in this process. */
+struct listing {
+	struct range_node node;
+	struct clt_ledger_entry *entry; /* NULL if it has none */
+	bool watched;                   /* both under the monitor's lock */
+};
+
+/* A mapping that finds no room, or cannot be watched, gets no entry, which is no error. */
+int ledger_add(struct listing *listing, void *base, size_t len, uint64_t cookie);
+
+/* Unmaps it too, as far as it still shows the file with that inode. */
+void ledger_remove(struct listing *listing, uint64_t inode);
+
+#endif
