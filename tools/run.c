@@ -88,13 +88,13 @@ static int end_like(int status)
 	return 128 + WTERMSIG(status);
 }
 
-static void report(const struct clt_witness *witness, const struct arguments *arguments)
+static void report(const struct clt_usage_report *usage_report, const struct arguments *arguments)
 {
 	const char *name = *arguments->words;
 
-	if (clt_witness_saw(witness, CLT_DEED_TALKED))
+	if (clt_usage_saw(usage_report, CLT_USAGE_TALKED))
 		return;
-	if (clt_witness_saw(witness, CLT_DEED_OPENED))
+	if (clt_usage_saw(usage_report, CLT_USAGE_OPENED))
 		say("%s opened Cleat, but sent nothing through it.%s", name,
 		    arguments->mpich_nolocal ? ""
 					     : " MPICH does so within a host only with "
@@ -108,19 +108,19 @@ static void report(const struct clt_witness *witness, const struct arguments *ar
 
 int command_run(const struct arguments *arguments)
 {
-	struct clt_witness witness;
+	struct clt_usage_report usage_report;
 	bool watching;
 	int status;
 
 	if (!*arguments->words)
 		fail(EXIT_USAGE, "run needs a command, as in: cleat run -- mpirun -n 4 ./app");
 	environment_apply(arguments);
-	watching = !arguments->quiet && !clt_witness_open(&witness);
+	watching = !arguments->quiet && !clt_usage_open(&usage_report);
 	status = run_to_the_end(arguments->words);
 	/* After a failure, the program's own last words matter more. */
 	if (watching && !status)
-		report(&witness, arguments);
+		report(&usage_report, arguments);
 	if (watching)
-		clt_witness_close(&witness);
+		clt_usage_close(&usage_report);
 	return end_like(status);
 }

@@ -22,7 +22,7 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct fid_mem_monitor monitor;
 static struct cleat_queue *queue;
-static atomic_bool imported, relaying, in_use;
+static atomic_bool imported, forwarding, in_use;
 
 static int start(struct fid_mem_monitor *self)
 {
@@ -59,10 +59,10 @@ static void unsubscribe(struct fid_mem_monitor *self, const void *addr, size_t l
 /* In this order: a cookie stops being pending only after relaying is set. */
 static bool is_valid(struct fid_mem_monitor *self, const void *addr, size_t len)
 {
-	return !cleat_queue_sync(queue) && !cleat_queue_pending(queue) && !relaying;
+	return !cleat_queue_sync(queue) && !cleat_queue_pending(queue) && !forwarding;
 }
 
-static void *relay(void *unused)
+static void *forward(void *unused)
 {
 	struct pollfd changes = { .fd = cleat_queue_fd(queue), .events = POLLIN };
 	uint64_t cookie;
@@ -70,26 +70,26 @@ static void *relay(void *unused)
 	for (;;) {
 		poll(&changes, 1, -1);
 		pthread_mutex_lock(&lock);
-		relaying = true;
+		forwarding = true;
 		while (!cleat_queue_read(queue, &cookie))
 			if (imported)
 				monitor.import_ops->notify(
 					&monitor, (void *)(cookie >> COUNT_BITS << PAGE_BITS),
 					(cookie & MOST_PAGES) << PAGE_BITS);
-		relaying = false;
+		forwarding = false;
 		pthread_mutex_unlock(&lock);
 	}
 	return NULL;
 }
 
-static int start_relay(void)
+static int start_forwarding(void)
 {
 	pthread_t thread;
 	int error = cleat_queue_open(CLEAT_QUEUE_PRIVATE, &queue);
 
 	if (error)
 		return error;
-	error = clt_thread_start(&thread, "cleat-fabric", relay, NULL);
+	error = clt_thread_start(&thread, "cleat-fabric", forward, NULL);
 	if (!error)
 		return -pthread_detach(thread);
 	cleat_queue_close(queue);
@@ -116,7 +116,7 @@ static int import(void)
 	error = fi_import_fid(cache, &monitor.fid, 0);
 	fi_close(cache);
 	/* The thread comes last, so that a refusal leaves nothing running. */
-	if (!error && (error = start_relay()))
+	if (!error && (error = start_forwarding()))
 		fi_close(&monitor.fid);
 	imported = !error;
 	return error;

@@ -152,7 +152,7 @@ void cache_unlock(struct cleat_cache *cache);
 bool cache_reap(struct cleat_cache *cache);
 
 /* These are called without it. Give the holds that the caller has not yet taken off. */
-void region_settle(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds);
+void region_finish(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds);
 struct cleat_region *region_alloc(struct cleat_cache *cache);
 void region_free(struct cleat_cache *cache, struct cleat_region *region);
 

@@ -143,9 +143,9 @@ HOT void cleat_cache_put(struct cleat_cache *cache, struct cleat_region *region)
 	if (clt_unlikely(!cache || !region))
 		return;
 	if (clt_unlikely(!let_go(own_holder(cache), region)))
-		region_settle(cache, region, 1);
+		region_finish(cache, region, 1);
 	else if (clt_unlikely(!atomic_load_explicit(&region->published, memory_order_relaxed)))
-		region_settle(cache, region, 0);
+		region_finish(cache, region, 0);
 }
 
 void *cleat_region_handle(const struct cleat_region *region)

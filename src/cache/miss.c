@@ -42,7 +42,7 @@ static struct cleat_region *find_confirmed(struct get *get)
 	struct cleat_region *region;
 
 	monitor_unlock();
-	if (!monitor_lock_settled()) {
+	if (!monitor_lock_drained()) {
 		get->verdict = CLEAT_UNCACHED_CHANGING;
 		return NULL;
 	}

@@ -193,7 +193,7 @@ bool cache_reap(struct cleat_cache *cache)
 }
 
 /* With no holds left to end, the region may be spare or in its next life. That does no harm. */
-void region_settle(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds)
+void region_finish(struct cleat_cache *cache, struct cleat_region *region, uint32_t holds)
 {
 	if (cache_enter(cache))
 		return;

@@ -17,20 +17,20 @@ const struct engine_tunables engine_default_tunables = {
 
 int engine_open(const struct engine_config *config, struct engine **opened)
 {
-	struct port_config port_config = { .name = config->name,
-					   .port_id = config->port_id,
-					   .has_token = config->has_token,
-					   .key = config->key,
-					   .remote = config->remote,
-					   .link_size = sizeof(struct channel) };
+	struct iface_config iface_config = { .name = config->name,
+					     .port_id = config->port_id,
+					     .has_token = config->has_token,
+					     .key = config->key,
+					     .remote = config->remote,
+					     .link_size = sizeof(struct channel) };
 	struct engine *engine = clt_alloc(sizeof(*engine));
-	int error = engine ? port_open(&engine->port, &port_config) : -FI_ENOMEM;
+	int error = engine ? iface_open(&engine->iface, &iface_config) : -FI_ENOMEM;
 
 	if (error) {
 		free(engine);
 		return error;
 	}
-	engine->home = engine;
+	engine->srx = engine;
 	LIST_INSERT_HEAD(&engine->members, engine, member_node);
 	engine->lock.needed = config->locked;
 	engine->tunables = config->tunables;
@@ -38,7 +38,7 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 	engine->queue_size = config->queue_size;
 	clt_pool_init(&engine->ops, sizeof(struct op));
 	TAILQ_INIT(&engine->unreported);
-	inbox_init(&engine->inbox);
+	match_queues_init(&engine->queues);
 	engine->status.describe = stats_describe;
 	clt_status_add(&engine->status);
 	*opened = engine;
@@ -47,26 +47,26 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 
 const struct address *engine_name(const struct engine *engine)
 {
-	return &engine->port.config.name;
+	return &engine->iface.config.name;
 }
 
 bool engine_is_inherited(const struct engine *engine)
 {
-	return port_is_inherited(&engine->port);
+	return iface_is_inherited(&engine->iface);
 }
 
-fi_addr_t directory_no_reverse(struct directory *directory, const struct address *address)
+fi_addr_t av_no_reverse(struct av_ops *av_ops, const struct address *address)
 {
 	return FI_ADDR_NOTAVAIL;
 }
 
-void engine_share_inbox(struct engine *engine, struct engine *home)
+void engine_join_srx(struct engine *engine, struct engine *srx)
 {
-	engine->home = home;
-	clt_lock_share(&engine->lock, &home->lock);
+	engine->srx = srx;
+	clt_lock_share(&engine->lock, &srx->lock);
 	clt_lock(&engine->lock);
 	LIST_REMOVE(engine, member_node);
-	LIST_INSERT_HEAD(&home->members, engine, member_node);
+	LIST_INSERT_HEAD(&srx->members, engine, member_node);
 	clt_unlock(&engine->lock);
 }
 
@@ -80,11 +80,11 @@ static void discard_channels(struct engine *engine)
 
 void engine_bind(struct engine *engine, const struct engine_binding *binding)
 {
-	bool was_bound = engine->binding.directory;
+	bool was_bound = engine->binding.av_ops;
 
 	clt_lock(&engine->lock);
 	engine->binding = *binding;
-	engine->directory_version = binding->directory->version;
+	engine->av_version = binding->av_ops->version;
 	for (unsigned kind = 0; kind < COUNTER_KINDS; kind++)
 		if (binding->counters[kind])
 			engine->counted |= FI_READ << kind;
@@ -98,7 +98,7 @@ void engine_bind(struct engine *engine, const struct engine_binding *binding)
 void engine_close(struct engine *engine)
 {
 	/* Its shared memory is the parent's, and another thread may have been changing the rest. */
-	if (port_is_inherited(&engine->port))
+	if (iface_is_inherited(&engine->iface))
 		return;
 	clt_status_remove(&engine->status);
 	if (engine->binding.rights)
@@ -110,13 +110,13 @@ void engine_close(struct engine *engine)
 	engine->binding.tx = engine->binding.rx = NULL;
 	engine->counted = 0;
 	discard_channels(engine);
-	inbox_drop_messages(engine);
+	unexpected_drop_all(engine);
 	departures_destroy(engine);
-	seek_stop(engine);
+	peer_failure_stop(engine);
 	LIST_REMOVE(engine, member_node);
 	clt_unlock(&engine->lock);
-	inbox_destroy(&engine->inbox);
-	port_close(&engine->port);
+	match_queues_destroy(&engine->queues);
+	iface_close(&engine->iface);
 	clt_table_clear(&engine->channel_by_key);
 	clt_table_clear(&engine->op_by_ticket);
 	clt_pool_destroy(&engine->ops);
@@ -132,8 +132,8 @@ void engine_disconnect(struct engine *engine)
 	clt_lock(&engine->lock);
 	discard_channels(engine);
 	for (size_t tagged = 0; tagged < 2; tagged++)
-		while ((entry = TAILQ_FIRST(&engine->inbox.posted[tagged].entries)))
-			inbox_fail_receive(engine, op_of(entry), FI_ECANCELED);
+		while ((entry = TAILQ_FIRST(&engine->queues.posted[tagged].entries)))
+			posted_fail(engine, op_of(entry), FI_ECANCELED);
 	clt_unlock(&engine->lock);
 }
 
@@ -141,10 +141,10 @@ static bool cancel_receive(struct engine *engine, const void *context)
 {
 	for (size_t tagged = 0; tagged < 2; tagged++) {
 		struct match_entry *entry =
-			match_find_context(&engine->inbox.posted[tagged], context);
+			match_find_context(&engine->queues.posted[tagged], context);
 
 		if (entry) {
-			inbox_fail_receive(engine, op_of(entry), FI_ECANCELED);
+			posted_fail(engine, op_of(entry), FI_ECANCELED);
 			return true;
 		}
 	}
@@ -171,7 +171,7 @@ static bool fills_wildcard(const struct channel *channel, const void *context)
 	const struct op *op;
 
 	for (unsigned state = OP_ACCEPTED; state < OP_STATES; state++)
-		TAILQ_FOREACH (op, &channel->ops[state], transfer.node)
+		TAILQ_FOREACH (op, &channel->ops[state], rndv.node)
 			if (is_wildcard(op, context))
 				return true;
 	return is_wildcard(channel->arriving.op, context);
@@ -191,7 +191,7 @@ bool engine_is_filling_wildcard(struct engine *engine, const void *context)
 
 int engine_wait_fd(const struct engine *engine)
 {
-	return port_wait_fd(&engine->port);
+	return iface_wait_fd(&engine->iface);
 }
 
 uint64_t engine_note_poller(struct engine *engine)
@@ -201,12 +201,12 @@ uint64_t engine_note_poller(struct engine *engine)
 			    clt_peek(&stats->accesses) + clt_peek(&stats->served) +
 			    clt_peek(&engine->busy_frames);
 
-	port_show_core(&engine->port);
+	iface_show_core(&engine->iface);
 	if (!clt_lock_try(&engine->lock))
 		return activity;
 	/* The program may be waiting for the answer to an access that it has injected. */
 	if (activity == engine->polled_activity)
-		stand_in_note_stall(engine);
+		standby_note_stall(engine);
 	engine->polled_activity = activity;
 	clt_unlock(&engine->lock);
 	return activity;
@@ -217,7 +217,7 @@ bool engine_shares_core(struct engine *engine)
 	bool shares;
 
 	clt_lock(&engine->lock);
-	shares = port_shares_core(&engine->port);
+	shares = iface_shares_core(&engine->iface);
 	clt_unlock(&engine->lock);
 	return shares;
 }
@@ -225,11 +225,11 @@ bool engine_shares_core(struct engine *engine)
 void engine_set_min_multi_recv(struct engine *engine, size_t len)
 {
 	clt_lock(&engine->lock);
-	engine->inbox.min_multi_recv = len;
+	engine->queues.min_multi_recv = len;
 	clt_unlock(&engine->lock);
 }
 
 void engine_flush_cache(struct engine *engine)
 {
-	remote_flush_cache(&engine->port);
+	ofi_flush_cache(&engine->iface);
 }

@@ -37,23 +37,23 @@ struct engine_tunables {
 extern const struct engine_tunables engine_default_tunables;
 
 /* How the engine reads an address vector. The calls may come from any thread. */
-struct directory {
+struct av_ops {
 	/* Changes, with release order, after every insertion or removal. Never 0. */
 	const _Atomic uint64_t *version;
 	/* Returns 0 or -FI_EINVAL. */
-	int (*lookup)(struct directory *directory, fi_addr_t addr, struct address *address);
+	int (*lookup)(struct av_ops *av_ops, fi_addr_t addr, struct address *address);
 	/* Finds an entry with the same address_source(), or returns FI_ADDR_NOTAVAIL. */
-	fi_addr_t (*reverse)(struct directory *directory, const struct address *address);
+	fi_addr_t (*reverse)(struct av_ops *av_ops, const struct address *address);
 	/* These two are NULL unless it is an address vector. */
 	/* Names the oldest entry with that source, unlike any earlier one. 0 if there is none. */
-	uint64_t (*entry)(struct directory *directory, uint64_t source);
-	fi_addr_t (*end)(struct directory *directory); /* no entry from this one on is in use */
+	uint64_t (*entry)(struct av_ops *av_ops, uint64_t source);
+	fi_addr_t (*end)(struct av_ops *av_ops); /* no entry from this one on is in use */
 };
 
 /* For a directory whose peers have no fi_addr_t. */
-fi_addr_t directory_no_reverse(struct directory *directory, const struct address *address);
+fi_addr_t av_no_reverse(struct av_ops *av_ops, const struct address *address);
 
-struct access;
+struct rma_op;
 struct engine;
 
 struct engine_config {
@@ -65,11 +65,11 @@ struct engine_config {
 	uint64_t key;      /* a hash of the authorization key; peers must have the same */
 	size_t queue_size; /* RMA operations that may be under way to one peer; others wait */
 	struct engine_tunables tunables;
-	struct remote_config remote;
+	struct net_config remote;
 };
 
 struct engine_binding {
-	struct directory *directory;
+	struct av_ops *av_ops;
 	struct completions *tx, *rx;             /* either may be NULL */
 	struct counter *counters[COUNTER_KINDS]; /* by counter_kind(); any may be NULL */
 	struct regions *regions;
@@ -79,13 +79,13 @@ struct engine_binding {
 	/* The end of a peer's last link is an error in rx, with no flags, and its source as tag. */
 	bool report_departures;
 	/* Takes the requests with FI_TRIGGER, which then say FI_SEND or FI_RECV. May be NULL. */
-	ssize_t (*postpone)(void *owner, struct engine *engine, const struct access *access);
+	ssize_t (*postpone)(void *owner, struct engine *engine, const struct rma_op *rma_op);
 	void *owner;
 };
 
 /* Flags of our own, in low bits that libfabric has no use for, so that one test covers them too. */
-#define ENGINE_BY_PROXY ((uint64_t)1 << 22)      /* the request's context is a struct proxy */
-#define ENGINE_NAME_STRANGER ((uint64_t)1 << 29) /* FI_SOURCE_ERR, for a receive */
+#define ENGINE_BY_PROXY ((uint64_t)1 << 22)            /* the request's context is a struct proxy */
+#define ENGINE_NAME_UNKNOWN_SOURCE ((uint64_t)1 << 29) /* FI_SOURCE_ERR, for a receive */
 
 /* The operation counts on this counter, and is reported otherwise only with FI_COMPLETION. */
 struct proxy {
@@ -109,14 +109,14 @@ struct request {
 	void *context;
 };
 
-#define ENGINE_ACCESS_FLAGS (FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE)
+#define ENGINE_RMA_FLAGS (FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE)
 
 /*
  * One RMA or atomic operation, checked by the caller. The request's flags hold FI_RMA or FI_ATOMIC,
  * FI_READ (also for an atomic that fetches) or FI_WRITE, and those of a send. An atomic's iovecs
  * take its results, its len is that of its target, and its inputs are copied during the call.
  */
-struct access {
+struct rma_op {
 	struct request request;
 	uint64_t key, offset;
 	struct atomic atomic;
@@ -156,7 +156,7 @@ const struct address *engine_name(const struct engine *engine);
 bool engine_is_inherited(const struct engine *engine);
 
 /* Before it is bound: its messages meet the receives of the other engine, which outlives it. */
-void engine_share_inbox(struct engine *engine, struct engine *home);
+void engine_join_srx(struct engine *engine, struct engine *srx);
 
 /* Before any of the calls that follow engine_close. Again only while it has never had a link. */
 void engine_bind(struct engine *engine, const struct engine_binding *binding);
@@ -166,7 +166,7 @@ void engine_close(struct engine *engine);
 
 ssize_t engine_send(struct engine *engine, const struct request *request);
 ssize_t engine_receive(struct engine *engine, const struct request *request);
-ssize_t engine_access(struct engine *engine, const struct access *access);
+ssize_t engine_rma(struct engine *engine, const struct rma_op *rma_op);
 
 /* Cancels a receive that has not matched or a send that has not left, or gives -FI_ENOENT. */
 int engine_cancel(struct engine *engine, void *context);
@@ -192,17 +192,17 @@ int engine_arm(struct engine *engine);
 int engine_wait_fd(const struct engine *engine);
 
 enum {
-	ENGINE_STANDS_BACK = 1,
+	ENGINE_STANDBY = 1,
 	ENGINE_LOOK_NS = 500000
 };
 
 /*
- * The same for a driver, unless the program polls: then it gives ENGINE_STANDS_BACK. The driver
+ * The same for a driver, unless the program polls: then it gives ENGINE_STANDBY. The driver
  * then ignores the descriptor, and calls again after ENGINE_LOOK_NS, or when a peer wakes the
  * socket that has its number.
  */
-int engine_stand_in(struct engine *engine, uint64_t driver);
-bool engine_stands_back(const struct engine *engine);
+int engine_take_over(struct engine *engine, uint64_t progress_thread);
+bool engine_is_on_standby(const struct engine *engine);
 
 /* A multi-receive buffer with less room than this is released. Applies to later posts. */
 void engine_set_min_multi_recv(struct engine *engine, size_t len);

@@ -29,28 +29,28 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 		return arrive_first(channel, arrival);
 	case FRAME_MORE:
 		return arrive_more(channel, arrival);
-	case FRAME_OFFER:
-		return arrive_offer(channel, arrival);
-	case FRAME_PULL:
-		return transfer_on_pull(channel, arrival);
+	case FRAME_RTS:
+		return arrive_rts(channel, arrival);
+	case FRAME_CTS:
+		return rndv_on_cts(channel, arrival);
 	case FRAME_DATA:
-		return transfer_on_data(channel, arrival);
-	case FRAME_LAND:
-		return span_on_land(channel, arrival);
+		return rndv_on_data(channel, arrival);
+	case FRAME_BULK_CTS:
+		return rndv_net_on_cts(channel, arrival);
 	case FRAME_DECLINE:
-		return span_on_decline(channel, arrival);
-	case FRAME_DONE:
-		return transfer_on_done(channel, arrival);
+		return rndv_net_on_decline(channel, arrival);
+	case FRAME_FIN:
+		return rndv_on_fin(channel, arrival);
 	case FRAME_SHARE:
 		return share_on_request(channel, arrival);
 	case FRAME_PLACED:
 		return share_on_placed(channel, arrival);
 	case FRAME_RESULT:
-		return access_on_result(channel, arrival);
+		return rma_on_result(channel, arrival);
 	case FRAME_REFUSAL:
-		return access_on_refusal(channel, arrival);
+		return rma_on_refusal(channel, arrival);
 	case FRAME_WRITE ... FRAME_TOUCHED:
-		return serve_frame(channel, arrival);
+		return rma_target_on_frame(channel, arrival);
 	case FRAME_QUERY:
 		return order_on_query(channel, arrival);
 	case FRAME_ANSWER:
@@ -64,7 +64,7 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
  * An engine that shares an inbox has no receives of its own, so drain takes none of its messages.
  * This takes a run of them at the same cost, and spares other engines a load for each.
  */
-static CLT_FLATTEN bool drain_to_home(struct channel *channel)
+static CLT_FLATTEN bool drain_to_srx(struct channel *channel)
 {
 	struct engine *engine = channel->engine;
 	struct link *link = &channel->link;
@@ -73,7 +73,7 @@ static CLT_FLATTEN bool drain_to_home(struct channel *channel)
 	unsigned count = 0;
 
 	while (count < FRAMES_PER_ROUND && link_peek(link, &arrival) &&
-	       arrive_plainly(engine, engine->home, channel, &arrival, false)) {
+	       arrive_plainly(engine, engine->srx, channel, &arrival, false)) {
 		link_consume(link);
 		channel->way_back->burst = 0;
 		count++;
@@ -106,7 +106,7 @@ static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 	struct arrival arrival;
 	int verdict;
 
-	if (channel->engine->home != channel->engine && drain_to_home(channel))
+	if (channel->engine->srx != channel->engine && drain_to_srx(channel))
 		return FRAME_LEFT;
 	verdict = link_peek(&channel->link, &arrival) ? dispatch(channel, &arrival) : -EPROTO;
 	if (verdict < 0) {
@@ -188,28 +188,28 @@ static void attend(struct link *link)
 	/* A link that was made ahead is no sign of use. */
 	if (!link->rx.consumed && atomic_load(&link->open) &&
 	    link_peek(link, &(struct arrival){ 0 }))
-		clt_witness_tell(CLT_DEED_TALKED);
+		clt_usage_tell(CLT_USAGE_TALKED);
 	order_answer_matches(channel);
-	if (channel->views)
-		views_sweep(channel);
+	if (channel->peer_maps)
+		peer_maps_sweep(channel);
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
 	if (!(channel->states & CHANNEL_OPENING))
 		drained = drain(channel->engine, channel);
 	if (drained == DRAINED_SOME && (end || !link->hot))
-		port_ring(link);
+		iface_ring(link);
 	if (drained == DRAINED_ALL && end) {
 		send_note_deliveries(channel);
-		span_advance(channel);
+		rndv_net_advance(channel);
 		channel_end(channel, end);
 	}
 }
 
 static CLT_NOINLINE void answer_bells(struct engine *engine)
 {
-	port_answer(&engine->port, channel_adopt, attend);
+	iface_answer(&engine->iface, channel_adopt, attend);
 	if (!LIST_EMPTY(&engine->search.list))
-		seek_run(engine);
+		peer_failure_run(engine);
 	if (engine->departures.any_untold)
 		departures_tell_wildcards(engine);
 	if (engine->pressure == PRESSURE_STOP)
@@ -218,7 +218,7 @@ static CLT_NOINLINE void answer_bells(struct engine *engine)
 
 void progress_bells(struct engine *engine)
 {
-	if (clt_unlikely(port_rang(&engine->port)))
+	if (clt_unlikely(iface_rang(&engine->iface)))
 		answer_bells(engine);
 }
 
@@ -232,17 +232,17 @@ static bool advance(struct channel *channel)
 	if (channel->states & STATE_BIT(OP_UNDELIVERED))
 		send_note_deliveries(channel);
 	if (channel->link.remote)
-		span_advance(channel);
+		rndv_net_advance(channel);
 	send_queued(channel);
 	holds = channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED));
 	fenced = send_is_fenced(channel);
-	at_limit = access_is_at_limit(channel);
+	at_limit = rma_is_at_limit(channel);
 	/* Push first, so that the peer has work while we read. */
-	more = transfer_push(channel);
-	more |= transfer_fetch(channel);
+	more = rndv_advance_sends(channel);
+	more |= rndv_advance_receives(channel);
 	/* What was queued behind an access that has just ended can start now. */
 	return more || holds & ~channel->states || (fenced && !send_is_fenced(channel)) ||
-	       (at_limit && !access_is_at_limit(channel));
+	       (at_limit && !rma_is_at_limit(channel));
 }
 
 static CLT_NOINLINE bool advance_busy(struct engine *engine)
@@ -261,45 +261,45 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 	}
 	report_again(engine);
 	more |= !TAILQ_EMPTY(&engine->unreported);
-	engine->has_chores = more || !LIST_EMPTY(&engine->busy) || engine->op_by_ticket.count;
+	engine->has_pending = more || !LIST_EMPTY(&engine->busy) || engine->op_by_ticket.count;
 	if (engine->busy_frames != frames)
 		engine->stalled_rounds = 0;
 	else if (clt_unlikely(!(++engine->stalled_rounds % STALLED_ROUNDS)))
-		stand_in_note_stall(engine);
+		standby_note_stall(engine);
 	engine->busy_frames = frames;
 	return more;
 }
 
 /* Starts the cache misses of all hot links at once. */
-static CLT_NOINLINE void look_over(const struct port *port, unsigned hot_count)
+static CLT_NOINLINE void look_over(const struct iface *iface, unsigned hot_count)
 {
 	struct arrival arrival;
 
 	for (unsigned i = 0; i < hot_count; i++)
-		link_read_ahead(port->hot[i], 0);
+		link_read_ahead(iface->hot[i], 0);
 	for (unsigned i = 0; i < hot_count; i++)
-		if (link_peek(port->hot[i], &arrival) && arrival.head.words <= FRAME_WORDS)
+		if (link_peek(iface->hot[i], &arrival) && arrival.head.words <= FRAME_WORDS)
 			__builtin_prefetch(
-				link_arrival_payload(port->hot[i], &arrival, arrival.head.words));
+				link_arrival_payload(iface->hot[i], &arrival, arrival.head.words));
 }
 
 CLT_INLINE bool run_round(struct engine *engine)
 {
-	struct port *port = &engine->port;
+	struct iface *iface = &engine->iface;
 	unsigned hot_count;
 
 	engine->completed = false;
 	engine->unattended = false;
 	progress_bells(engine);
-	hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
+	hot_count = atomic_load_explicit(&iface->hot_count, memory_order_relaxed);
 	/* It may make links hot, but those wait for the next round. */
-	if (!hot_count && clt_unlikely(engine->linked_version != directory_version(engine)))
+	if (!hot_count && clt_unlikely(engine->linked_version != av_version(engine)))
 		channel_link_ahead(engine);
 	if (hot_count > 2)
-		look_over(port, hot_count);
+		look_over(iface, hot_count);
 	/* Backwards, since a link that ends gives its place to the last. */
 	for (unsigned i = hot_count; i--;) {
-		struct channel *channel = channel_of(port->hot[i]);
+		struct channel *channel = channel_of(iface->hot[i]);
 		bool awaits_answer = hot_count == 1 && channel->way_back->burst;
 
 		if (awaits_answer)
@@ -309,36 +309,36 @@ CLT_INLINE bool run_round(struct engine *engine)
 		if (awaits_answer && !engine->completed)
 			clt_relax();
 	}
-	return clt_unlikely(engine->has_chores) && advance_busy(engine);
+	return clt_unlikely(engine->has_pending) && advance_busy(engine);
 }
 
 static CLT_NOINLINE bool run_round_across_hosts(struct engine *engine)
 {
 	bool more;
 
-	port_begin_round(&engine->port);
+	iface_begin_round(&engine->iface);
 	more = run_round(engine);
-	port_end_round(&engine->port);
+	iface_end_round(&engine->iface);
 	return more;
 }
 
-CLT_INLINE void prepare_context(struct port *port)
+CLT_INLINE void prepare_context(struct iface *iface)
 {
-	for (unsigned i = port->hot_count; i--;)
-		find_way_back(port->hot[i]);
+	for (unsigned i = iface->hot_count; i--;)
+		find_way_back(iface->hot[i]);
 	/* Contexts take a little longer to answer, so the line is left alone for longer. */
-	if (port->hot_count == 1 && last_writer.burst)
+	if (iface->hot_count == 1 && last_writer.burst)
 		clt_relax();
 }
 
 bool progress(struct engine *engine)
 {
-	struct port *port = &engine->port;
+	struct iface *iface = &engine->iface;
 
-	if (clt_unlikely(port->remote_links | engine->binding.one_way)) {
+	if (clt_unlikely(iface->remote_links | engine->binding.one_way)) {
 		if (engine->binding.one_way)
-			prepare_context(port);
-		if (port->remote_links)
+			prepare_context(iface);
+		if (iface->remote_links)
 			return run_round_across_hosts(engine);
 	}
 	return run_round(engine);
@@ -355,13 +355,13 @@ static void ask_for_bell(struct channel *channel)
 {
 	struct link *link = &channel->link;
 
-	if (channel->states & POLLED_STATES & ~(STATE_BIT(OP_PULLED) | STATE_BIT(OP_ASKED)) ||
+	if (channel->states & POLLED_STATES & ~(STATE_BIT(OP_CTS_SENT) | STATE_BIT(OP_ASKED)) ||
 	    (channel->accesses.count && channel->accesses.awaits_credit))
-		port_await_credit(link, channel->credit_seen);
+		iface_await_credit(link, channel->credit_seen);
 	/* With no credit to come, what waits to be written may have been short of memory. */
-	if (channel->states & (STATE_BIT(OP_QUEUED) | STATE_BIT(OP_PUSHING)) &&
+	if (channel->states & (STATE_BIT(OP_QUEUED) | STATE_BIT(OP_SENDING_DATA)) &&
 	    channel->credit_seen.consumed == link->tx.sequence)
-		port_await_tick(link->port);
+		iface_await_tick(link->iface);
 }
 
 int engine_arm(struct engine *engine)
@@ -376,9 +376,9 @@ int engine_arm(struct engine *engine)
 	if (!progress(engine)) {
 		LIST_FOREACH (channel, &engine->busy, busy_node)
 			ask_for_bell(channel);
-		if (engine->has_chores)
-			stand_in_note_stall(engine);
-		armed = port_arm(&engine->port);
+		if (engine->has_pending)
+			standby_note_stall(engine);
+		armed = iface_arm(&engine->iface);
 	}
 	clt_unlock(&engine->lock);
 	return armed ? 0 : -FI_EAGAIN;

@@ -88,9 +88,9 @@ CLT_NOINLINE int mappings_search(mapping_visit_fn *visit, void *context)
 }
 
 /* What is sought comes in as a mapping that starts at the address. */
-static bool take_if_next(const struct mapping *mapping, const char *name, void *sought)
+static bool take_if_next(const struct mapping *mapping, const char *name, void *wanted)
 {
-	struct mapping *next = sought;
+	struct mapping *next = wanted;
 
 	if (mapping->range.end <= next->range.start)
 		return false;

@@ -20,7 +20,7 @@ enum {
 	SLEEP_NS = 50000,
 	BRIEF_WAIT_NS = 1000000,
 	WAITS_FOR_STOPPED_HOLDER = 1000,
-	SETTLE_TRIES = YIELDS_BEFORE_SLEEP + 16,
+	DRAIN_TRIES = YIELDS_BEFORE_SLEEP + 16,
 };
 
 /*
@@ -223,11 +223,11 @@ void monitor_lock_current(void)
 	monitor_lock();
 }
 
-bool monitor_lock_settled(void)
+bool monitor_lock_drained(void)
 {
 	bool quiet = uffd_is_quiet();
 
-	for (unsigned turn = 0; !quiet && turn < SETTLE_TRIES; turn++) {
+	for (unsigned turn = 0; !quiet && turn < DRAIN_TRIES; turn++) {
 		give_way(turn);
 		quiet = uffd_is_quiet();
 	}

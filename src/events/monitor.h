@@ -71,7 +71,7 @@ void monitor_lock_current(void);
  * The same for changes whose call is still under way, though their address may be in use again.
  * Makes a system call. Gives false, with the lock all the same, if such changes keep coming.
  */
-bool monitor_lock_settled(void);
+bool monitor_lock_drained(void);
 
 /*
  * The lock, for the event path. Entering fails in a signal handler that interrupted its holder, and

@@ -23,11 +23,11 @@ struct record {
 };
 
 /* Under the service lock. */
-static struct board {
+static struct registry {
 	unsigned generation;
 	struct clt_watch socket;
 	LIST_HEAD(, clt_status) entries;
-} board;
+} registry;
 
 static FILE *stream_on(int fd, const char *mode)
 {
@@ -48,7 +48,7 @@ static void answer(struct clt_watch *watch)
 	snprintf(record.process.command, sizeof(record.process.command), "%s",
 		 program_invocation_short_name);
 	if (lines) {
-		LIST_FOREACH (status, &board.entries, node) {
+		LIST_FOREACH (status, &registry.entries, node) {
 			status->describe(status, lines);
 			fputc('\n', lines);
 		}
@@ -66,7 +66,7 @@ static void take_name(void)
 	int error;
 
 	snprintf(name, sizeof(name), "%d.%lx", getpid(), (unsigned long)clt_now_ns());
-	error = clt_watch_start(&board.socket, clt_name_take(KIND, name), answer);
+	error = clt_watch_start(&registry.socket, clt_name_take(KIND, name), answer);
 	if (error)
 		clt_info("cleat ls will not show this process: %s", strerror(-error));
 }
@@ -74,21 +74,21 @@ static void take_name(void)
 void clt_status_add(struct clt_status *status)
 {
 	clt_service_lock();
-	if (board.generation != clt_service_generation())
-		board = (struct board){ .generation = clt_service_generation() };
-	if (LIST_EMPTY(&board.entries))
+	if (registry.generation != clt_service_generation())
+		registry = (struct registry){ .generation = clt_service_generation() };
+	if (LIST_EMPTY(&registry.entries))
 		take_name();
-	LIST_INSERT_HEAD(&board.entries, status, node);
+	LIST_INSERT_HEAD(&registry.entries, status, node);
 	clt_service_unlock();
 }
 
 void clt_status_remove(struct clt_status *status)
 {
 	clt_service_lock();
-	clt_assert(!LIST_EMPTY(&board.entries));
+	clt_assert(!LIST_EMPTY(&registry.entries));
 	LIST_REMOVE(status, node);
-	if (LIST_EMPTY(&board.entries))
-		clt_watch_stop(&board.socket);
+	if (LIST_EMPTY(&registry.entries))
+		clt_watch_stop(&registry.socket);
 	clt_service_unlock();
 }
 

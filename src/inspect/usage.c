@@ -15,49 +15,51 @@ enum {
 	NAME_SIZE = 32
 };
 
-static const char *spell(char name[NAME_SIZE], const char *id, enum clt_deed deed)
+static const char *spell(char name[NAME_SIZE], const char *id, enum clt_usage_event event)
 {
-	snprintf(name, NAME_SIZE, "run.%.16s.%d", id, deed);
+	snprintf(name, NAME_SIZE, "run.%.16s.%d", id, event);
 	return name;
 }
 
-int clt_witness_open(struct clt_witness *witness)
+int clt_usage_open(struct clt_usage_report *usage_report)
 {
 	char id[17], name[NAME_SIZE];
 	uint64_t random = 0;
 	int error = clt_random(&random, sizeof(random));
 
 	snprintf(id, sizeof(id), "%016" PRIx64, random);
-	for (enum clt_deed deed = 0; deed < CLT_DEEDS; deed++) {
-		witness->listeners[deed] = error ? error : clt_socket_listen(spell(name, id, deed));
-		error = witness->listeners[deed] < 0 ? witness->listeners[deed] : 0;
+	for (enum clt_usage_event event = 0; event < CLT_DEEDS; event++) {
+		usage_report->listeners[event] =
+			error ? error : clt_socket_listen(spell(name, id, event));
+		error = usage_report->listeners[event] < 0 ? usage_report->listeners[event] : 0;
 	}
 	if (!error)
 		error = CLT_SYS(setenv(VARIABLE, id, true));
 	if (error)
-		clt_witness_close(witness);
+		clt_usage_close(usage_report);
 	return error;
 }
 
-bool clt_witness_saw(const struct clt_witness *witness, enum clt_deed deed)
+bool clt_usage_saw(const struct clt_usage_report *usage_report, enum clt_usage_event event)
 {
-	return poll(&(struct pollfd){ .fd = witness->listeners[deed], .events = POLLIN }, 1, 0) > 0;
+	return poll(&(struct pollfd){ .fd = usage_report->listeners[event], .events = POLLIN }, 1,
+		    0) > 0;
 }
 
-void clt_witness_close(struct clt_witness *witness)
+void clt_usage_close(struct clt_usage_report *usage_report)
 {
-	for (enum clt_deed deed = 0; deed < CLT_DEEDS; deed++)
-		if (witness->listeners[deed] >= 0)
-			clt_socket_close(witness->listeners[deed]);
+	for (enum clt_usage_event event = 0; event < CLT_DEEDS; event++)
+		if (usage_report->listeners[event] >= 0)
+			clt_socket_close(usage_report->listeners[event]);
 }
 
-void clt_witness_tell(enum clt_deed deed)
+void clt_usage_tell(enum clt_usage_event event)
 {
 	static atomic_bool told[CLT_DEEDS];
-	const char *id = atomic_exchange(&told[deed], true) ? NULL : getenv(VARIABLE);
+	const char *id = atomic_exchange(&told[event], true) ? NULL : getenv(VARIABLE);
 	char name[NAME_SIZE];
 	pid_t pid;
-	int fd = id ? clt_socket_connect(spell(name, id, deed), &pid) : -1;
+	int fd = id ? clt_socket_connect(spell(name, id, event), &pid) : -1;
 
 	if (fd >= 0)
 		close(fd);

@@ -7,22 +7,22 @@
 
 #include <stdbool.h>
 
-enum clt_deed {
-	CLT_DEED_OPENED, /* an endpoint */
-	CLT_DEED_TALKED, /* to a peer */
+enum clt_usage_event {
+	CLT_USAGE_OPENED, /* an endpoint */
+	CLT_USAGE_TALKED, /* to a peer */
 	CLT_DEEDS
 };
 
-struct clt_witness {
+struct clt_usage_report {
 	int listeners[CLT_DEEDS];
 };
 
 /* Changes the environment. */
-int clt_witness_open(struct clt_witness *witness);
-bool clt_witness_saw(const struct clt_witness *witness, enum clt_deed deed);
-void clt_witness_close(struct clt_witness *witness);
+int clt_usage_open(struct clt_usage_report *usage_report);
+bool clt_usage_saw(const struct clt_usage_report *usage_report, enum clt_usage_event event);
+void clt_usage_close(struct clt_usage_report *usage_report);
 
 /* Only a process's first call for each deed does anything, and only under cleat run. */
-void clt_witness_tell(enum clt_deed deed);
+void clt_usage_tell(enum clt_usage_event event);
 
 #endif

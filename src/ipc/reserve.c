@@ -6,7 +6,7 @@
 #include "base/sys.h"
 
 enum {
-	LOAN_NS = 100000000
+	RELEASE_NS = 100000000
 };
 
 /* The lock comes after the service's. Each descriptor is a file of its own, for ENFILE's sake. */
@@ -49,7 +49,7 @@ unsigned clt_reserve_lend(unsigned count)
 		given++;
 	reserve.lent = clt_min(reserve.lent + given, CLT_RESERVE_SIZE - CLT_FLOOR_LASTING);
 	if (given)
-		reserve.lent_until = clt_now_ns() + LOAN_NS;
+		reserve.lent_until = clt_now_ns() + RELEASE_NS;
 	pthread_mutex_unlock(&reserve.lock);
 	return given;
 }

@@ -27,9 +27,9 @@ static struct service {
 	bool ticking; /* under the service lock */
 	atomic_bool stopping;
 	LIST_HEAD(, clt_watch) watches;
-	TAILQ_HEAD(life_list, clt_life) lives;
-	size_t life_count;
-	uint64_t ledger;
+	TAILQ_HEAD(liveness_list, clt_liveness) livenesses;
+	size_t liveness_count;
+	uint64_t export_table;
 	struct robust_list_head robust;
 } service;
 
@@ -105,49 +105,49 @@ void clt_watch_stop(struct clt_watch *watch)
 }
 
 /* The kernel may walk its list at any moment, so each change to it is one store. */
-static void point_at(struct robust_list *from, const struct clt_life *to)
+static void point_at(struct robust_list *from, const struct clt_liveness *to)
 {
-	__atomic_store_n(&from->next, to ? &to->pulse->kernel_node : &service.robust.list,
+	__atomic_store_n(&from->next, to ? &to->word->kernel_node : &service.robust.list,
 			 __ATOMIC_RELEASE);
 }
 
-int clt_life_begin(struct clt_life *life, struct clt_pulse *pulse)
+int clt_liveness_begin(struct clt_liveness *liveness, struct clt_liveness_word *word)
 {
-	if (service.life_count == ROBUST_LIST_LIMIT)
+	if (service.liveness_count == ROBUST_LIST_LIMIT)
 		return -EMFILE;
-	service.life_count++;
-	life->pulse = pulse;
-	atomic_store(&pulse->word, service.tid);
-	atomic_store(&pulse->ledger, service.ledger);
-	point_at(&pulse->kernel_node, TAILQ_FIRST(&service.lives));
-	point_at(&service.robust.list, life);
-	TAILQ_INSERT_HEAD(&service.lives, life, node);
+	service.liveness_count++;
+	liveness->word = word;
+	atomic_store(&word->word, service.tid);
+	atomic_store(&word->export_table, service.export_table);
+	point_at(&word->kernel_node, TAILQ_FIRST(&service.livenesses));
+	point_at(&service.robust.list, liveness);
+	TAILQ_INSERT_HEAD(&service.livenesses, liveness, node);
 	return 0;
 }
 
-void clt_life_end(struct clt_life *life)
+void clt_liveness_end(struct clt_liveness *liveness)
 {
-	struct clt_life *before;
+	struct clt_liveness *before;
 
-	if (!life->pulse)
+	if (!liveness->word)
 		return;
-	atomic_store(&life->pulse->word, FUTEX_OWNER_DIED);
-	before = TAILQ_PREV(life, life_list, node);
-	point_at(before ? &before->pulse->kernel_node : &service.robust.list,
-		 TAILQ_NEXT(life, node));
-	TAILQ_REMOVE(&service.lives, life, node);
-	service.life_count--;
+	atomic_store(&liveness->word->word, FUTEX_OWNER_DIED);
+	before = TAILQ_PREV(liveness, liveness_list, node);
+	point_at(before ? &before->word->kernel_node : &service.robust.list,
+		 TAILQ_NEXT(liveness, node));
+	TAILQ_REMOVE(&service.livenesses, liveness, node);
+	service.liveness_count--;
 }
 
-void clt_pulses_announce(uint64_t ledger)
+void clt_liveness_announce(uint64_t export_table)
 {
-	struct clt_life *life;
+	struct clt_liveness *liveness;
 
 	clt_service_lock();
-	service.ledger = ledger;
-	TAILQ_FOREACH (life, &service.lives, node) {
-		atomic_store(&life->pulse->ledger, ledger);
-		atomic_fetch_add(&life->pulse->announcements, 1);
+	service.export_table = export_table;
+	TAILQ_FOREACH (liveness, &service.livenesses, node) {
+		atomic_store(&liveness->word->export_table, export_table);
+		atomic_fetch_add(&liveness->word->announcements, 1);
 	}
 	clt_service_unlock();
 }
@@ -204,7 +204,7 @@ static int announce_thread(void)
 	int error;
 
 	service.robust.list.next = &service.robust.list;
-	service.robust.futex_offset = offsetof(struct clt_pulse, word);
+	service.robust.futex_offset = offsetof(struct clt_liveness_word, word);
 	error = CLT_SYS(syscall(SYS_set_robust_list, &service.robust, sizeof(service.robust)));
 	service.tid = error ? error : gettid();
 	sem_post(&service.started);
@@ -240,7 +240,7 @@ static int start_thread(void)
 {
 	int error;
 
-	TAILQ_INIT(&service.lives);
+	TAILQ_INIT(&service.livenesses);
 	service.stopping = service.ticking = false;
 	sem_init(&service.started, 0, 0);
 	error = clt_thread_start(&service.thread, "cleat-service", serve, NULL);

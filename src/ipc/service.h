@@ -59,28 +59,29 @@ void clt_watch_stop(struct clt_watch *watch);
  * process ID can be reused. It is a robust futex that the service thread holds. So peers learn of
  * a death with one load, with no descriptor, in any namespace, and whatever children remain.
  */
-struct clt_pulse {
+struct clt_liveness_word {
 	struct robust_list kernel_node;
 	_Atomic uint32_t word;
 	_Atomic uint32_t announcements; /* counts the changes to the ledger */
-	_Atomic uint64_t ledger; /* the cookie of the process's (shared/export_table.h), or 0 */
+	_Atomic uint64_t
+		export_table; /* the cookie of the process's (shared/export_table.h), or 0 */
 };
 
-struct clt_life {
-	struct clt_pulse *pulse;
-	TAILQ_ENTRY(clt_life) node;
+struct clt_liveness {
+	struct clt_liveness_word *word;
+	TAILQ_ENTRY(clt_liveness) node;
 };
 
 /* Under the lock. The kernel follows a limited number: past it, -EMFILE. */
-int clt_life_begin(struct clt_life *life, struct clt_pulse *pulse);
-void clt_life_end(struct clt_life *life);
+int clt_liveness_begin(struct clt_liveness *liveness, struct clt_liveness_word *word);
+void clt_liveness_end(struct clt_liveness *liveness);
 
 /* Writes the cookie into every pulse, now and from now on. Takes the lock. */
-void clt_pulses_announce(uint64_t ledger);
+void clt_liveness_announce(uint64_t export_table);
 
-static inline bool clt_pulse_stopped(const struct clt_pulse *pulse)
+static inline bool clt_liveness_has_ended(const struct clt_liveness_word *word)
 {
-	return atomic_load(&pulse->word) & FUTEX_OWNER_DIED;
+	return atomic_load(&word->word) & FUTEX_OWNER_DIED;
 }
 
 #endif

@@ -14,150 +14,151 @@ enum {
 	PORT_NUMBER_TRIES = 16,
 };
 
-static int open_transports(struct port *port, const struct port_config *config)
+static int open_transports(struct iface *iface, const struct iface_config *config)
 {
 	int error;
 
-	port->config = *config;
-	error = remote_open(port);
+	iface->config = *config;
+	error = ofi_open(iface);
 	if (!error)
-		error = local_open(port);
-	if (port->remote && error)
-		remote_close(port);
-	else if (port->remote)
-		remote_listen(port);
+		error = shm_start(iface);
+	if (iface->ofi && error)
+		ofi_close(iface);
+	else if (iface->ofi)
+		ofi_listen(iface);
 	return error;
 }
 
-int port_open(struct port *port, const struct port_config *config)
+int iface_open(struct iface *iface, const struct iface_config *config)
 {
 	int error = clt_service_hold();
 
 	if (error)
 		return error;
-	clt_witness_tell(CLT_DEED_OPENED);
-	port->generation = clt_service_generation();
-	error = open_transports(port, config);
+	clt_usage_tell(CLT_USAGE_OPENED);
+	iface->generation = clt_service_generation();
+	error = open_transports(iface, config);
 	/* A local endpoint may have the number that the network chose. */
 	for (int i = 0; i < PORT_NUMBER_TRIES && error == -EADDRINUSE && !config->name.id; i++)
-		error = open_transports(port, config);
+		error = open_transports(iface, config);
 	if (error)
 		clt_service_release();
 	return error;
 }
 
-void port_close(struct port *port)
+void iface_close(struct iface *iface)
 {
 	struct link *link, *next;
 
-	local_stop_listening(port->local);
-	if (port->remote)
-		remote_stop_listening(port);
-	LIST_FOREACH_SAFE (link, &port->arrivals, node, next) {
+	shm_stop_listening(iface->shm);
+	if (iface->ofi)
+		ofi_stop_listening(iface);
+	LIST_FOREACH_SAFE (link, &iface->arrivals, node, next) {
 		link->ops->close(link);
 		free(link);
 	}
-	if (port->remote)
-		remote_close(port);
-	local_close(port->local);
+	if (iface->ofi)
+		ofi_close(iface);
+	shm_close(iface->shm);
 	clt_service_release();
 }
 
-static void raise_own(struct port *port, uint64_t summary_bit)
+static void raise_own(struct iface *iface, uint64_t summary_bit)
 {
-	if (doorbell_raise(port->doorbell, summary_bit))
-		local_wake_self(port->local);
+	if (doorbell_raise(iface->doorbell, summary_bit))
+		shm_wake_self(iface->shm);
 }
 
-void port_ring(struct link *link)
+void iface_ring(struct link *link)
 {
-	if (doorbell_ring(link->port->doorbell, link->bell))
-		local_wake_self(link->port->local);
+	if (doorbell_ring(link->iface->doorbell, link->bell))
+		shm_wake_self(link->iface->shm);
 }
 
-void port_rouse(struct port *port)
+void iface_rouse(struct iface *iface)
 {
-	if (atomic_load_explicit(&port->doorbell->summary, memory_order_relaxed) == BELL_ARMED)
-		raise_own(port, BELL_MAIL);
+	if (atomic_load_explicit(&iface->doorbell->summary, memory_order_relaxed) == BELL_ARMED)
+		raise_own(iface, BELL_MAIL);
 }
 
-struct link *port_new_link(struct port *port)
+struct link *iface_new_link(struct iface *iface)
 {
-	struct link *link = clt_alloc(port->config.link_size);
+	struct link *link = clt_alloc(iface->config.link_size);
 
 	if (link) {
-		link->port = port;
-		link->bell = port->next_bell++ % BELL_COUNT;
+		link->iface = iface;
+		link->bell = iface->next_bell++ % BELL_COUNT;
 	}
 	return link;
 }
 
-void port_deliver(struct link *link)
+void iface_add_arrival(struct link *link)
 {
-	LIST_INSERT_HEAD(&link->port->arrivals, link, node);
-	raise_own(link->port, BELL_MAIL);
+	LIST_INSERT_HEAD(&link->iface->arrivals, link, node);
+	raise_own(link->iface, BELL_MAIL);
 }
 
-void port_tick(struct port *port, bool has_several_peers)
+void iface_tick(struct iface *iface, bool has_several_peers)
 {
-	unsigned hot_count = atomic_load_explicit(&port->hot_count, memory_order_relaxed);
-	uint64_t summary = atomic_load(&port->doorbell->summary);
+	unsigned hot_count = atomic_load_explicit(&iface->hot_count, memory_order_relaxed);
+	uint64_t summary = atomic_load(&iface->doorbell->summary);
 
 	/*
 	 * The ringer may have been killed before it woke us, or have been short of buffers. If its
 	 * bell has been answered since, the doorbell is disarmed, and no other ringer will try.
 	 */
 	if (summary != BELL_ARMED &&
-	    (atomic_exchange(&port->was_armed, false) || summary & BELL_ARMED))
-		local_wake_self(port->local);
+	    (atomic_exchange(&iface->was_armed, false) || summary & BELL_ARMED))
+		shm_wake_self(iface->shm);
 	/* The link to an only peer may stay hot. */
-	if (port->wants_ticks || port->awaits_tick || hot_count > !has_several_peers) {
-		port->awaits_tick = false;
-		port->ticked = true;
-		raise_own(port, BELL_MAIL);
+	if (iface->wants_ticks || iface->awaits_tick || hot_count > !has_several_peers) {
+		iface->awaits_tick = false;
+		iface->ticked = true;
+		raise_own(iface, BELL_MAIL);
 	}
 }
 
-void port_want_ticks(struct port *port, bool wanted)
+void iface_want_ticks(struct iface *iface, bool wanted)
 {
 	clt_service_lock();
-	port->wants_ticks = wanted;
+	iface->wants_ticks = wanted;
 	if (wanted)
-		local_start_ticking(port->local);
+		shm_start_ticking(iface->shm);
 	clt_service_unlock();
 }
 
-void port_await_tick(struct port *port)
+void iface_await_tick(struct iface *iface)
 {
 	clt_service_lock();
-	port->awaits_tick = true;
-	local_start_ticking(port->local);
+	iface->awaits_tick = true;
+	shm_start_ticking(iface->shm);
 	clt_service_unlock();
 }
 
-bool port_is_settled(struct port *port)
+bool iface_has_no_callers(struct iface *iface)
 {
-	bool settled;
+	bool all_accepted;
 
 	clt_service_lock();
-	settled = local_settle(port->local) && LIST_EMPTY(&port->arrivals);
+	all_accepted = shm_accept_all(iface->shm) && LIST_EMPTY(&iface->arrivals);
 	clt_service_unlock();
-	return settled;
+	return all_accepted;
 }
 
 static void add_link(struct link *link)
 {
-	LIST_INSERT_HEAD(&link->port->by_bell[link->bell], link, node);
-	link->port->remote_links += link->remote;
+	LIST_INSERT_HEAD(&link->iface->by_bell[link->bell], link, node);
+	link->iface->remote_links += link->remote;
 }
 
-int port_connect(struct port *port, const struct address *peer, bool only_here, struct link **link)
+int iface_connect(struct iface *iface, const struct address *peer, bool only_here,
+		  struct link **link)
 {
 	bool is_here = peer->host == address_this_host();
-	int error = is_here ? local_connect(port->local, peer, link) : -EHOSTUNREACH;
+	int error = is_here ? shm_connect(iface->shm, peer, link) : -EHOSTUNREACH;
 
-	if (!only_here && (!is_here || error == -ECONNREFUSED) && remote_reaches(port, peer))
-		error = remote_connect(port, peer, link);
+	if (!only_here && (!is_here || error == -ECONNREFUSED) && ofi_reaches(iface, peer))
+		error = ofi_connect(iface, peer, link);
 	else if (!is_here)
 		clt_warn("the peer is on another host, and one of the two is local only");
 	if (!error)
@@ -173,29 +174,29 @@ static void set_wants(struct link *link, unsigned wants)
 
 static void drop_from_hot(struct link *link)
 {
-	struct port *port = link->port;
-	unsigned last = port->hot_count - 1, at = 0;
+	struct iface *iface = link->iface;
+	unsigned last = iface->hot_count - 1, at = 0;
 
-	while (port->hot[at] != link)
+	while (iface->hot[at] != link)
 		at++;
-	port->hot[at] = port->hot[last];
-	atomic_store_explicit(&port->hot_count, last, memory_order_relaxed);
+	iface->hot[at] = iface->hot[last];
+	atomic_store_explicit(&iface->hot_count, last, memory_order_relaxed);
 	link->hot = false;
 	link->rings = 0;
 }
 
-void port_close_link(struct link *link)
+void iface_close_link(struct link *link)
 {
 	if (link->hot)
 		drop_from_hot(link);
 	LIST_REMOVE(link, node);
-	link->port->ring_bytes -= link->ring_bytes;
-	link->port->remote_links -= link->remote;
+	link->iface->ring_bytes -= link->ring_bytes;
+	link->iface->remote_links -= link->remote;
 	staging_leave(link, !link_end(link));
 	link->ops->close(link);
 }
 
-static void wait_for_stores_to_land(void)
+static void wait_until_stores_are_seen(void)
 {
 	uint64_t until = clt_now_ns() + GRACE_NS;
 
@@ -204,13 +205,13 @@ static void wait_for_stores_to_land(void)
 }
 
 /* Makes hot links quiet: all, or those that have had no frame since the last tick. */
-static void quieten(struct port *port, bool all)
+static void quieten(struct iface *iface, bool all)
 {
-	struct link *chosen[PORT_MOST_HOT];
+	struct link *chosen[IFACE_MOST_HOT];
 	unsigned count = 0;
 
-	for (unsigned i = 0; i < port->hot_count; i++) {
-		struct link *link = port->hot[i];
+	for (unsigned i = 0; i < iface->hot_count; i++) {
+		struct link *link = iface->hot[i];
 
 		if (all || link->consumed_at_tick == link->rx.consumed) {
 			atomic_fetch_or(&link->rx.own->wants, WANT_FRAME_BELL);
@@ -219,74 +220,74 @@ static void quieten(struct port *port, bool all)
 		link->consumed_at_tick = link->rx.consumed;
 	}
 	if (count)
-		wait_for_stores_to_land();
+		wait_until_stores_are_seen();
 	while (count--) {
 		drop_from_hot(chosen[count]);
 		if (link_missed_bell(chosen[count]))
-			port_ring(chosen[count]);
+			iface_ring(chosen[count]);
 	}
 }
 
 static void note_ring(struct link *link)
 {
-	struct port *port = link->port;
-	unsigned count = port->hot_count;
+	struct iface *iface = link->iface;
+	unsigned count = iface->hot_count;
 	struct arrival arrival;
 
-	if (link->rings_epoch != port->epoch) {
-		link->rings_epoch = port->epoch;
+	if (link->rings_epoch != iface->epoch) {
+		link->rings_epoch = iface->epoch;
 		link->rings = 0;
 	}
-	if (!link->hot && count < PORT_MOST_HOT && atomic_load(&link->open) &&
+	if (!link->hot && count < IFACE_MOST_HOT && atomic_load(&link->open) &&
 	    link_peek(link, &arrival) && ++link->rings >= RINGS_BEFORE_HOT) {
 		link->hot = true;
-		port->hot[count] = link;
-		atomic_store_explicit(&port->hot_count, count + 1, memory_order_relaxed);
+		iface->hot[count] = link;
+		atomic_store_explicit(&iface->hot_count, count + 1, memory_order_relaxed);
 	}
 	set_wants(link, link->hot ? 0 : WANT_FRAME_BELL);
 }
 
-static void read_mail(struct port *port, void (*adopt)(struct link *link))
+static void read_mail(struct iface *iface, void (*adopt)(struct link *link))
 {
 	struct link_list oldest_first = LIST_HEAD_INITIALIZER(oldest_first);
 	struct link *link, *next;
 	bool ticked;
 
 	clt_service_lock();
-	LIST_FOREACH_SAFE (link, &port->arrivals, node, next)
+	LIST_FOREACH_SAFE (link, &iface->arrivals, node, next)
 		LIST_INSERT_HEAD(&oldest_first, link, node);
-	LIST_INIT(&port->arrivals);
-	ticked = port->ticked;
-	port->ticked = false;
+	LIST_INIT(&iface->arrivals);
+	ticked = iface->ticked;
+	iface->ticked = false;
 	clt_service_unlock();
 
 	LIST_FOREACH_SAFE (link, &oldest_first, node, next) {
 		add_link(link);
 		adopt(link);
-		port_ring(link);
+		iface_ring(link);
 	}
-	port->ticks += ticked;
+	iface->ticks += ticked;
 	if (ticked)
-		quieten(port, false);
+		quieten(iface, false);
 }
 
-void port_answer(struct port *port, void (*adopt)(struct link *link),
-		 void (*attend)(struct link *link))
+void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
+		  void (*attend)(struct link *link))
 {
-	struct doorbell *doorbell = port->doorbell;
+	struct doorbell *doorbell = iface->doorbell;
 	/* This disarms the doorbell too. If it was armed, its first ringer woke the sleepers. */
 	uint64_t summary = atomic_exchange(&doorbell->summary, 0);
 	struct link *link, *next;
 
 	if (summary & BELL_MAIL) {
-		read_mail(port, adopt);
+		read_mail(iface, adopt);
 		summary = BELL_MAIL - 1;
 	}
 	for (unsigned word = 0; word < BELL_WORDS; word++) {
 		uint64_t bits = summary >> word & 1 ? atomic_exchange(&doorbell->word[word], 0) : 0;
 
 		for (; bits; bits &= bits - 1) {
-			LIST_FOREACH_SAFE (link, &port->by_bell[word * 64 + __builtin_ctzll(bits)],
+			LIST_FOREACH_SAFE (link, &iface->by_bell[word * 64 + __builtin_ctzll(bits)],
 					   node, next) {
 				note_ring(link);
 				attend(link);
@@ -295,60 +296,60 @@ void port_answer(struct port *port, void (*adopt)(struct link *link),
 	}
 }
 
-void port_await_credit(struct link *link, union credit seen)
+void iface_await_credit(struct link *link, union credit seen)
 {
 	atomic_store(&link->credit_at_sleep, seen.bits);
 	if (!(atomic_fetch_or(&link->rx.own->wants, WANT_CREDIT_BELL) & WANT_CREDIT_BELL))
-		wait_for_stores_to_land();
+		wait_until_stores_are_seen();
 	if (link_missed_bell(link))
-		port_ring(link);
+		iface_ring(link);
 }
 
-bool port_arm(struct port *port)
+bool iface_arm(struct iface *iface)
 {
 	uint64_t summary = 0;
 
-	port->epoch++;
-	quieten(port, true);
-	if (port_rang(port))
+	iface->epoch++;
+	quieten(iface, true);
+	if (iface_rang(iface))
 		return false;
-	local_clear_wake(port->local);
-	if (port->remote_links)
-		remote_rest(port);
-	if (atomic_compare_exchange_strong(&port->doorbell->summary, &summary, BELL_ARMED) ||
+	shm_clear_wake(iface->shm);
+	if (iface->remote_links)
+		ofi_rest(iface);
+	if (atomic_compare_exchange_strong(&iface->doorbell->summary, &summary, BELL_ARMED) ||
 	    summary == BELL_ARMED) {
-		atomic_store(&port->was_armed, true);
+		atomic_store(&iface->was_armed, true);
 		return true;
 	}
 	/* Other threads may be asleep on the descriptor that was just cleared. */
-	local_wake_self(port->local);
+	shm_wake_self(iface->shm);
 	return false;
 }
 
-void port_show_core(struct port *port)
+void iface_show_core(struct iface *iface)
 {
-	atomic_int *shown = &port->staging.segment->core;
+	atomic_int *shown = &iface->staging.segment->core;
 	int core = sched_getcpu() + 1;
 
 	if (atomic_load_explicit(shown, memory_order_relaxed) != core)
 		atomic_store_explicit(shown, core, memory_order_relaxed);
 }
 
-bool port_shares_core(const struct port *port)
+bool iface_shares_core(const struct iface *iface)
 {
-	int core = atomic_load(&port->staging.segment->core);
+	int core = atomic_load(&iface->staging.segment->core);
 	const struct link *link;
 
 	for (size_t bell = 0; bell < BELL_COUNT; bell++)
-		LIST_FOREACH (link, &port->by_bell[bell], node)
+		LIST_FOREACH (link, &iface->by_bell[bell], node)
 			if (atomic_load(&link->open) && link->neighbour &&
-			    link->peer.id != port->config.name.id &&
+			    link->peer.id != iface->config.name.id &&
 			    atomic_load(&link->neighbour->core) == core)
 				return true;
 	return false;
 }
 
-int port_wait_fd(const struct port *port)
+int iface_wait_fd(const struct iface *iface)
 {
-	return local_wait_fd(port->local);
+	return shm_wait_fd(iface->shm);
 }

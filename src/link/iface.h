@@ -14,36 +14,36 @@
 #include "link/ofi/ofi.h"
 
 enum {
-	PORT_MOST_HOT = 16
+	IFACE_MOST_HOT = 16
 };
 
 LIST_HEAD(link_list, link);
 
-struct port_config {
+struct iface_config {
 	struct address name;
 	bool port_id, has_token;
 	uint64_t key;
-	struct remote_config remote;
+	struct net_config remote;
 	size_t link_size; /* links are allocated this large and zeroed, for the owner to extend */
 };
 
 /* The engine's lock covers a port, but for the fields marked otherwise. */
-struct port {
+struct iface {
 	struct doorbell *doorbell;
 	atomic_uint hot_count; /* the tick reads it */
 	uint32_t remote_links;
-	uint32_t remote_skips;    /* rounds that need not poll the network */
+	uint32_t net_skips;       /* rounds that need not poll the network */
 	bool gathering, gathered; /* frames for other hosts wait for the end of the round */
-	struct link *hot[PORT_MOST_HOT];
+	struct link *hot[IFACE_MOST_HOT];
 	uint32_t epoch; /* counts sleeps */
 	uint32_t ticks; /* counts those that were reported */
 	size_t ring_bytes;
 	uint64_t next_shrink_ns;
-	struct port_config config;             /* constant */
-	struct local *local;                   /* constant */
-	struct remote *remote;                 /* constant; NULL if other hosts cannot be reached */
-	LIST_ENTRY(port) remote_node;          /* under the remote's lock */
-	struct remote_stats remote_counts;     /* likewise */
+	struct iface_config config;            /* constant */
+	struct shm *shm;                       /* constant */
+	struct ofi *ofi;                       /* constant; NULL if other hosts cannot be reached */
+	LIST_ENTRY(iface) ofi_node;            /* under the remote's lock */
+	struct net_stats net_counts;           /* likewise */
 	unsigned generation;                   /* constant */
 	atomic_bool was_armed;                 /* since a tick last found it otherwise */
 	struct link_list arrivals;             /* under the service lock */
@@ -54,81 +54,82 @@ struct port {
 };
 
 /* The port starts zeroed. */
-int port_open(struct port *port, const struct port_config *config);
+int iface_open(struct iface *iface, const struct iface_config *config);
 
 /* After its links have been closed. */
-void port_close(struct port *port);
+void iface_close(struct iface *iface);
 
 /* True in a forked child, which must leave the port alone. */
-static inline bool port_is_inherited(const struct port *port)
+static inline bool iface_is_inherited(const struct iface *iface)
 {
-	return port->generation != clt_service_generation();
+	return iface->generation != clt_service_generation();
 }
 
 /*
  * The link takes frames at once, and they arrive with no further call. May give -EAGAIN. With
  * only_here, the network is not tried.
  */
-int port_connect(struct port *port, const struct address *peer, bool only_here, struct link **link);
+int iface_connect(struct iface *iface, const struct address *peer, bool only_here,
+		  struct link **link);
 
 /* The owner frees the link afterwards. */
-void port_close_link(struct link *link);
+void iface_close_link(struct link *link);
 
 /* Around a round of progress, for a port with remote links. */
-static inline void port_begin_round(struct port *port)
+static inline void iface_begin_round(struct iface *iface)
 {
-	if (!port->remote_skips--)
-		remote_poll(port);
-	port->gathering = true;
+	if (!iface->net_skips--)
+		ofi_poll(iface);
+	iface->gathering = true;
 }
 
-static inline void port_end_round(struct port *port)
+static inline void iface_end_round(struct iface *iface)
 {
-	port->gathering = false;
-	if (port->gathered)
-		remote_flush(port);
+	iface->gathering = false;
+	if (iface->gathered)
+		ofi_flush(iface);
 }
 
-static inline bool port_rang(const struct port *port)
+static inline bool iface_rang(const struct iface *iface)
 {
-	return atomic_load_explicit(&port->doorbell->summary, memory_order_relaxed) & ~BELL_ARMED;
+	return atomic_load_explicit(&iface->doorbell->summary, memory_order_relaxed) & ~BELL_ARMED;
 }
 
 /* Reports new links, then each link that may need attention. attend may close its link. */
-CLT_NOINLINE void port_answer(struct port *port, void (*adopt)(struct link *link),
-			      void (*attend)(struct link *link));
+CLT_NOINLINE void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
+			       void (*attend)(struct link *link));
 
 /* While they are wanted, the port rings at every tick. */
-void port_want_ticks(struct port *port, bool wanted);
+void iface_want_ticks(struct iface *iface, bool wanted);
 
 /* Has it ring at the next one. */
-void port_await_tick(struct port *port);
+void iface_await_tick(struct iface *iface);
 
 /* Whether every link that a peer has made so far has been reported. If not, a bell will come. */
-bool port_is_settled(struct port *port);
+bool iface_has_no_callers(struct iface *iface);
 
 /* Has a link attended to again. Any thread may call it. */
-void port_ring(struct link *link);
+void iface_ring(struct link *link);
 
 /* Asks for a bell when the credit differs from the one seen, until the link is next attended. */
-void port_await_credit(struct link *link, union credit seen);
+void iface_await_credit(struct link *link, union credit seen);
 
 /* Returns false if there is work. Otherwise the descriptor turns readable at the next bell. */
-bool port_arm(struct port *port);
-int port_wait_fd(const struct port *port);
+bool iface_arm(struct iface *iface);
+int iface_wait_fd(const struct iface *iface);
 
 /* Wakes whoever sleeps on the port, since what they wait for has changed. */
-void port_rouse(struct port *port);
+void iface_rouse(struct iface *iface);
 
 /* Tells neighbours which core the caller is on. It needs no lock. */
-void port_show_core(struct port *port);
+void iface_show_core(struct iface *iface);
 
 /* Whether a neighbour last showed the same. */
-bool port_shares_core(const struct port *port);
+bool iface_shares_core(const struct iface *iface);
 
 /* For transports, under the service lock. */
-struct link *port_new_link(struct port *port);
-void port_deliver(struct link *link);
-void port_tick(struct port *port, bool has_several_peers);
+struct link *iface_new_link(struct iface *iface);
+void iface_add_arrival(struct link *link);
+void iface_tick(struct iface *iface, bool has_several_peers);
 
 #endif

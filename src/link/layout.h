@@ -12,14 +12,14 @@ enum {
 	FRAME_WORDS = 7,
 	/* The link's own kind. Later frames are in the next ring, or in ring flags - 1. */
 	FRAME_GROW = 0,
-	RING_STAGES = 6,
-	LAST_REQUEST_STAGE = 3, /* only replies grow a ring past it */
+	RING_LEVELS = 6,
+	LAST_REQUEST_LEVEL = 3, /* only replies grow a ring past it */
 	FIRST_RING_SLOTS = 16,
 	BLOCK_SIZE = 16 * 1024, /* also the longest payload */
 	BLOCK_COUNT = 128,
 	SPARE_SIZE = 4096,
-	BOARD_NOTICES = 2048,
-	NOTICE_WORDS = 12,
+	MR_SLOTS = 2048,
+	MR_SLOT_WORDS = 12,
 	BELL_WORDS = 7,
 	BELL_COUNT = BELL_WORDS * 64,
 	LINE_PAIR = 2 * CLT_CACHE_LINE, /* processors fetch lines in pairs */
@@ -67,7 +67,7 @@ static inline size_t frame_room(unsigned words)
 union credit {
 	struct {
 		uint32_t consumed; /* frames */
-		uint8_t stage;
+		uint8_t level;
 		uint8_t pressure;  /* the engine's flow control */
 		uint16_t refusals; /* frames of that kind which the engine has written */
 	};
@@ -80,11 +80,11 @@ enum {
 };
 
 /* The kinds of request that their sender can withdraw: see baton.h. */
-enum baton {
-	BATON_SHORT_READS,
-	BATON_LONG_READS,
-	BATON_SHARES,
-	BATONS
+enum revoke_word {
+	REVOKE_SHORT_READS,
+	REVOKE_LONG_READS,
+	REVOKE_SHARES,
+	REVOKE_WORDS
 };
 
 /* What a side's closed may hold. Any value but 0 keeps the other end off its fast paths. */
@@ -98,31 +98,29 @@ struct link_side {
 	_Alignas(LINE_PAIR) _Atomic uint64_t credit;
 	_Alignas(LINE_PAIR) atomic_uint wants;
 	atomic_uchar closed;
-	_Alignas(LINE_PAIR) _Atomic uint64_t baton[BATONS];
+	_Alignas(LINE_PAIR) _Atomic uint64_t revoke_word[REVOKE_WORDS];
 	atomic_uint fetching; /* the other end's messages that are matched and not yet whole */
 	/* The marks of local/writers.h: a thread's ID, and a key plus one. */
 	atomic_int copier;
 	_Atomic uint64_t writing;
 };
 
-#define RING_SLOTS(stage) ((uint32_t)FIRST_RING_SLOTS << 2 * (stage))
-#define RING_START(stage) ((RING_SLOTS(stage) - RING_SLOTS(1)) / 3)
+#define RING_SLOTS(level) ((uint32_t)FIRST_RING_SLOTS << 2 * (level))
+#define RING_START(level) ((RING_SLOTS(level) - RING_SLOTS(1)) / 3)
 
 /* One memfd for each link. It is sparse: a link that is little used touches only the first page. */
-struct connection {
+struct link_shm {
 	struct link_side side[2];
 	struct frame first_ring[2][FIRST_RING_SLOTS];
 	struct {
 		_Alignas(4096) char spare[SPARE_SIZE]; /* staging for when the pool has none */
-		struct frame rings[RING_START(RING_STAGES)];
+		struct frame rings[RING_START(RING_LEVELS)];
 	} from[2];
 };
 
-static inline struct frame *connection_ring(struct connection *connection, unsigned writer,
-					    unsigned stage)
+static inline struct frame *link_shm_ring(struct link_shm *shm, unsigned writer, unsigned level)
 {
-	return stage ? &connection->from[writer].rings[RING_START(stage)]
-		     : connection->first_ring[writer];
+	return level ? &shm->from[writer].rings[RING_START(level)] : shm->first_ring[writer];
 }
 
 /* Bits of a doorbell's summary, above those that stand for its words. */
@@ -137,28 +135,28 @@ struct doorbell {
 };
 
 /* One of the endpoint's memory regions: see engine/rma/mr_table.h. */
-struct notice {
+struct mr_slot {
 	_Alignas(LINE_PAIR) _Atomic uint64_t serial;
-	_Atomic uint64_t key, word[NOTICE_WORDS];
+	_Atomic uint64_t key, word[MR_SLOT_WORDS];
 };
 
 /* When a peer is to wake a driver that stands back: see engine/wait/standby.h. */
 enum {
-	CALL_FOR_ACCESS = 1,
-	CALL_FOR_STALL = 2
+	WAKE_FOR_RMA = 1,
+	WAKE_FOR_STALL = 2
 };
 
-/* One memfd for each endpoint, mapped by all its peers. They write the doorbell and driver_wants.
+/* One memfd for each endpoint, mapped by all its peers. They write the doorbell and standby_wants.
  */
 struct segment {
 	struct doorbell doorbell;
-	_Alignas(LINE_PAIR) struct clt_pulse pulse;
-	atomic_uchar board_in_use;
-	atomic_uint driver_wants;            /* a peer that calls takes its bit out */
-	_Atomic uint64_t driver;             /* the number in the name of its socket */
+	_Alignas(LINE_PAIR) struct clt_liveness_word liveness;
+	atomic_uchar mr_table_in_use;
+	atomic_uint standby_wants;           /* a peer that calls takes its bit out */
+	_Atomic uint64_t progress_thread;    /* the number in the name of its socket */
 	_Alignas(LINE_PAIR) atomic_int core; /* one more than where its owner last polled, or 0 */
 	_Alignas(4096) char blocks[BLOCK_COUNT][BLOCK_SIZE];
-	struct notice board[BOARD_NOTICES];
+	struct mr_slot mr_table[MR_SLOTS];
 };
 
 _Static_assert(offsetof(struct segment, blocks) >= SPARE_SIZE, "low offsets mean the spare");

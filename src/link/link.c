@@ -8,15 +8,15 @@
 #include "link/shm/shm.h"
 
 enum {
-	STEADY_STAGE = 2, /* for a link that is used often but never fills */
+	STEADY_LEVEL = 2, /* for a link that is used often but never fills */
 	LAPS_BEFORE_GROWING = 4,
 	IDLE_NS = 100000000,
 	RING_BUDGET = 1536 * CLT_KIB, /* for all of a port's rings; replies may exceed it */
 };
 
-static uint32_t request_slots(unsigned stage)
+static uint32_t request_slots(unsigned level)
 {
-	return RING_SLOTS(clt_min(stage, LAST_REQUEST_STAGE)) / 4 * 3;
+	return RING_SLOTS(clt_min(level, LAST_REQUEST_LEVEL)) / 4 * 3;
 }
 
 /* Frames left in earlier rings take no room in this one. */
@@ -24,25 +24,25 @@ static uint32_t slots_in_use(const struct link_writer *tx)
 {
 	uint32_t unread = tx->sequence - tx->credit.consumed;
 
-	return clt_min(unread, tx->sequence - tx->stage_start);
+	return clt_min(unread, tx->sequence - tx->level_start);
 }
 
 static void set_limit(struct link_writer *tx)
 {
-	tx->limit = tx->sequence - slots_in_use(tx) + request_slots(tx->stage);
+	tx->limit = tx->sequence - slots_in_use(tx) + request_slots(tx->level);
 }
 
-void link_init(struct link *link, struct connection *connection, unsigned side)
+void link_init(struct link *link, struct link_shm *shm, unsigned side)
 {
-	link->connection = connection;
+	link->shm = shm;
 	link->side = side;
-	link->tx.ring = connection_ring(connection, side, 0);
+	link->tx.ring = link_shm_ring(shm, side, 0);
 	link->tx.mask = RING_SLOTS(0) - 1;
-	link->tx.peer = &connection->side[!side];
-	link->rx.ring = connection_ring(connection, !side, 0);
+	link->tx.peer = &shm->side[!side];
+	link->rx.ring = link_shm_ring(shm, !side, 0);
 	link->rx.mask = RING_SLOTS(0) - 1;
-	link->rx.own = &connection->side[side];
-	link->rx.spare = connection->from[!side].spare;
+	link->rx.own = &shm->side[side];
+	link->rx.spare = shm->from[!side].spare;
 	set_limit(&link->tx);
 }
 
@@ -52,84 +52,84 @@ void link_refresh(struct link *link)
 
 	tx->credit = link_peek_credit(link);
 	/* Keeps the distance from wrapping once the ring's start no longer matters. */
-	if (sequence_reached(tx->credit.consumed, tx->stage_start))
-		tx->stage_start = tx->credit.consumed;
+	if (sequence_reached(tx->credit.consumed, tx->level_start))
+		tx->level_start = tx->credit.consumed;
 	if (clt_unlikely(atomic_load(&link->deferred)))
 		tx->limit = tx->sequence;
 	else
 		set_limit(tx);
 }
 
-static size_t ring_size(unsigned stage)
+static size_t ring_size(unsigned level)
 {
-	return RING_SLOTS(stage) * sizeof(struct frame);
+	return RING_SLOTS(level) * sizeof(struct frame);
 }
 
-static void move_to_ring(struct link *link, unsigned stage)
+static void move_to_ring(struct link *link, unsigned level)
 {
 	struct link_writer *tx = &link->tx;
 
-	link_publish(link, FRAME_GROW, stage == tx->stage + 1 ? 0 : stage + 1, 0, 0);
-	tx->ring = connection_ring(link->connection, link->side, stage);
-	tx->mask = RING_SLOTS(stage) - 1;
-	tx->stage = stage;
-	tx->stage_start = tx->sequence;
+	link_publish(link, FRAME_GROW, level == tx->level + 1 ? 0 : level + 1, 0, 0);
+	tx->ring = link_shm_ring(link->shm, link->side, level);
+	tx->mask = RING_SLOTS(level) - 1;
+	tx->level = level;
+	tx->level_start = tx->sequence;
 	set_limit(tx);
 }
 
-static bool reader_is_still_in(const struct link *link, unsigned stage)
+static bool reader_is_still_in(const struct link *link, unsigned level)
 {
-	return stage == link->left_stage &&
+	return level == link->left_level &&
 	       link_is_unread(link, link->left_at, link->tx.credit.consumed);
 }
 
 static bool grow(struct link *link)
 {
-	unsigned stage = link->tx.stage + 1;
+	unsigned level = link->tx.level + 1;
 	struct frame *ring;
 
-	stage += reader_is_still_in(link, stage);
-	if (stage >= RING_STAGES)
+	level += reader_is_still_in(link, level);
+	if (level >= RING_LEVELS)
 		return false;
-	ring = connection_ring(link->connection, link->side, stage);
-	if (clt_memfd_populate(ring, ring_size(stage)))
+	ring = link_shm_ring(link->shm, link->side, level);
+	if (clt_memfd_populate(ring, ring_size(level)))
 		return false;
-	if (stage == link->left_stage)
-		memset(ring, 0, ring_size(stage));
-	move_to_ring(link, stage);
-	link->ring_bytes += ring_size(stage);
-	link->port->ring_bytes += ring_size(stage);
+	if (level == link->left_level)
+		memset(ring, 0, ring_size(level));
+	move_to_ring(link, level);
+	link->ring_bytes += ring_size(level);
+	link->iface->ring_bytes += ring_size(level);
 	return true;
 }
 
 /* Every frame has been consumed. Old ones are wiped, as their stamps could come round again. */
 static void shrink(struct link *link)
 {
-	struct frame *rings = link->connection->from[link->side].rings;
+	struct frame *rings = link->shm->from[link->side].rings;
 
-	if (clt_memfd_discard(rings, sizeof(link->connection->from[0].rings)) ||
+	if (clt_memfd_discard(rings, sizeof(link->shm->from[0].rings)) ||
 	    clt_memfd_populate(link_slot(link), sizeof(struct frame)))
 		return;
-	memset(connection_ring(link->connection, link->side, 0), 0, ring_size(0));
-	link->left_stage = link->tx.stage;
+	memset(link_shm_ring(link->shm, link->side, 0), 0, ring_size(0));
+	link->left_level = link->tx.level;
 	move_to_ring(link, 0);
 	link->left_at = link->tx.sequence;
-	link->port->ring_bytes -= link->ring_bytes;
+	link->iface->ring_bytes -= link->ring_bytes;
 	link->ring_bytes = 0;
 }
 
 /* A link is idle if nothing was written to it between two of these looks. */
-static void shrink_idle_links(struct port *port, const struct link *busy)
+static void shrink_idle_links(struct iface *iface, const struct link *busy)
 {
 	uint64_t now = clt_now_ns();
 	struct link *link;
 
-	if (now < port->next_shrink_ns)
+	if (now < iface->next_shrink_ns)
 		return;
-	port->next_shrink_ns = now + IDLE_NS;
+	iface->next_shrink_ns = now + IDLE_NS;
 	for (size_t bell = 0; bell < BELL_COUNT; bell++) {
-		LIST_FOREACH (link, &port->by_bell[bell], node) {
-			if (link != busy && !link->remote && link->tx.stage > 1 &&
+		LIST_FOREACH (link, &iface->by_bell[bell], node) {
+			if (link != busy && !link->remote && link->tx.level > 1 &&
 			    link->tx.sequence == link->sequence_at_look &&
 			    !link_still_unread(link, link->tx.sequence))
 				shrink(link);
@@ -139,26 +139,26 @@ static void shrink_idle_links(struct port *port, const struct link *busy)
 }
 
 /* The last part of the budget is kept for the smallest step, so that more links can take it. */
-static bool is_affordable(const struct port *port, unsigned stage, bool is_full)
+static bool is_affordable(const struct iface *iface, unsigned level, bool is_full)
 {
-	size_t budget = !is_full ? RING_BUDGET / 2 : stage > 1 ? RING_BUDGET / 4 * 3 : RING_BUDGET;
+	size_t budget = !is_full ? RING_BUDGET / 2 : level > 1 ? RING_BUDGET / 4 * 3 : RING_BUDGET;
 
-	return port->ring_bytes + ring_size(stage) <= budget;
+	return iface->ring_bytes + ring_size(level) <= budget;
 }
 
 static bool should_grow(struct link *link, uint32_t frames)
 {
 	const struct link_writer *tx = &link->tx;
 	bool is_full = !link_has_slots(link, frames);
-	bool is_steady = tx->stage < STEADY_STAGE &&
-			 tx->sequence - link->left_at > LAPS_BEFORE_GROWING * RING_SLOTS(tx->stage);
+	bool is_steady = tx->level < STEADY_LEVEL &&
+			 tx->sequence - link->left_at > LAPS_BEFORE_GROWING * RING_SLOTS(tx->level);
 
-	if (tx->stage >= LAST_REQUEST_STAGE || !(is_full || is_steady) ||
-	    reader_is_still_in(link, tx->stage + 1) || atomic_load(&link->deferred))
+	if (tx->level >= LAST_REQUEST_LEVEL || !(is_full || is_steady) ||
+	    reader_is_still_in(link, tx->level + 1) || atomic_load(&link->deferred))
 		return false;
-	if (!is_affordable(link->port, tx->stage + 1, is_full))
-		shrink_idle_links(link->port, link);
-	return is_affordable(link->port, tx->stage + 1, is_full);
+	if (!is_affordable(link->iface, tx->level + 1, is_full))
+		shrink_idle_links(link->iface, link);
+	return is_affordable(link->iface, tx->level + 1, is_full);
 }
 
 bool link_find_slots(struct link *link, uint32_t frames)
@@ -167,7 +167,7 @@ bool link_find_slots(struct link *link, uint32_t frames)
 	while (should_grow(link, frames) && grow(link))
 		continue;
 	if (link->remote && !link_has_slots(link, frames))
-		remote_ask_for_credit(link);
+		ofi_ask_for_credit(link);
 	return link_has_slots(link, frames);
 }
 
@@ -181,13 +181,13 @@ bool link_reserve_reply(struct link *link)
 bool link_follow(struct link *link, unsigned flags)
 {
 	struct link_reader *rx = &link->rx;
-	unsigned stage = flags ? flags - 1 : rx->stage + 1U;
+	unsigned level = flags ? flags - 1 : rx->level + 1U;
 
-	if (stage >= RING_STAGES || (flags && link->remote))
+	if (level >= RING_LEVELS || (flags && link->remote))
 		return false;
-	rx->stage = stage;
-	rx->ring = connection_ring(link->connection, !link->side, rx->stage);
-	rx->mask = RING_SLOTS(rx->stage) - 1;
+	rx->level = level;
+	rx->ring = link_shm_ring(link->shm, !link->side, rx->level);
+	rx->mask = RING_SLOTS(rx->level) - 1;
 	return true;
 }
 
@@ -197,7 +197,7 @@ int link_end(const struct link *link)
 
 	if (!atomic_load(&link->open))
 		return lost;
-	if (link->neighbour && clt_pulse_stopped(&link->neighbour->pulse))
+	if (link->neighbour && clt_liveness_has_ended(&link->neighbour->liveness))
 		lost = ECONNRESET;
 	/* A peer's pulse also stops when it closes, but after it has said so. */
 	closed = atomic_load(&link->tx.peer->closed) & ~SIDE_SUSPECT;
@@ -206,15 +206,15 @@ int link_end(const struct link *link)
 
 bool link_is_in_doubt(struct link *link)
 {
-	return link->remote && link_peer_closed(link) && !remote_vouch(link);
+	return link->remote && link_peer_closed(link) && !ofi_check_alive(link);
 }
 
 void link_describe(const struct link *link, char text[LINK_TEXT_SIZE])
 {
 	if (link->remote)
-		remote_describe(link, text);
+		ofi_describe(link, text);
 	else
-		snprintf(text, LINK_TEXT_SIZE, "process %d on this host", local_pid(link));
+		snprintf(text, LINK_TEXT_SIZE, "process %d on this host", shm_pid(link));
 }
 
 /* Goes by the published credit, since the cursor belongs to the engine's thread. */
@@ -222,10 +222,10 @@ bool link_missed_bell(const struct link *link)
 {
 	unsigned wants = atomic_load(&link->rx.own->wants);
 	union credit given = { .bits = atomic_load(&link->rx.own->credit) };
-	unsigned stage = given.stage % RING_STAGES;
-	const struct frame *ring = connection_ring(link->connection, !link->side, stage);
+	unsigned level = given.level % RING_LEVELS;
+	const struct frame *ring = link_shm_ring(link->shm, !link->side, level);
 	struct frame_head next =
-		frame_head_unpack(atomic_load(&ring[given.consumed % RING_SLOTS(stage)].head));
+		frame_head_unpack(atomic_load(&ring[given.consumed % RING_SLOTS(level)].head));
 
 	/* A caller that gives up has not mapped our doorbell. */
 	return (atomic_load(&link->tx.peer->closed) & ~SIDE_SUSPECT) > SIDE_CLOSED ||

@@ -21,7 +21,7 @@
 #include "link/staging.h"
 
 struct link;
-struct port;
+struct iface;
 
 enum {
 	FAR_AHEAD_SLOTS = 16,
@@ -58,7 +58,7 @@ struct link_writer {
 	uint32_t mask, sequence;
 	uint32_t limit; /* requests may be written while sequence is before it */
 	uint32_t burst; /* frames written since one was last read */
-	uint32_t stage, stage_start;
+	uint32_t level, level_start;
 	union credit credit; /* the latest read */
 	const struct link_side *peer;
 	struct staging_cursor staging;
@@ -69,7 +69,7 @@ struct link_writer {
 
 struct link_reader {
 	const struct frame *ring;
-	uint8_t stage, pressure;
+	uint8_t level, pressure;
 	uint16_t refusals;
 	uint32_t mask, consumed;
 	struct link_side *own;
@@ -95,7 +95,7 @@ struct link {
 
 	/* Of a remote link's frames, those that have left, and those that the peer's host has. */
 	_Atomic uint32_t returned, arrived;
-	_Atomic uint32_t landed; /* bulk transfers */
+	_Atomic uint32_t bulk_received; /* bulk transfers */
 
 	bool remote;
 	bool readable;                   /* ops->read may work */
@@ -103,22 +103,22 @@ struct link {
 	struct address peer;
 	const struct link_ops *ops;
 	void *transport;
-	struct connection *connection;
+	struct link_shm *shm;
 	unsigned side;
 
 	/* The port's. */
-	struct port *port;
+	struct iface *iface;
 	unsigned bell;
 	bool hot;
 	uint32_t rings, rings_epoch, consumed_at_tick;
 	size_t ring_bytes;
 	uint32_t sequence_at_look;
 	/* The ring that it last shrank from, and its sequence number just after. */
-	uint32_t left_stage, left_at;
+	uint32_t left_level, left_at;
 	LIST_ENTRY(link) node; /* among the arrivals, then among the links with this bell */
 };
 
-void link_init(struct link *link, struct connection *connection, unsigned side);
+void link_init(struct link *link, struct link_shm *shm, unsigned side);
 
 /* Reads the peer's credit, without or with acting on it. */
 static inline union credit link_peek_credit(const struct link *link)
@@ -191,7 +191,7 @@ CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
 }
 
 /* Instead, on a remote link: the bytes stay as they are until link->returned covers the frame. */
-static inline void link_lend(struct link *link, unsigned words, const void *bytes, size_t len)
+static inline void link_put_zcopy(struct link *link, unsigned words, const void *bytes, size_t len)
 {
 	if (len <= frame_room(words))
 		memcpy(&link_slot(link)->word[words], bytes, len);
@@ -333,7 +333,7 @@ static inline void link_consume(struct link *link)
 static inline void link_give_credit(struct link *link)
 {
 	union credit credit = { .consumed = link->rx.consumed,
-				.stage = link->rx.stage,
+				.level = link->rx.level,
 				.pressure = link->rx.pressure,
 				.refusals = link->rx.refusals };
 
@@ -364,10 +364,10 @@ bool link_is_in_doubt(struct link *link);
 void link_describe(const struct link *link, char text[LINK_TEXT_SIZE]);
 
 /* Whether a neighbour's driver asks for that kind of call. */
-static inline bool link_wants_call(const struct link *link, unsigned kind)
+static inline bool link_wants_wake_up(const struct link *link, unsigned kind)
 {
 	return atomic_load_explicit(&link->open, memory_order_acquire) && link->neighbour &&
-	       atomic_load_explicit(&link->neighbour->driver_wants, memory_order_relaxed) & kind;
+	       atomic_load_explicit(&link->neighbour->standby_wants, memory_order_relaxed) & kind;
 }
 
 /* Whether something that the link wants a bell for has happened. Any thread may call it. */

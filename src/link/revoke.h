@@ -13,9 +13,9 @@
 #include "link/link.h"
 
 /* For the server. False if the request has been withdrawn. */
-static inline bool baton_take(struct link *link, enum baton baton, uint64_t ticket)
+static inline bool revoke_enter(struct link *link, enum revoke_word revoke_word, uint64_t ticket)
 {
-	_Atomic uint64_t *word = &link->rx.own->baton[baton];
+	_Atomic uint64_t *word = &link->rx.own->revoke_word[revoke_word];
 	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
 
 	do {
@@ -25,26 +25,28 @@ static inline bool baton_take(struct link *link, enum baton baton, uint64_t tick
 	return true;
 }
 
-static inline void baton_drop(struct link *link, enum baton baton)
+static inline void revoke_leave(struct link *link, enum revoke_word revoke_word)
 {
-	_Atomic uint64_t *word = &link->rx.own->baton[baton];
+	_Atomic uint64_t *word = &link->rx.own->revoke_word[revoke_word];
 
 	/* Release: a withdrawal that follows comes after all that was done with the memory. */
 	atomic_store_explicit(word, atomic_load_explicit(word, memory_order_relaxed) - 1,
 			      memory_order_release);
 }
 
-/* In place of baton_drop, once the whole answer is in the ring. */
-static inline void baton_mark_answered(struct link *link, enum baton baton, uint64_t ticket)
+/* In place of revoke_leave, once the whole answer is in the ring. */
+static inline void revoke_mark_answered(struct link *link, enum revoke_word revoke_word,
+					uint64_t ticket)
 {
-	atomic_store_explicit(&link->rx.own->baton[baton], ticket << 1, memory_order_release);
+	atomic_store_explicit(&link->rx.own->revoke_word[revoke_word], ticket << 1,
+			      memory_order_release);
 }
 
 /* For the sender, towards a neighbour. False if the word is odd, or has reached the bound. */
-static inline bool baton_withdraw_below(struct link *link, enum baton baton, uint64_t ticket,
-					uint64_t bound)
+static inline bool revoke_below(struct link *link, enum revoke_word revoke_word, uint64_t ticket,
+				uint64_t bound)
 {
-	_Atomic uint64_t *word = &link->connection->side[!link->side].baton[baton];
+	_Atomic uint64_t *word = &link->shm->side[!link->side].revoke_word[revoke_word];
 	uint64_t seen = atomic_load_explicit(word, memory_order_relaxed);
 
 	return !(seen & 1) && seen < bound &&
@@ -52,15 +54,16 @@ static inline bool baton_withdraw_below(struct link *link, enum baton baton, uin
 }
 
 /* False while a request is being served. */
-static inline bool baton_withdraw(struct link *link, enum baton baton, uint64_t ticket)
+static inline bool revoke_request(struct link *link, enum revoke_word revoke_word, uint64_t ticket)
 {
-	return baton_withdraw_below(link, baton, ticket, UINT64_MAX);
+	return revoke_below(link, revoke_word, ticket, UINT64_MAX);
 }
 
 /* False also if this one has been answered. */
-static inline bool baton_withdraw_unanswered(struct link *link, enum baton baton, uint64_t ticket)
+static inline bool revoke_unanswered(struct link *link, enum revoke_word revoke_word,
+				     uint64_t ticket)
 {
-	return baton_withdraw_below(link, baton, ticket, ticket << 1);
+	return revoke_below(link, revoke_word, ticket, ticket << 1);
 }
 
 #endif

@@ -42,7 +42,7 @@ static void move_cursor(struct link *link, char *base, size_t at, size_t size, u
 static void reclaim(struct link *link, uint32_t consumed)
 {
 	struct staging_cursor *cursor = &link->tx.staging;
-	struct staging *staging = &link->port->staging;
+	struct staging *staging = &link->iface->staging;
 	struct block *block, *last = NULL;
 
 	if (cursor->until)
@@ -80,7 +80,7 @@ static bool within_own_limit(const struct link *link, unsigned count)
 static bool may_take(const struct link *link, unsigned count)
 {
 	return within_own_limit(link, count) &&
-	       link->tx.staging.held + 2 * count <= link->port->staging.free_count + 1;
+	       link->tx.staging.held + 2 * count <= link->iface->staging.free_count + 1;
 }
 
 /* A dialogue claims each answer's lines ahead, so fresh blocks would only cost page faults. */
@@ -104,7 +104,7 @@ static bool populate(struct staging *staging, unsigned count)
 static bool take_spare(struct link *link)
 {
 	struct staging_cursor *cursor = &link->tx.staging;
-	char *spare = link->connection->from[link->side].spare;
+	char *spare = link->shm->from[link->side].spare;
 
 	if (link_is_unread(link, cursor->spare_until, link->tx.credit.consumed))
 		return false;
@@ -117,7 +117,7 @@ static bool take_spare(struct link *link)
 
 bool staging_reserve(struct link *link, size_t len)
 {
-	struct staging *staging = &link->port->staging;
+	struct staging *staging = &link->iface->staging;
 	unsigned count = (len + BLOCK_SIZE - 1) / BLOCK_SIZE;
 
 	if (!may_take(link, count) || needs_few_blocks(link, len)) {
@@ -129,14 +129,14 @@ bool staging_reserve(struct link *link, size_t len)
 	if (may_take(link, count))
 		return populate(staging, count);
 	if (link->remote)
-		remote_ask_for_credit(link);
+		ofi_ask_for_credit(link);
 	return !link->tx.staging.held && len <= SPARE_SIZE && take_spare(link);
 }
 
 void staging_advance(struct link *link)
 {
 	struct staging_cursor *cursor = &link->tx.staging;
-	struct staging *staging = &link->port->staging;
+	struct staging *staging = &link->iface->staging;
 	struct block *block = STAILQ_FIRST(&staging->free);
 	char *base = (char *)staging->segment;
 

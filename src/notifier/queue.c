@@ -239,7 +239,7 @@ int cleat_queue_sync(struct cleat_queue *queue)
 	monitor_unlock();
 	if (settled)
 		return 0;
-	settled = monitor_lock_settled();
+	settled = monitor_lock_drained();
 	monitor_unlock();
 	return settled ? 0 : -EAGAIN;
 }

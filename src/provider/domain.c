@@ -23,12 +23,12 @@ static int domain_close(struct fid *fid)
 
 	if (error)
 		return error;
-	if (domain->driver)
-		driver_stop(domain->driver);
+	if (domain->progress_thread)
+		progress_thread_stop(domain->progress_thread);
 	object_release(OBJECT_OF(domain->eq));
 	regions_destroy(&domain->regions);
-	roster_destroy(&domain->targets);
-	roster_destroy(&domain->engines);
+	progress_set_destroy(&domain->targets);
+	progress_set_destroy(&domain->engines);
 	free(domain);
 	return 0;
 }
@@ -85,7 +85,7 @@ bool domain_is_ours(const struct fid_domain *fid)
 	return fid && fid->ops == &domain_ops;
 }
 
-static bool needs_driver(const struct attributes *granted)
+static bool needs_progress_thread(const struct attributes *granted)
 {
 	return granted->domain.data_progress == FI_PROGRESS_AUTO || granted->info.caps & FI_TRIGGER;
 }
@@ -117,10 +117,10 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 	domain->av_type = granted.domain.av_type;
 	domain->caps = granted.info.caps;
 	domain->has_threads =
-		granted.domain.threading != FI_THREAD_DOMAIN || needs_driver(&granted);
-	domain->locked =
-		domain->has_threads && (granted.domain.threading != FI_THREAD_COMPLETION ||
-					needs_driver(&granted) || granted.info.caps & FI_RMA_EVENT);
+		granted.domain.threading != FI_THREAD_DOMAIN || needs_progress_thread(&granted);
+	domain->locked = domain->has_threads &&
+			 (granted.domain.threading != FI_THREAD_COMPLETION ||
+			  needs_progress_thread(&granted) || granted.info.caps & FI_RMA_EVENT);
 	/* fi_getinfo clears every mode, as none is needed. A program may set one again. */
 	domain->mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
 	domain->targets.lock.needed = domain->locked;
@@ -128,7 +128,9 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 	pthread_mutex_init(&domain->triggers.lock, NULL);
 	regions_init(&domain->regions, domain->has_threads);
 	object_init(&domain->object, &domain->fabric->object);
-	error = needs_driver(&granted) ? driver_start(domain, &domain->driver) : 0;
+	error = needs_progress_thread(&granted)
+			? progress_thread_start(domain, &domain->progress_thread)
+			: 0;
 	if (error)
 		domain_close(&domain->fid.fid);
 	else

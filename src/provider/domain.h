@@ -17,9 +17,9 @@ struct domain {
 	struct eq *eq;
 	struct settings settings;
 	struct regions regions;
-	struct roster targets; /* with FI_RMA_EVENT: a region's counter drives them */
-	struct roster engines; /* all that are enabled */
-	struct driver *driver; /* NULL under manual progress */
+	struct progress_set targets; /* with FI_RMA_EVENT: a region's counter drives them */
+	struct progress_set engines; /* all that are enabled */
+	struct progress_thread *progress_thread; /* NULL under manual progress */
 	struct triggers triggers;
 	uint64_t caps;
 	int mr_mode;

@@ -131,7 +131,7 @@ static const char *setting_text(const char *name)
 }
 
 /* Leaves it empty for "auto". A name that is too long is cut, and then matches nothing. */
-static void read_name(const char *text, char name[REMOTE_NAME_SIZE])
+static void read_name(const char *text, char name[NET_NAME_SIZE])
 {
 	unsigned choice;
 	size_t len;
@@ -144,7 +144,7 @@ static void read_name(const char *text, char name[REMOTE_NAME_SIZE])
 		text++;
 	for (len = strlen(text); isspace((unsigned char)text[len - 1]);)
 		len--;
-	snprintf(name, REMOTE_NAME_SIZE, "%.*s", (int)clt_min(len, REMOTE_NAME_SIZE), text);
+	snprintf(name, NET_NAME_SIZE, "%.*s", (int)clt_min(len, NET_NAME_SIZE), text);
 }
 
 bool provider_reaches_hosts(void)
@@ -168,10 +168,10 @@ static void read_remote_settings(struct settings *settings)
 	const char *key = setting_text("key"), *inner = setting_text("inner");
 	const char *timeout = setting_text("timeout");
 	bool has_timeout = timeout && !clt_parse_duration(timeout, 1, &(uint64_t){ 0 });
-	struct remote_config *remote = &settings->remote;
+	struct net_config *remote = &settings->remote;
 	bool on;
 
-	*remote = (struct remote_config){ .wanted = provider_reaches_hosts() };
+	*remote = (struct net_config){ .wanted = provider_reaches_hosts() };
 	read_name(inner && !clt_parse_bool(inner, &on) ? NULL : inner, remote->provider);
 	read_name(setting_text("interface"), remote->interface);
 	remote->timeout_ms = read_timeout("FI_CLEAT_TIMEOUT", "timeout", 0);

@@ -14,7 +14,7 @@ enum {
 
 struct settings {
 	struct engine_tunables tunables;
-	struct remote_config remote;
+	struct net_config remote;
 	uint64_t key; /* for programs that give no authorization key */
 	size_t spin_us;
 	bool print_stats;

@@ -13,20 +13,20 @@
 /* It exists while any mapping is listed. The lock comes before the service's and the monitor's. */
 static struct own {
 	pthread_mutex_t lock;
-	size_t listings;
-	struct clt_ledger *_Atomic ledger;
+	size_t export_slots;
+	struct clt_export_table *_Atomic export_table;
 	uint64_t last_serial;
 	struct export export;
 	struct watcher watcher;
 } own = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-const struct clt_ledger_entry *clt_ledger_find(const struct clt_ledger *ledger, uintptr_t addr,
-					       size_t len)
+const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *export_table,
+						     uintptr_t addr, size_t len)
 {
-	const struct clt_ledger_entry *end =
-		ledger->entry + clt_min(ledger->used, CLT_LEDGER_ENTRIES);
+	const struct clt_export_entry *end =
+		export_table->entry + clt_min(export_table->used, CLT_EXPORT_TABLE_ENTRIES);
 
-	for (const struct clt_ledger_entry *entry = ledger->entry; entry < end; entry++) {
+	for (const struct clt_export_entry *entry = export_table->entry; entry < end; entry++) {
 		uint64_t at = addr - entry->start, size = entry->len;
 
 		if (at < size && len <= size - at && entry->serial)
@@ -35,28 +35,28 @@ const struct clt_ledger_entry *clt_ledger_find(const struct clt_ledger *ledger, 
 	return NULL;
 }
 
-bool clt_ledger_holds(const void *addr, size_t len)
+bool clt_export_table_holds(const void *addr, size_t len)
 {
 	bool holds;
 
-	if (!own.ledger)
+	if (!own.export_table)
 		return false;
 	pthread_mutex_lock(&own.lock);
-	holds = own.ledger && clt_ledger_find(own.ledger, (uintptr_t)addr, len);
+	holds = own.export_table && clt_export_table_find(own.export_table, (uintptr_t)addr, len);
 	pthread_mutex_unlock(&own.lock);
 	return holds;
 }
 
 static void strike_out(struct watcher *watcher, struct range_node *node)
 {
-	struct listing *listing = CLT_CONTAINER(node, struct listing, node);
+	struct export_slot *export_slot = CLT_CONTAINER(node, struct export_slot, node);
 
-	clt_assert(monitor_is_held() && listing->watched);
+	clt_assert(monitor_is_held() && export_slot->watched);
 	range_remove(&watcher->tree, node);
-	if (listing->entry)
-		listing->entry->serial = 0;
-	listing->entry = NULL;
-	listing->watched = false;
+	if (export_slot->entry)
+		export_slot->entry->serial = 0;
+	export_slot->entry = NULL;
+	export_slot->watched = false;
 }
 
 static void forget_parents(void)
@@ -81,99 +81,99 @@ static int start_watching(void)
 	return error;
 }
 
-static int open_ledger(void)
+static int open_export_table(void)
 {
 	void *memory;
-	int fd = clt_memfd_create("cleat-ledger", sizeof(struct clt_ledger), &memory), error;
+	int fd = clt_memfd_create("cleat-ledger", sizeof(struct clt_export_table), &memory), error;
 
 	if (fd < 0)
 		return fd;
-	madvise(memory, sizeof(struct clt_ledger), MADV_DONTFORK);
-	own.export.len = sizeof(struct clt_ledger);
+	madvise(memory, sizeof(struct clt_export_table), MADV_DONTFORK);
+	own.export.len = sizeof(struct clt_export_table);
 	error = export_start(&own.export, fd, -1);
 	if (!error) {
-		error = clt_memfd_populate(memory, sizeof(struct clt_ledger));
+		error = clt_memfd_populate(memory, sizeof(struct clt_export_table));
 		if (!error)
 			error = start_watching();
 		if (error)
 			export_stop(&own.export);
 	}
 	if (error) {
-		munmap(memory, sizeof(struct clt_ledger));
+		munmap(memory, sizeof(struct clt_export_table));
 		return error;
 	}
-	own.ledger = memory;
-	monitor_show_alerts(&own.ledger->unsettled);
-	clt_pulses_announce(own.export.cookie);
+	own.export_table = memory;
+	monitor_show_alerts(&own.export_table->unsettled);
+	clt_liveness_announce(own.export.cookie);
 	return 0;
 }
 
-static void close_ledger(void)
+static void close_export_table(void)
 {
-	struct clt_ledger *ledger = own.ledger;
+	struct clt_export_table *export_table = own.export_table;
 
-	clt_assert(ledger && !own.listings);
-	own.ledger = NULL;
+	clt_assert(export_table && !own.export_slots);
+	own.export_table = NULL;
 	monitor_show_alerts(NULL);
 	control_drop_watcher(&own.watcher);
 	export_stop(&own.export);
-	munmap(ledger, sizeof(*ledger));
+	munmap(export_table, sizeof(*export_table));
 }
 
 /* Needs the monitor's lock. */
-static struct clt_ledger_entry *write_entry(struct range range, uint64_t cookie)
+static struct clt_export_entry *write_entry(struct range range, uint64_t cookie)
 {
-	struct clt_ledger *ledger = own.ledger;
-	struct clt_ledger_entry *entry;
+	struct clt_export_table *export_table = own.export_table;
+	struct clt_export_entry *entry;
 	unsigned at = 0;
 
 	clt_assert(monitor_is_held());
-	while (at < ledger->used && ledger->entry[at].serial)
+	while (at < export_table->used && export_table->entry[at].serial)
 		at++;
-	if (at >= CLT_LEDGER_ENTRIES)
+	if (at >= CLT_EXPORT_TABLE_ENTRIES)
 		return NULL;
-	entry = &ledger->entry[at];
+	entry = &export_table->entry[at];
 	entry->cookie = cookie;
 	entry->start = range.start;
 	entry->len = range_length(range);
 	entry->serial = ++own.last_serial;
-	ledger->used = clt_max(ledger->used, at + 1);
+	export_table->used = clt_max(export_table->used, at + 1);
 	return entry;
 }
 
-static void list(struct listing *listing, size_t len, uint64_t cookie)
+static void list(struct export_slot *export_slot, size_t len, uint64_t cookie)
 {
-	struct range pages = listing->node.range;
+	struct range pages = export_slot->node.range;
 	bool seen;
 
 	control_check_hooks();
 	/* A late report about the address's last owner would strike the entry out. */
-	monitor_lock_settled();
+	monitor_lock_drained();
 	seen = !monitor_watch(pages, false) || monitor_sight() & SIGHT_HOOKS;
 	if (seen)
-		listing->entry =
+		export_slot->entry =
 			write_entry((struct range){ pages.start, pages.start + len }, cookie);
-	seen = listing->entry;
-	listing->watched = true;
-	watcher_insert(&own.watcher, &listing->node);
+	seen = export_slot->entry;
+	export_slot->watched = true;
+	watcher_insert(&own.watcher, &export_slot->node);
 	monitor_unlock();
 	if (!seen)
 		clt_info("peers will not map a shared region: it cannot be watched, or is one too "
 			 "many");
 }
 
-int ledger_add(struct listing *listing, void *base, size_t len, uint64_t cookie)
+int export_table_add(struct export_slot *export_slot, void *base, size_t len, uint64_t cookie)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int error;
 
 	pthread_once(&once, handle_forks);
-	listing->node.range = range_of_pages((uintptr_t)base, len);
+	export_slot->node.range = range_of_pages((uintptr_t)base, len);
 	pthread_mutex_lock(&own.lock);
-	error = own.listings ? 0 : open_ledger();
+	error = own.export_slots ? 0 : open_export_table();
 	if (!error) {
-		own.listings++;
-		list(listing, len, cookie);
+		own.export_slots++;
+		list(export_slot, len, cookie);
 	}
 	pthread_mutex_unlock(&own.lock);
 	return error;
@@ -201,25 +201,25 @@ static void unmap_remains(struct range range, uint64_t inode)
 	}
 }
 
-void ledger_remove(struct listing *listing, uint64_t inode)
+void export_table_remove(struct export_slot *export_slot, uint64_t inode)
 {
-	struct range range = listing->node.range;
+	struct range range = export_slot->node.range;
 	bool intact;
 
 	pthread_mutex_lock(&own.lock);
-	clt_assert(own.listings && own.ledger);
+	clt_assert(own.export_slots && own.export_table);
 	monitor_lock_current();
-	intact = listing->watched;
+	intact = export_slot->watched;
 	if (intact)
-		strike_out(&own.watcher, &listing->node);
+		strike_out(&own.watcher, &export_slot->node);
 	monitor_unlock();
 	if (intact)
 		munmap((void *)range.start, range_length(range));
 	else
 		unmap_remains(range, inode);
-	own.listings--;
-	clt_pulses_announce(own.listings ? own.export.cookie : 0);
-	if (!own.listings)
-		close_ledger();
+	own.export_slots--;
+	clt_liveness_announce(own.export_slots ? own.export.cookie : 0);
+	if (!own.export_slots)
+		close_export_table();
 	pthread_mutex_unlock(&own.lock);
 }

@@ -18,38 +18,38 @@
 
 /* Any change to the layout needs a new EXPORT_VERSION. */
 enum {
-	CLT_LEDGER_ENTRIES = 2046
+	CLT_EXPORT_TABLE_ENTRIES = 2046
 };
 
 /* Written while its serial is 0. No serial comes twice. */
-struct clt_ledger_entry {
+struct clt_export_entry {
 	_Atomic uint64_t serial, cookie, start, len;
 };
 
-struct clt_ledger {
+struct clt_export_table {
 	atomic_uint unsettled;
 	atomic_uint used; /* no entry from here on has a serial */
-	_Alignas(CLT_CACHE_LINE) struct clt_ledger_entry entry[CLT_LEDGER_ENTRIES];
+	_Alignas(CLT_CACHE_LINE) struct clt_export_entry entry[CLT_EXPORT_TABLE_ENTRIES];
 };
 
 /* The entry that covers the range, or NULL. Its serial was not 0 a moment ago. */
-const struct clt_ledger_entry *clt_ledger_find(const struct clt_ledger *ledger, uintptr_t addr,
-					       size_t len);
+const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *export_table,
+						     uintptr_t addr, size_t len);
 
 /* Whether this process's own ledger covers the range. */
-bool clt_ledger_holds(const void *addr, size_t len);
+bool clt_export_table_holds(const void *addr, size_t len);
 
 /* One mapping of a region in this process. */
-struct listing {
+struct export_slot {
 	struct range_node node;
-	struct clt_ledger_entry *entry; /* NULL if it has none */
+	struct clt_export_entry *entry; /* NULL if it has none */
 	bool watched;                   /* both under the monitor's lock */
 };
 
 /* A mapping that finds no room, or cannot be watched, gets no entry, which is no error. */
-int ledger_add(struct listing *listing, void *base, size_t len, uint64_t cookie);
+int export_table_add(struct export_slot *export_slot, void *base, size_t len, uint64_t cookie);
 
 /* Unmaps it too, as far as it still shows the file with that inode. */
-void ledger_remove(struct listing *listing, uint64_t inode);
+void export_table_remove(struct export_slot *export_slot, uint64_t inode);
 
 #endif

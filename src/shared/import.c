@@ -93,18 +93,18 @@ int import_wait(uint64_t cookie, int timeout_ms, struct import *import)
 	return error;
 }
 
-static void settle(struct clt_loan *loan, int error)
+static void finish(struct clt_import *import, int error)
 {
 	if (error)
 		clt_info("a peer's shared region cannot be mapped: %s", strerror(-error));
-	atomic_store(&loan->state, error);
+	atomic_store(&import->state, error);
 }
 
 static void read_answer(struct clt_watch *watch)
 {
-	struct clt_loan *loan = CLT_CONTAINER(watch, struct clt_loan, socket);
-	struct import import;
-	int error = take_answer(watch->fd, &import);
+	struct clt_import *import = CLT_CONTAINER(watch, struct clt_import, socket);
+	struct import answer;
+	int error = take_answer(watch->fd, &answer);
 
 	/* An owner that cannot accept our call still serves accesses that are sent to it. */
 	watch->again = error == -EAGAIN && !clt_shortage_lasts(&watch->shortage);
@@ -112,35 +112,35 @@ static void read_answer(struct clt_watch *watch)
 		return;
 	clt_watch_stop(watch);
 	if (!error) {
-		clt_socket_close_fds(import.fds);
+		clt_socket_close_fds(answer.fds);
 		/* A child would keep the pages alive without knowing of them. */
-		madvise(import.base, import.len, MADV_DONTFORK);
-		loan->base = import.base;
-		loan->len = import.len;
+		madvise(answer.base, answer.len, MADV_DONTFORK);
+		import->base = answer.base;
+		import->len = answer.len;
 	}
-	settle(loan, error);
-	loan->settled(loan->context);
+	finish(import, error);
+	import->finished(import->context);
 }
 
-void clt_loan_start(struct clt_loan *loan, uint64_t cookie)
+void clt_import_start(struct clt_import *import, uint64_t cookie)
 {
 	int error;
 
-	atomic_store(&loan->state, -EINPROGRESS);
+	atomic_store(&import->state, -EINPROGRESS);
 	clt_service_lock();
-	error = clt_watch_start(&loan->socket, ask(cookie), read_answer);
+	error = clt_watch_start(&import->socket, ask(cookie), read_answer);
 	if (!error)
-		clt_watch_again(&loan->socket);
+		clt_watch_again(&import->socket);
 	clt_service_unlock();
 	if (error)
-		settle(loan, error);
+		finish(import, error);
 }
 
-void clt_loan_end(struct clt_loan *loan)
+void clt_import_end(struct clt_import *import)
 {
 	clt_service_lock();
-	clt_watch_stop(&loan->socket);
+	clt_watch_stop(&import->socket);
 	clt_service_unlock();
-	if (loan->base)
-		munmap(loan->base, loan->len);
+	if (import->base)
+		munmap(import->base, import->len);
 }

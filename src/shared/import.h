@@ -16,17 +16,17 @@ struct import {
 int import_wait(uint64_t cookie, int timeout_ms, struct import *import);
 
 /* A mapping that holds no descriptor, and so keeps the pages but not their cookie. */
-struct clt_loan {
+struct clt_import {
 	atomic_int state; /* -EINPROGRESS, then 0 or why it failed; it publishes base and len */
 	char *base;
 	size_t len;
-	void (*settled)(void *context); /* runs on the service thread */
+	void (*finished)(void *context); /* runs on the service thread */
 	void *context;
 	struct clt_watch socket;
 };
 
 /* The loan is zeroed but for settled and context, and the caller holds the service. */
-void clt_loan_start(struct clt_loan *loan, uint64_t cookie);
-void clt_loan_end(struct clt_loan *loan);
+void clt_import_start(struct clt_import *import, uint64_t cookie);
+void clt_import_end(struct clt_import *import);
 
 #endif

@@ -21,7 +21,7 @@ struct cleat_shared {
 	uint64_t inode;
 	unsigned generation; /* the service's, which tells a parent's region */
 	struct export export;
-	struct listing listing;
+	struct export_slot export_slot;
 };
 
 static size_t page_size_of(int fd)
@@ -51,8 +51,8 @@ static int become_user(const struct import *import, uint64_t cookie, struct clea
 		clt_socket_close_fds(import->fds);
 	}
 	if (!error) {
-		error = ledger_add(&region->listing, import->base, import->len,
-				   region->export.cookie);
+		error = export_table_add(&region->export_slot, import->base, import->len,
+					 region->export.cookie);
 		if (error)
 			export_stop(&region->export);
 	}
@@ -149,9 +149,9 @@ void cleat_shared_release(struct cleat_shared *region)
 	if (!region)
 		return;
 	if (region->generation == clt_service_generation()) {
-		ledger_remove(&region->listing, region->inode);
+		export_table_remove(&region->export_slot, region->inode);
 		export_stop(&region->export);
-	} else if (region->listing.watched) {
+	} else if (region->export_slot.watched) {
 		munmap(region->base, region->export.len);
 	}
 	free(region);

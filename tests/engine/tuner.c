@@ -10,20 +10,20 @@ enum {
 	SLOW = 150
 };
 
-static struct choice choice;
+static struct tuner choice;
 
 static int start_afresh(void **state)
 {
-	choice = (struct choice){ 0 };
+	choice = (struct tuner){ 0 };
 	return 0;
 }
 
 /* Moves len bytes, at the cost given for the way that is picked, and returns that way. */
 static bool move(size_t len, uint64_t cost_of_0, uint64_t cost_of_1)
 {
-	bool way = choice_pick(&choice, SAMPLE, len);
+	bool way = tuner_pick(&choice, SAMPLE, len);
 
-	choice_note(&choice, SAMPLE, way, len, (way ? cost_of_1 : cost_of_0) * len / CLT_KIB);
+	tuner_note(&choice, SAMPLE, way, len, (way ? cost_of_1 : cost_of_0) * len / CLT_KIB);
 	return way;
 }
 

@@ -14,9 +14,9 @@ static void put_sound_offer(struct impostor *impostor)
 {
 	size_t len = take_number() % sizeof(offered);
 	const uint64_t words[FRAME_WORDS] = { 0, 0, len, take_number(), (uintptr_t)offered, len };
-	const struct frame_head head = { .kind = FRAME_OFFER,
+	const struct frame_head head = { .kind = FRAME_RTS,
 					 .flags = take_byte() % 4,
-					 .words = OFFER_WORDS,
+					 .words = RTS_WORDS,
 					 .len = sizeof(struct iovec) };
 
 	impostor_put(impostor, head, words);
@@ -32,18 +32,18 @@ static void give_credit(struct link_side *own)
 
 static void post_notice(struct segment *segment)
 {
-	struct notice *notice = &segment->board[clt_mix(1) % BOARD_NOTICES];
+	struct notice *notice = &segment->board[clt_mix(1) % MR_SLOTS];
 
 	segment->board_in_use = true;
 	notice->key = 1;
 	notice->serial = take_number();
-	for (size_t i = 0; i < NOTICE_WORDS; i++)
+	for (size_t i = 0; i < MR_SLOT_WORDS; i++)
 		notice->word[i] = take_number();
 }
 
 static void act(struct impostor *impostor, uint8_t what)
 {
-	struct connection *connection = impostor->connection;
+	struct link_shm *connection = impostor->connection;
 	uint64_t words[FRAME_WORDS];
 
 	if (what == 0)
@@ -55,7 +55,7 @@ static void act(struct impostor *impostor, uint8_t what)
 	else if (what == 3)
 		take_changes(&connection->side[take_byte() % 2], sizeof(struct link_side));
 	else if (what == 4)
-		connection->side[take_byte() % 2].baton[take_byte() % BATONS] = take_number();
+		connection->side[take_byte() % 2].baton[take_byte() % REVOKE_WORDS] = take_number();
 	else if (what == 5)
 		take_bytes(connection->from[0].spare, take_byte() % 80);
 	else

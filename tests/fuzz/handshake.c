@@ -23,7 +23,7 @@ static int take_descriptor(size_t right_size)
 
 static void spoil(struct impostor *impostor)
 {
-	static const size_t sizes[] = { sizeof(struct segment), sizeof(struct connection) };
+	static const size_t sizes[] = { sizeof(struct segment), sizeof(struct link_shm) };
 	uint8_t how = take_byte();
 
 	take_changes(&impostor->greeting, sizeof(impostor->greeting));

@@ -15,14 +15,14 @@ static struct pair {
 	struct link writer, reader;
 } first, second;
 
-static struct port port;
+static struct iface iface;
 
 static struct memory {
 	struct segment segment;
-	struct connection connections[2];
+	struct link_shm connections[2];
 } * memory;
 
-void remote_ask_for_credit(struct link *link)
+void ofi_ask_for_credit(struct link *link)
 {
 	fail_msg("a local link asked for credit");
 }
@@ -32,15 +32,15 @@ static void tell_reader(struct link *link)
 	link->rx.own->closed = 1;
 }
 
-static void open_pair(struct pair *pair, struct connection *connection)
+static void open_pair(struct pair *pair, struct link_shm *shm)
 {
 	static const struct link_ops ops = { .close = tell_reader };
 
-	*pair = (struct pair){ .writer = { .port = &port, .ops = &ops, .open = true },
+	*pair = (struct pair){ .writer = { .iface = &iface, .ops = &ops, .open = true },
 			       .reader.rx.segment = (const char *)&memory->segment };
-	link_init(&pair->writer, connection, 0);
-	link_init(&pair->reader, connection, 1);
-	LIST_INSERT_HEAD(&port.by_bell[0], &pair->writer, node);
+	link_init(&pair->writer, shm, 0);
+	link_init(&pair->reader, shm, 1);
+	LIST_INSERT_HEAD(&iface.by_bell[0], &pair->writer, node);
 }
 
 static int set_up(void **state)
@@ -48,8 +48,8 @@ static int set_up(void **state)
 	memory = mmap(NULL, sizeof(*memory), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		      0);
 	assert_ptr_not_equal(memory, MAP_FAILED);
-	memset(&port, 0, sizeof(port));
-	staging_init(&port.staging, &memory->segment);
+	memset(&iface, 0, sizeof(iface));
+	staging_init(&iface.staging, &memory->segment);
 	open_pair(&first, &memory->connections[0]);
 	open_pair(&second, &memory->connections[1]);
 	return 0;
@@ -109,13 +109,13 @@ static void a_link_that_shrinks_delivers_no_old_frame_again(void **state)
 		assert_true(try_write(&first, 'a', 1));
 		assert_int_equal(read_all(&first, 'a'), 1);
 	}
-	assert_true(first.writer.tx.stage > 1);
-	port.ring_bytes += SIZE_MAX / 2; /* as if other links had spent the budget */
+	assert_true(first.writer.tx.level > 1);
+	iface.ring_bytes += SIZE_MAX / 2; /* as if other links had spent the budget */
 	for (int look = 0; look < 2; look++) {
-		port.next_shrink_ns = 0;
+		iface.next_shrink_ns = 0;
 		fill(&second, 'b', 1);
 	}
-	assert_int_equal(first.writer.tx.stage, 0);
+	assert_int_equal(first.writer.tx.level, 0);
 	assert_int_equal(first.writer.tx.sequence, STAMPS);
 	assert_int_equal(read_all(&first, 'a'), 0);
 	assert_true(try_write(&first, 'c', 1));
@@ -125,16 +125,16 @@ static void a_link_that_shrinks_delivers_no_old_frame_again(void **state)
 static void a_closed_link_gives_its_rings_back_to_the_budget(void **state)
 {
 	fill(&first, 'a', 1);
-	assert_true(port.ring_bytes > 0);
-	port_close_link(&first.writer);
-	assert_int_equal(port.ring_bytes, 0);
+	assert_true(iface.ring_bytes > 0);
+	iface_close_link(&first.writer);
+	assert_int_equal(iface.ring_bytes, 0);
 }
 
 static void blocks_that_a_peer_may_still_read_go_to_no_other_link(void **state)
 {
 	size_t count = fill(&first, 'a', BLOCK_SIZE);
 
-	port_close_link(&first.writer);
+	iface_close_link(&first.writer);
 	assert_true(fill(&second, 'b', BLOCK_SIZE) > 0);
 	assert_int_equal(read_all(&first, 'a'), count);
 	assert_true(count > 0);
@@ -143,10 +143,10 @@ static void blocks_that_a_peer_may_still_read_go_to_no_other_link(void **state)
 static void the_unread_blocks_of_a_peer_that_has_gone_are_free_again(void **state)
 {
 	fill(&first, 'a', BLOCK_SIZE);
-	assert_true(port.staging.free_count < BLOCK_COUNT);
+	assert_true(iface.staging.free_count < BLOCK_COUNT);
 	first.writer.lost = ECONNRESET;
-	port_close_link(&first.writer);
-	assert_int_equal(port.staging.free_count, BLOCK_COUNT);
+	iface_close_link(&first.writer);
+	assert_int_equal(iface.staging.free_count, BLOCK_COUNT);
 }
 
 #define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)

@@ -9,12 +9,12 @@ enum {
 	PACKET_SIZE = 64 * CLT_KIB
 };
 
-bool errand_borrow(struct errand *errand, struct iovec buffer, unsigned access)
+bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access)
 {
 	return true;
 }
 
-void errand_give_back(struct errand *errand)
+void inner_op_give_back(struct inner_op *op)
 {
 }
 
@@ -23,7 +23,7 @@ static bool next_is_awaited(struct peer *peer)
 	struct packet *packet = aligned_alloc(CLT_CACHE_LINE, sizeof(*packet) + PACKET_SIZE);
 	bool is_awaited;
 
-	*packet = (struct packet){ .errand.iov[0].iov_base = &packet->head };
+	*packet = (struct packet){ .op.iov[0].iov_base = &packet->head };
 	pack(peer, packet);
 	is_awaited = packet->is_awaited;
 	free(packet);
@@ -32,7 +32,7 @@ static bool next_is_awaited(struct peer *peer)
 
 static void lend(struct link *link, const char *bytes, size_t len)
 {
-	link_lend(link, MORE_WORDS, bytes, len);
+	link_put_zcopy(link, MORE_WORDS, bytes, len);
 	link_slot(link)->head = frame_head_pack((struct frame_head){
 		frame_stamp(link->tx.sequence), FRAME_MORE, 0, MORE_WORDS, len });
 	link->tx.sequence++;
@@ -41,14 +41,13 @@ static void lend(struct link *link, const char *bytes, size_t len)
 /* The keeper may send an answer while the engine is between two frames. */
 static void the_short_end_of_a_lent_message_is_awaited(void **state)
 {
-	static struct connection connection;
+	static struct link_shm shm;
 	static char message[BLOCK_SIZE + 1];
-	struct fi_tx_attr tx = { .iov_limit = ERRAND_IOV_LIMIT };
+	struct fi_tx_attr tx = { .iov_limit = INNER_IOV_LIMIT };
 	struct fi_info info = { .tx_attr = &tx };
-	struct remote remote = { .inner.info = &info, .packet_size = PACKET_SIZE };
-	struct peer peer = { .remote = &remote, .connection = &connection };
-	struct link link = { .tx = { .ring = connection.first_ring[NEAR],
-				     .mask = FIRST_RING_SLOTS - 1 } };
+	struct ofi ofi = { .inner.info = &info, .packet_size = PACKET_SIZE };
+	struct peer peer = { .ofi = &ofi, .shm = &shm };
+	struct link link = { .tx = { .ring = shm.first_ring[NEAR], .mask = FIRST_RING_SLOTS - 1 } };
 
 	lend(&link, message, BLOCK_SIZE);
 	assert_true(next_is_awaited(&peer));

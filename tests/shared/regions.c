@@ -272,18 +272,18 @@ static void a_range_is_shared_only_if_a_region_holds_all_of_it(void **state)
 	enum {
 		START = 1 << 20
 	};
-	static struct clt_ledger ledger = {
+	static struct clt_export_table ledger = {
 		.used = 1, .entry[0] = { .serial = 1, .start = START, .len = LEN }
 	};
 
-	assert_non_null(clt_ledger_find(&ledger, START, LEN));
-	assert_non_null(clt_ledger_find(&ledger, START + LEN - 1, 1));
-	assert_null(clt_ledger_find(&ledger, START - 1, 2));
-	assert_null(clt_ledger_find(&ledger, START + 1, LEN));
-	assert_null(clt_ledger_find(&ledger, START + LEN, 1));
-	assert_null(clt_ledger_find(&ledger, START + 1, SIZE_MAX));
+	assert_non_null(clt_export_table_find(&ledger, START, LEN));
+	assert_non_null(clt_export_table_find(&ledger, START + LEN - 1, 1));
+	assert_null(clt_export_table_find(&ledger, START - 1, 2));
+	assert_null(clt_export_table_find(&ledger, START + 1, LEN));
+	assert_null(clt_export_table_find(&ledger, START + LEN, 1));
+	assert_null(clt_export_table_find(&ledger, START + 1, SIZE_MAX));
 	ledger.entry[0].serial = 0;
-	assert_null(clt_ledger_find(&ledger, START, 1));
+	assert_null(clt_export_table_find(&ledger, START, 1));
 }
 
 static _Thread_local int calls_before_fault;

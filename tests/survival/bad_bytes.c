@@ -100,13 +100,13 @@ static void a_malformed_frame_ends_the_link_with_its_cause(void **state)
 		const char *cause;
 	} cases[] = {
 		{ { .kind = 200 }, { 0 }, "kind is unknown" },
-		{ { .kind = FRAME_GROW, .flags = RING_STAGES + 1 }, { 0 }, "no such ring" },
+		{ { .kind = FRAME_GROW, .flags = RING_LEVELS + 1 }, { 0 }, "no such ring" },
 		{ { .kind = FRAME_MESSAGE, .words = MESSAGE_WORDS, .len = 100 },
 		  { [FRAME_WORDS - 1] = sizeof(struct segment) - 99 },
 		  "outside the shared memory" },
 		{ { .kind = FRAME_MESSAGE, .words = 9 }, { 0 }, "header is too long" },
 		{ { .kind = FRAME_MORE, .len = 8 }, { 0 }, "earlier frames" },
-		{ { .kind = FRAME_DONE, .words = REPLY_WORDS }, { 77 }, "earlier frames" },
+		{ { .kind = FRAME_FIN, .words = REPLY_WORDS }, { 77 }, "earlier frames" },
 		{ { .kind = FRAME_FIRST, .words = FIRST_WORDS }, { 1, 0, SIZE_MAX }, "its fields" },
 	};
 	const struct frame_head good = { .kind = FRAME_MESSAGE, .flags = FRAME_TAGGED, .words = 2 };

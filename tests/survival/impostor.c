@@ -38,7 +38,7 @@ void impostor_open(struct impostor *impostor, struct endpoint *victim)
 
 	*impostor = (struct impostor){
 		.greeting = { GREETING_MAGIC, LAYOUT_VERSION, 0, sizeof(struct frame),
-			      sizeof(struct connection), sizeof(struct segment), .bell = 0 },
+			      sizeof(struct link_shm), sizeof(struct segment), .bell = 0 },
 		.greeting_len = sizeof(impostor->greeting),
 		.fd_count = CLT_SOCKET_MAX_FDS,
 		.socket = -1,
@@ -48,8 +48,8 @@ void impostor_open(struct impostor *impostor, struct endpoint *victim)
 	impostor->listener = clt_socket_listen(socket_name(listener, address));
 	impostor->fds[SEGMENT_FD] =
 		clt_memfd_create("impostor", sizeof(struct segment), (void **)&impostor->segment);
-	impostor->fds[CONNECTION_FD] = clt_memfd_create("impostor", sizeof(struct connection),
-							(void **)&impostor->connection);
+	impostor->fds[LINK_SHM_FD] = clt_memfd_create("impostor", sizeof(struct link_shm),
+						      (void **)&impostor->connection);
 	assert_true(impostor->listener >= 0 && impostor->fds[0] >= 0 && impostor->fds[1] >= 0);
 	memcpy(name.bytes, address, sizeof(*address));
 	endpoint_insert(victim, &name);
@@ -61,7 +61,7 @@ void impostor_close(struct impostor *impostor)
 	clt_socket_close(impostor->socket);
 	clt_socket_close(impostor->listener);
 	munmap(impostor->segment, sizeof(struct segment));
-	munmap(impostor->connection, sizeof(struct connection));
+	munmap(impostor->connection, sizeof(struct link_shm));
 	if (impostor->victim)
 		munmap(impostor->victim, sizeof(struct segment));
 }
@@ -78,7 +78,7 @@ static void greet(const struct impostor *impostor)
 
 int impostor_call(struct impostor *impostor, const struct endpoint *victim)
 {
-	struct local_greeting answer;
+	struct shm_greeting answer;
 	int fds[CLT_SOCKET_MAX_FDS];
 	struct address address;
 	char name[NAME_SIZE];
@@ -110,15 +110,15 @@ void impostor_answer(struct impostor *impostor)
 void impostor_put(struct impostor *impostor, struct frame_head head,
 		  const uint64_t words[FRAME_WORDS])
 {
-	struct frame *ring = connection_ring(impostor->connection, 0, impostor->stage);
-	struct frame *frame = &ring[impostor->sequence % RING_SLOTS(impostor->stage)];
-	unsigned next = head.flags ? head.flags - 1U : impostor->stage + 1;
+	struct frame *ring = link_shm_ring(impostor->connection, 0, impostor->level);
+	struct frame *frame = &ring[impostor->sequence % RING_SLOTS(impostor->level)];
+	unsigned next = head.flags ? head.flags - 1U : impostor->level + 1;
 
 	head.stamp = frame_stamp(impostor->sequence++);
 	memcpy(frame->word, words, sizeof(frame->word));
 	atomic_store(&frame->head, frame_head_pack(head));
-	if (head.kind == FRAME_GROW && next < RING_STAGES)
-		impostor->stage = next;
+	if (head.kind == FRAME_GROW && next < RING_LEVELS)
+		impostor->level = next;
 	impostor_ring(impostor);
 }
 

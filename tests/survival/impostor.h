@@ -9,14 +9,14 @@
 
 struct impostor {
 	/* Correct after impostor_open, and to be spoilt before they are sent. */
-	struct local_greeting greeting;
+	struct shm_greeting greeting;
 	size_t greeting_len, fd_count;
 	int fds[CLT_SOCKET_MAX_FDS];
 
 	struct segment *segment, *victim;
-	struct connection *connection;
+	struct link_shm *connection;
 	int listener, socket;
-	unsigned bell, stage;
+	unsigned bell, level;
 	uint32_t sequence;
 };
 

@@ -12,7 +12,7 @@
 
 static void channel_start(struct link *link, const struct address *peer)
 {
-	struct engine *engine = CLT_CONTAINER(link->port, struct engine, port);
+	struct engine *engine = CLT_CONTAINER(link->iface, struct engine, iface);
 	struct channel *channel = channel_of(link);
 
 	channel->engine = engine;
@@ -23,8 +23,8 @@ static void channel_start(struct link *link, const struct address *peer)
 	channel->states = CHANNEL_OPENING | (engine->binding.one_way ? CHANNEL_ONE_WAY : 0);
 	for (size_t i = 0; i < OP_STATES; i++)
 		TAILQ_INIT(&channel->ops[i]);
-	for (size_t i = 0; i < CLT_COUNT(channel->copy_from_view); i++)
-		channel->copy_from_view[i].best = true;
+	for (size_t i = 0; i < CLT_COUNT(channel->copy_from_map); i++)
+		channel->copy_from_map[i].best = true;
 	LIST_INSERT_HEAD(&engine->channels, channel, node);
 	engine->stats.links++;
 	engine->stats.remote_links += link->remote;
@@ -51,8 +51,8 @@ void routes_forget(struct engine *engine, uint64_t source)
 	for (size_t i = 0; i < ROUTE_COUNT; i++) {
 		if (engine->routes[i].source == source)
 			engine->routes[i].version = 0;
-		if (engine->home->routes[i].source == source)
-			engine->home->routes[i].version = 0;
+		if (engine->srx->routes[i].source == source)
+			engine->srx->routes[i].version = 0;
 	}
 }
 
@@ -99,7 +99,7 @@ static int make_channel(struct engine *engine, const struct address *peer, bool 
 	int error = clt_table_reserve(table, table->count + 1);
 
 	if (!error)
-		error = port_connect(&engine->port, peer, only_here, &link);
+		error = iface_connect(&engine->iface, peer, only_here, &link);
 	if (error)
 		return error;
 	channel_start(link, peer);
@@ -115,7 +115,7 @@ int channel_connect(struct engine *engine, const struct address *peer, struct ch
 /* Accepts callers ahead of the service thread, so that a pair seldom makes two links. */
 static struct channel *find_among_callers(struct engine *engine, const struct address *peer)
 {
-	if (peer->host == address_this_host() && !port_is_settled(&engine->port))
+	if (peer->host == address_this_host() && !iface_has_no_callers(&engine->iface))
 		progress_bells(engine);
 	return find_live(engine, address_key(peer));
 }
@@ -132,32 +132,32 @@ static bool is_ours_to_call(struct engine *engine, const struct address *peer)
 /* What fails here is left to the first message. */
 void channel_link_ahead(struct engine *engine)
 {
-	struct directory *directory = engine->binding.directory;
+	struct av_ops *av_ops = engine->binding.av_ops;
 	size_t most = engine->tunables.link_ahead;
 	struct channel *channel;
 	struct address peer;
 
-	engine->linked_version = directory_version(engine);
-	if (directory->reverse == directory_no_reverse || !engine->binding.tx ||
-	    !engine->binding.rx || !directory->lookup(directory, most, &peer))
+	engine->linked_version = av_version(engine);
+	if (av_ops->reverse == av_no_reverse || !engine->binding.tx || !engine->binding.rx ||
+	    !av_ops->lookup(av_ops, most, &peer))
 		return;
 	for (fi_addr_t addr = 0; addr < most; addr++)
-		if (!directory->lookup(directory, addr, &peer) && is_ours_to_call(engine, &peer))
+		if (!av_ops->lookup(av_ops, addr, &peer) && is_ours_to_call(engine, &peer))
 			make_channel(engine, &peer, true, &channel);
 }
 
 /* A receive for a port waits for it in any case. What fails here looks like a death. */
 void channel_link_for_close(struct engine *engine)
 {
-	struct directory *directory = engine->binding.directory;
+	struct av_ops *av_ops = engine->binding.av_ops;
 	const struct address *name = engine_name(engine);
 	struct channel *channel;
 	struct address peer;
 
-	if (!directory->end || name->id <= ADDRESS_MAX_PORT || name->context)
+	if (!av_ops->end || name->id <= ADDRESS_MAX_PORT || name->context)
 		return;
-	for (fi_addr_t addr = directory->end(directory); addr--;)
-		if (!directory->lookup(directory, addr, &peer) && peer.host == name->host &&
+	for (fi_addr_t addr = av_ops->end(av_ops); addr--;)
+		if (!av_ops->lookup(av_ops, addr, &peer) && peer.host == name->host &&
 		    peer.id != name->id &&
 		    !clt_table_get(&engine->channel_by_key, address_key(&peer)) &&
 		    !departure_fate(engine, address_source(&peer)))
@@ -166,10 +166,10 @@ void channel_link_for_close(struct engine *engine)
 
 int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 {
-	struct directory *directory = engine->binding.directory;
-	struct route route = { .addr = addr, .version = directory_version(engine) };
+	struct av_ops *av_ops = engine->binding.av_ops;
+	struct route route = { .addr = addr, .version = av_version(engine) };
 	struct address peer;
-	int error = directory->lookup(directory, addr, &peer), blocked;
+	int error = av_ops->lookup(av_ops, addr, &peer), blocked;
 
 	if (error)
 		return error;
@@ -181,7 +181,7 @@ int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 	if (blocked)
 		route.channel = NULL;
 	if (!route.channel && !connect)
-		error = seek_source(engine, &peer);
+		error = peer_failure_await(engine, &peer);
 	else if (!route.channel)
 		error = blocked ? -blocked : channel_connect(engine, &peer, &route.channel);
 	if (error)
@@ -192,37 +192,37 @@ int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 
 void channel_look_up_addr(struct channel *channel)
 {
-	struct directory *directory = channel->engine->binding.directory;
+	struct av_ops *av_ops = channel->engine->binding.av_ops;
 
-	channel->addr_version = directory_version(channel->engine);
-	channel->addr = directory->reverse(directory, &channel->link.peer);
+	channel->addr_version = av_version(channel->engine);
+	channel->addr = av_ops->reverse(av_ops, &channel->link.peer);
 }
 
 void channel_add(struct channel *channel, struct op *op, enum op_state state)
 {
 	struct engine *engine = channel->engine;
 
-	op->transfer.channel = channel;
-	op->transfer.state = state;
-	TAILQ_INSERT_TAIL(&channel->ops[state], op, transfer.node);
+	op->rndv.channel = channel;
+	op->rndv.state = state;
+	TAILQ_INSERT_TAIL(&channel->ops[state], op, rndv.node);
 	channel->states |= STATE_BIT(state);
 	channel->queued += state == OP_QUEUED;
 	engine->queued += state == OP_QUEUED;
-	engine->has_chores = true;
+	engine->has_pending = true;
 	if (!(STATE_BIT(state) & POLLED_STATES))
 		return;
 	if (!channel->busy)
 		LIST_INSERT_HEAD(&engine->busy, channel, busy_node);
 	channel->busy = true;
-	port_rouse(&engine->port);
+	iface_rouse(&engine->iface);
 }
 
 void channel_remove(struct op *op)
 {
-	struct channel *channel = op->transfer.channel;
-	enum op_state state = op->transfer.state;
+	struct channel *channel = op->rndv.channel;
+	enum op_state state = op->rndv.state;
 
-	TAILQ_REMOVE(&channel->ops[state], op, transfer.node);
+	TAILQ_REMOVE(&channel->ops[state], op, rndv.node);
 	if (TAILQ_EMPTY(&channel->ops[state]))
 		channel->states &= ~STATE_BIT(state);
 	channel->queued -= state == OP_QUEUED;
@@ -263,7 +263,7 @@ static uint64_t fail_op(struct engine *engine, struct op *op, int error)
 {
 	uint64_t direction = op->result.entry.flags & FI_RECV ? FI_RECV : FI_SEND;
 
-	if (op->flags & OP_SERVED)
+	if (op->flags & OP_AT_TARGET)
 		direction = 0;
 	op_fail(engine, op, error);
 	return direction;
@@ -278,8 +278,8 @@ static uint64_t fail_ops(struct channel *channel, int error)
 	for (unsigned state = 0; state < OP_STATES; state++) {
 		while ((op = channel_first(channel, state))) {
 			channel_remove(op);
-			if (state == OP_OFFERED || state == OP_PUSHING)
-				clt_table_remove(&engine->op_by_ticket, op->transfer.ticket);
+			if (state == OP_RTS_SENT || state == OP_SENDING_DATA)
+				clt_table_remove(&engine->op_by_ticket, op->rndv.ticket);
 			if (state == OP_FINISHED)
 				op_complete(engine, op);
 			else
@@ -289,7 +289,7 @@ static uint64_t fail_ops(struct channel *channel, int error)
 	if (channel->arriving.op)
 		told |= fail_op(engine, channel->arriving.op, error);
 	if (channel->arriving.message)
-		inbox_drop(channel->arriving.message);
+		unexpected_drop(channel->arriving.message);
 	return told;
 }
 
@@ -299,16 +299,16 @@ static uint64_t close_link(struct channel *channel, int error)
 
 	channel->matches.answer_owed = false;
 	if (channel->link.remote)
-		remote_let_go(&channel->link, channel->abort_error);
+		ofi_let_go(&channel->link, channel->abort_error);
 	else
-		local_let_go(&channel->link, channel->abort_error);
+		shm_let_go(&channel->link, channel->abort_error);
 	told = fail_ops(channel, error);
-	views_close(channel);
+	peer_maps_close(channel);
 	stop_routing_to(channel);
 	if (channel->busy)
 		LIST_REMOVE(channel, busy_node);
 	LIST_REMOVE(channel, node);
-	port_close_link(&channel->link);
+	iface_close_link(&channel->link);
 	return told;
 }
 
@@ -335,7 +335,7 @@ void channel_end(struct channel *channel, int error)
 	told = close_link(channel, error);
 	for (; told; told &= told - 1)
 		departure_told(engine, channel->source, told & -told);
-	seek_after_end(channel, error);
+	peer_failure_note_end(channel, error);
 	if (engine->binding.report_departures && !has_open_twin(channel))
 		report_departure(engine, channel->source, error);
 	channel->closed = true;
@@ -350,7 +350,7 @@ void channel_abort(struct channel *channel, int error, const char *cause)
 	channel->states |= CHANNEL_OPENING; /* so nothing more is read, and no send completes */
 	if (cause)
 		channel->cause = cause;
-	port_ring(&channel->link);
+	iface_ring(&channel->link);
 }
 
 void channel_discard(struct channel *channel)

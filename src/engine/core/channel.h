@@ -13,7 +13,7 @@ static inline struct route *route_slot(struct engine *engine, fi_addr_t addr)
 static inline bool route_is_for(const struct engine *engine, const struct route *route,
 				fi_addr_t addr)
 {
-	return route->addr == addr && route->version == directory_version(engine);
+	return route->addr == addr && route->version == av_version(engine);
 }
 
 /* Makes route_slot() right for addr. With connect, it then has a channel too. */
@@ -56,7 +56,7 @@ CLT_NOINLINE void channel_look_up_addr(struct channel *channel);
 
 static inline fi_addr_t channel_addr(struct channel *channel)
 {
-	if (clt_unlikely(channel->addr_version != directory_version(channel->engine)))
+	if (clt_unlikely(channel->addr_version != av_version(channel->engine)))
 		channel_look_up_addr(channel);
 	return channel->addr;
 }
@@ -72,7 +72,7 @@ void channel_remove(struct op *op);
 static inline void channel_move(struct op *op, enum op_state state)
 {
 	channel_remove(op);
-	channel_add(op->transfer.channel, op, state);
+	channel_add(op->rndv.channel, op, state);
 }
 
 #endif

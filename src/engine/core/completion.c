@@ -11,7 +11,7 @@ void report_again(struct engine *engine)
 
 	while ((op = TAILQ_FIRST(&engine->unreported)) &&
 	       !completions_push(queue_for(engine, &op->result), &op->result)) {
-		TAILQ_REMOVE(&engine->unreported, op, transfer.node);
+		TAILQ_REMOVE(&engine->unreported, op, rndv.node);
 		op_free(owner_of(engine, &op->result), op);
 	}
 }
@@ -49,7 +49,7 @@ static void complete_part(struct engine *engine, struct op *part)
 	}
 	free_and_report(engine, part);
 	if (releases)
-		op_free(engine->home, whole);
+		op_free(engine->srx, whole);
 	else
 		multi_release(engine, whole);
 }
@@ -58,10 +58,10 @@ void op_complete(struct engine *engine, struct op *op)
 {
 	if (op->flags & OP_OWNS_BUFFER)
 		free(op->buffer.iov[0].iov_base);
-	if (op->flags & ACCESS_KINDS)
-		access_end(op);
-	if (op->flags & OP_SERVED)
-		serve_end(engine, op);
+	if (op->flags & RMA_KINDS)
+		rma_end(op);
+	if (op->flags & OP_AT_TARGET)
+		rma_target_end(engine, op);
 	else if (op->flags & OP_IS_PART)
 		complete_part(engine, op);
 	else

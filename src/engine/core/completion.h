@@ -4,7 +4,7 @@
 
 #include "engine/core/special.h"
 
-/* direction is FI_SEND, FI_RECV, or an access's ENGINE_ACCESS_FLAGS. */
+/* direction is FI_SEND, FI_RECV, or an access's ENGINE_RMA_FLAGS. */
 CLT_INLINE struct completion result_of(const struct request *request, uint64_t direction)
 {
 	return (struct completion){
@@ -69,7 +69,7 @@ static inline void op_free(struct engine *engine, struct op *op)
 /* The engine whose pool has the operation with that result. */
 CLT_INLINE struct engine *owner_of(struct engine *engine, const struct completion *result)
 {
-	return result->entry.flags & (FI_RECV | FI_MULTI_RECV) ? engine->home : engine;
+	return result->entry.flags & (FI_RECV | FI_MULTI_RECV) ? engine->srx : engine;
 }
 
 /* Keeps a result until its queue has room. The pool has a spare operation. */
@@ -79,8 +79,8 @@ CLT_INLINE void report_later(struct engine *engine, const struct completion *res
 
 	if (op) {
 		completion_copy(&op->result, result);
-		TAILQ_INSERT_TAIL(&engine->unreported, op, transfer.node);
-		engine->has_chores = true;
+		TAILQ_INSERT_TAIL(&engine->unreported, op, rndv.node);
+		engine->has_pending = true;
 	}
 }
 
@@ -110,11 +110,11 @@ CLT_INLINE void report(struct engine *engine, const struct completion *result, u
 /* For an operation that no fast path has taken. */
 CLT_INLINE void report_any(struct engine *engine, const struct completion *result, uint64_t flags)
 {
-	if (clt_unlikely(flags & (ENGINE_BY_PROXY | OP_FROM_STRANGER))) {
+	if (clt_unlikely(flags & (ENGINE_BY_PROXY | OP_UNKNOWN_SOURCE))) {
 		struct completion copy;
 
 		completion_copy(&copy, result);
-		special_report(engine, &copy, flags);
+		report_indirectly(engine, &copy, flags);
 	} else {
 		report(engine, result, flags);
 	}

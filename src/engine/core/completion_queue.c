@@ -21,7 +21,7 @@ int completions_init(struct completions *queue, bool locked)
 void completions_destroy(struct completions *queue)
 {
 	for (size_t i = 0; i < completions_count(queue); i++)
-		free(completion_stranger(completions_at(queue, i)));
+		free(completion_unknown_source(completions_at(queue, i)));
 	free(queue->ring);
 }
 

@@ -10,13 +10,13 @@
 
 struct completion {
 	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
-	fi_addr_t source; /* with FI_EADDRNOTAVAIL on a receive, see completion_stranger */
+	fi_addr_t source; /* with FI_EADDRNOTAVAIL on a receive, see completion_unknown_source */
 	int error;        /* 0, or a positive FI_E* number */
 	size_t overflow;  /* bytes that truncation cut off */
 };
 
 /* The address of a sender that the vector lacks, or NULL. Whoever takes the entry frees it. */
-static inline struct address *completion_stranger(const struct completion *completion)
+static inline struct address *completion_unknown_source(const struct completion *completion)
 {
 	return completion->error == FI_EADDRNOTAVAIL && completion->source != FI_ADDR_NOTAVAIL
 		       ? (struct address *)(uintptr_t)completion->source

@@ -6,7 +6,7 @@
 static bool may_be_passed(unsigned kind)
 {
 	switch (kind) {
-	case FRAME_MESSAGE ... FRAME_OFFER:
+	case FRAME_MESSAGE ... FRAME_RTS:
 	case FRAME_WRITE:
 	case FRAME_WRITE_PART:
 	case FRAME_ATOMIC:
@@ -19,21 +19,21 @@ static bool may_be_passed(unsigned kind)
 /* Goes from ring to ring as the reader will. The stamps bound the walk if the credit is false. */
 static bool may_pass_unread(struct link *link, uint32_t until)
 {
-	unsigned stage;
+	unsigned level;
 
 	if (!link_still_unread(link, until))
 		return true;
-	stage = link->tx.credit.stage;
+	level = link->tx.credit.level;
 	for (uint32_t at = link->tx.credit.consumed; at != until; at++) {
 		const struct frame *ring =
-			connection_ring(link->connection, link->side, stage % RING_STAGES);
+			link_shm_ring(link->shm, link->side, level % RING_LEVELS);
 		struct frame_head head = frame_head_unpack(atomic_load_explicit(
-			&ring[at % RING_SLOTS(stage % RING_STAGES)].head, memory_order_relaxed));
+			&ring[at % RING_SLOTS(level % RING_LEVELS)].head, memory_order_relaxed));
 
 		if (head.stamp != frame_stamp(at) || !may_be_passed(head.kind))
 			return false;
 		if (head.kind == FRAME_GROW)
-			stage = head.flags ? head.flags - 1U : stage + 1;
+			level = head.flags ? head.flags - 1U : level + 1;
 	}
 	return true;
 }
@@ -52,29 +52,29 @@ static bool has_fetched_all(struct channel *channel)
 {
 	struct link *link = &channel->link;
 
-	if (!(channel->states & (STATE_BIT(OP_OFFERED) | STATE_BIT(OP_PUSHING))))
+	if (!(channel->states & (STATE_BIT(OP_RTS_SENT) | STATE_BIT(OP_SENDING_DATA))))
 		return true;
 	if (!link->remote)
 		return !link_still_unread(link, channel->accesses.offered) &&
 		       !atomic_load(&link->tx.peer->fetching);
 	if (!channel->accesses.queried)
 		channel->accesses.queried =
-			transfer_reply(link, FRAME_QUERY, 0, channel->accesses.offered, 0);
+			put_reply(link, FRAME_QUERY, 0, channel->accesses.offered, 0);
 	return false;
 }
 
-bool order_settle_offers(struct channel *channel)
+bool order_follows_rndv(struct channel *channel)
 {
 	if (!has_fetched_all(channel))
 		return false;
-	channel->states &= ~CHANNEL_OFFERED;
+	channel->states &= ~CHANNEL_RTS_OUT;
 	return true;
 }
 
 bool order_all_matched(struct channel *channel)
 {
 	if (channel->matches.ours == MATCHES_UNASKED &&
-	    transfer_reply(&channel->link, FRAME_QUERY, FRAME_ABOUT_MATCHES, 0, 0))
+	    put_reply(&channel->link, FRAME_QUERY, FRAME_ABOUT_MATCHES, 0, 0))
 		channel->matches.ours = MATCHES_ASKED;
 	return channel->matches.ours == MATCHES_DONE;
 }
@@ -83,10 +83,10 @@ void order_answer_matches(struct channel *channel)
 {
 	if (!channel->matches.answer_owed || channel->stored_bytes || channel->closed)
 		return;
-	if (transfer_reply(&channel->link, FRAME_ANSWER, FRAME_ABOUT_MATCHES, 0, 0))
+	if (put_reply(&channel->link, FRAME_ANSWER, FRAME_ABOUT_MATCHES, 0, 0))
 		channel->matches.answer_owed = false;
 	else
-		port_ring(&channel->link);
+		iface_ring(&channel->link);
 }
 
 int order_on_query(struct channel *channel, const struct arrival *arrival)
@@ -100,8 +100,8 @@ int order_on_query(struct channel *channel, const struct arrival *arrival)
 		order_answer_matches(channel);
 		return FRAME_TAKEN;
 	}
-	return transfer_reply(link, FRAME_ANSWER, 0, arrival_word(arrival, WORD_TICKET),
-			      atomic_load(&link->rx.own->fetching))
+	return put_reply(link, FRAME_ANSWER, 0, arrival_word(arrival, WORD_TICKET),
+			 atomic_load(&link->rx.own->fetching))
 		       ? FRAME_TAKEN
 		       : FRAME_LEFT;
 }
@@ -120,6 +120,6 @@ int order_on_answer(struct channel *channel, const struct arrival *arrival)
 		return FRAME_TAKEN;
 	channel->accesses.queried = false;
 	if (arrival_word(arrival, WORD_TICKET) == channel->accesses.offered)
-		channel->states &= ~CHANNEL_OFFERED;
+		channel->states &= ~CHANNEL_RTS_OUT;
 	return FRAME_TAKEN;
 }

@@ -28,14 +28,14 @@ CLT_INLINE void order_note_update(struct channel *channel)
 bool order_is_clear(struct channel *channel, uint32_t until);
 
 /* For the sender of a message, once its offer's frame has been reserved. */
-static inline void order_note_offer(struct channel *channel)
+static inline void order_note_rts(struct channel *channel)
 {
-	channel->states |= CHANNEL_OFFERED;
+	channel->states |= CHANNEL_RTS_OUT;
 	channel->accesses.offered = channel->link.tx.sequence + 1;
 }
 
 /* A DONE changes the answer to a QUERY. */
-static inline void order_note_done(struct channel *channel)
+static inline void order_note_fin(struct channel *channel)
 {
 	channel->accesses.queried = false;
 }
@@ -50,8 +50,8 @@ static inline void order_count_fetching(struct channel *channel, int change)
 			      memory_order_release);
 }
 
-/* For a channel with CHANNEL_OFFERED. Clears that once an access may start, and gives true. */
-bool order_settle_offers(struct channel *channel);
+/* For a channel with CHANNEL_RTS_OUT. Clears that once an access may start, and gives true. */
+bool order_follows_rndv(struct channel *channel);
 
 /* For a fence with FI_MATCH_COMPLETE: whether receives have taken all our earlier messages. */
 bool order_all_matched(struct channel *channel);

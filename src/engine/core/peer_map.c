@@ -4,129 +4,130 @@
 
 #include "base/sys.h"
 
-struct views {
+struct peer_maps {
 	uint64_t cookie; /* of the ledger */
-	struct clt_loan ledger;
-	LIST_HEAD(, view) list;
+	struct clt_import export_table;
+	LIST_HEAD(, peer_map) list;
 };
 
 static void ring(void *link)
 {
-	port_ring(link);
+	iface_ring(link);
 }
 
-static void borrow(struct channel *channel, struct clt_loan *loan, uint64_t cookie)
+static void borrow(struct channel *channel, struct clt_import *import, uint64_t cookie)
 {
-	loan->settled = ring;
-	loan->context = &channel->link;
-	clt_loan_start(loan, cookie);
+	import->finished = ring;
+	import->context = &channel->link;
+	clt_import_start(import, cookie);
 }
 
-static void drop(struct channel *channel, struct view *view)
+static void drop(struct channel *channel, struct peer_map *peer_map)
 {
-	if (channel->view == view)
-		channel->view = NULL;
-	LIST_REMOVE(view, node);
-	clt_loan_end(&view->loan);
-	free(view);
+	if (channel->peer_map == peer_map)
+		channel->peer_map = NULL;
+	LIST_REMOVE(peer_map, node);
+	clt_import_end(&peer_map->import);
+	free(peer_map);
 }
 
-void views_close(struct channel *channel)
+void peer_maps_close(struct channel *channel)
 {
-	struct views *views = channel->views;
-	struct view *view, *next;
+	struct peer_maps *peer_maps = channel->peer_maps;
+	struct peer_map *peer_map, *next;
 
-	if (!views)
+	if (!peer_maps)
 		return;
-	LIST_FOREACH_SAFE (view, &views->list, node, next)
-		drop(channel, view);
-	clt_loan_end(&views->ledger);
-	free(views);
-	channel->views = NULL;
+	LIST_FOREACH_SAFE (peer_map, &peer_maps->list, node, next)
+		drop(channel, peer_map);
+	clt_import_end(&peer_maps->export_table);
+	free(peer_maps);
+	channel->peer_maps = NULL;
 }
 
-static uint64_t ledger_cookie(const struct channel *channel)
+static uint64_t export_table_cookie(const struct channel *channel)
 {
-	return atomic_load(&channel->link.neighbour->pulse.ledger);
+	return atomic_load(&channel->link.neighbour->liveness.export_table);
 }
 
-void views_sweep(struct channel *channel)
+void peer_maps_sweep(struct channel *channel)
 {
-	struct view *view, *next;
+	struct peer_map *peer_map, *next;
 
-	if (channel->views->cookie != ledger_cookie(channel)) {
-		views_close(channel);
+	if (channel->peer_maps->cookie != export_table_cookie(channel)) {
+		peer_maps_close(channel);
 		return;
 	}
-	LIST_FOREACH_SAFE (view, &channel->views->list, node, next)
-		if (atomic_load(&view->entry->serial) != view->serial)
-			drop(channel, view);
+	LIST_FOREACH_SAFE (peer_map, &channel->peer_maps->list, node, next)
+		if (atomic_load(&peer_map->entry->serial) != peer_map->serial)
+			drop(channel, peer_map);
 }
 
 /* The loan's state, for the ledger that the peer has now. */
-static int borrow_ledger(struct channel *channel)
+static int import_export_table(struct channel *channel)
 {
-	uint64_t cookie = ledger_cookie(channel);
-	struct views *views = channel->views;
+	uint64_t cookie = export_table_cookie(channel);
+	struct peer_maps *peer_maps = channel->peer_maps;
 	int state;
 
-	if (!views || views->cookie != cookie) {
-		views_close(channel);
-		views = channel->views = cookie ? clt_alloc(sizeof(*views)) : NULL;
-		if (!views)
+	if (!peer_maps || peer_maps->cookie != cookie) {
+		peer_maps_close(channel);
+		peer_maps = channel->peer_maps = cookie ? clt_alloc(sizeof(*peer_maps)) : NULL;
+		if (!peer_maps)
 			return -ENOENT;
-		views->cookie = cookie;
-		borrow(channel, &views->ledger, cookie);
+		peer_maps->cookie = cookie;
+		borrow(channel, &peer_maps->export_table, cookie);
 	}
-	state = atomic_load(&views->ledger.state);
-	return !state && views->ledger.len != sizeof(struct clt_ledger) ? -EPROTO : state;
+	state = atomic_load(&peer_maps->export_table.state);
+	return !state && peer_maps->export_table.len != sizeof(struct clt_export_table) ? -EPROTO
+											: state;
 }
 
 /* An entry that changes while it is read leaves a view whose serial is never seen again. */
-static struct view *view_of(struct channel *channel, const struct clt_ledger *ledger,
-			    const struct clt_ledger_entry *entry)
+static struct peer_map *map_of(struct channel *channel, const struct clt_export_table *export_table,
+			       const struct clt_export_entry *entry)
 {
 	uint64_t serial = atomic_load(&entry->serial);
-	struct view *view;
+	struct peer_map *peer_map;
 
-	LIST_FOREACH (view, &channel->views->list, node)
-		if (view->serial == serial)
-			return view;
-	view = serial ? clt_alloc(sizeof(*view)) : NULL;
-	if (!view)
+	LIST_FOREACH (peer_map, &channel->peer_maps->list, node)
+		if (peer_map->serial == serial)
+			return peer_map;
+	peer_map = serial ? clt_alloc(sizeof(*peer_map)) : NULL;
+	if (!peer_map)
 		return NULL;
-	*view = (struct view){ .start = atomic_load(&entry->start),
-			       .len = atomic_load(&entry->len),
-			       .ledger = ledger,
-			       .entry = entry,
-			       .serial = serial };
-	borrow(channel, &view->loan, atomic_load(&entry->cookie));
-	LIST_INSERT_HEAD(&channel->views->list, view, node);
-	return view;
+	*peer_map = (struct peer_map){ .start = atomic_load(&entry->start),
+				       .len = atomic_load(&entry->len),
+				       .export_table = export_table,
+				       .entry = entry,
+				       .serial = serial };
+	borrow(channel, &peer_map->import, atomic_load(&entry->cookie));
+	LIST_INSERT_HEAD(&channel->peer_maps->list, peer_map, node);
+	return peer_map;
 }
 
-char *view_search(struct channel *channel, struct iovec range)
+char *peer_map_search(struct channel *channel, struct iovec range)
 {
-	const struct clt_ledger_entry *entry;
-	const struct clt_ledger *ledger;
-	int state = borrow_ledger(channel);
-	struct view *view;
+	const struct clt_export_entry *entry;
+	const struct clt_export_table *export_table;
+	int state = import_export_table(channel);
+	struct peer_map *peer_map;
 
 	if (state)
-		return state == -EINPROGRESS ? VIEW_PENDING : NULL;
-	ledger = (const struct clt_ledger *)channel->views->ledger.base;
-	entry = clt_ledger_find(ledger, (uintptr_t)range.iov_base, range.iov_len);
-	view = entry ? view_of(channel, ledger, entry) : NULL;
-	state = view ? atomic_load(&view->loan.state) : -ENOENT;
-	if (state || view->loan.len < view->len)
-		return state == -EINPROGRESS ? VIEW_PENDING : NULL;
-	channel->view = view;
-	return view_address(view, range);
+		return state == -EINPROGRESS ? PEER_MAP_PENDING : NULL;
+	export_table = (const struct clt_export_table *)channel->peer_maps->export_table.base;
+	entry = clt_export_table_find(export_table, (uintptr_t)range.iov_base, range.iov_len);
+	peer_map = entry ? map_of(channel, export_table, entry) : NULL;
+	state = peer_map ? atomic_load(&peer_map->import.state) : -ENOENT;
+	if (state || peer_map->import.len < peer_map->len)
+		return state == -EINPROGRESS ? PEER_MAP_PENDING : NULL;
+	channel->peer_map = peer_map;
+	return peer_map_address(peer_map, range);
 }
 
-bool view_read(struct channel *channel, const struct buffer *to, const struct buffer *from)
+bool peer_map_read(struct channel *channel, const struct buffer *to, const struct buffer *from)
 {
-	const char *place = view_now(channel, from);
+	const char *place = peer_map_now(channel, from);
 
 	if (!place)
 		return false;

@@ -10,63 +10,64 @@
 #include "shared/export_table.h"
 #include "shared/import.h"
 
-struct view {
+struct peer_map {
 	uintptr_t start;
 	size_t len;
-	const struct clt_ledger *ledger;
-	const struct clt_ledger_entry *entry;
+	const struct clt_export_table *export_table;
+	const struct clt_export_entry *entry;
 	uint64_t serial;
-	struct clt_loan loan;
-	LIST_ENTRY(view) node;
+	struct clt_import import;
+	LIST_ENTRY(peer_map) node;
 };
 
 /* Stands for an address while the region is being mapped. The link's bell rings when it is. */
-#define VIEW_PENDING ((char *)1)
+#define PEER_MAP_PENDING ((char *)1)
 
 static inline bool peer_shares_memory(const struct channel *channel)
 {
 	const struct segment *segment = channel->link.neighbour;
 
-	return segment && atomic_load_explicit(&segment->pulse.ledger, memory_order_relaxed);
+	return segment &&
+	       atomic_load_explicit(&segment->liveness.export_table, memory_order_relaxed);
 }
 
 /* The range in a view that has been mapped, or NULL. */
-CLT_INLINE char *view_address(const struct view *view, struct iovec range)
+CLT_INLINE char *peer_map_address(const struct peer_map *peer_map, struct iovec range)
 {
-	size_t at = (uintptr_t)range.iov_base - view->start;
+	size_t at = (uintptr_t)range.iov_base - peer_map->start;
 
-	if (clt_likely(at < view->len && range.iov_len <= view->len - at &&
-		       !atomic_load(&view->ledger->unsettled) &&
-		       atomic_load(&view->entry->serial) == view->serial))
-		return view->loan.base + at;
+	if (clt_likely(at < peer_map->len && range.iov_len <= peer_map->len - at &&
+		       !atomic_load(&peer_map->export_table->unsettled) &&
+		       atomic_load(&peer_map->entry->serial) == peer_map->serial))
+		return peer_map->import.base + at;
 	return NULL;
 }
 
-CLT_NOINLINE char *view_search(struct channel *channel, struct iovec range);
+CLT_NOINLINE char *peer_map_search(struct channel *channel, struct iovec range);
 
-/* Where a range of the peer's addresses is mapped here: or VIEW_PENDING, or NULL. */
-CLT_INLINE char *view_find(struct channel *channel, struct iovec range)
+/* Where a range of the peer's addresses is mapped here: or PEER_MAP_PENDING, or NULL. */
+CLT_INLINE char *peer_map_find(struct channel *channel, struct iovec range)
 {
-	char *place = channel->view ? view_address(channel->view, range) : NULL;
+	char *place = channel->peer_map ? peer_map_address(channel->peer_map, range) : NULL;
 
-	return clt_likely(place) ? place : view_search(channel, range);
+	return clt_likely(place) ? place : peer_map_search(channel, range);
 }
 
 /* The same for memory in one piece, and for a caller that will not wait. */
-static inline char *view_now(struct channel *channel, const struct buffer *memory)
+static inline char *peer_map_now(struct channel *channel, const struct buffer *memory)
 {
 	char *place = memory->count == 1 && peer_shares_memory(channel)
-			      ? view_find(channel, memory->iov[0])
+			      ? peer_map_find(channel, memory->iov[0])
 			      : NULL;
 
-	return place == VIEW_PENDING ? NULL : place;
+	return place == PEER_MAP_PENDING ? NULL : place;
 }
 
 /* Copies from the peer's memory, if that is in view. */
-bool view_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
+bool peer_map_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
 
 /* Lets go of the regions that the peer no longer has, or of all. */
-void views_sweep(struct channel *channel);
-void views_close(struct channel *channel);
+void peer_maps_sweep(struct channel *channel);
+void peer_maps_close(struct channel *channel);
 
 #endif

@@ -9,9 +9,9 @@
 #include "engine/core/order.h"
 
 /* The owner may start other operations on this engine, so the lock is let go meanwhile. */
-ssize_t special_postpone(struct engine *engine, const struct access *access, uint64_t direction)
+ssize_t trigger_postpone(struct engine *engine, const struct rma_op *rma_op, uint64_t direction)
 {
-	struct access directed = *access;
+	struct rma_op directed = *rma_op;
 	ssize_t result;
 
 	if (!engine->binding.postpone) {
@@ -26,13 +26,13 @@ ssize_t special_postpone(struct engine *engine, const struct access *access, uin
 }
 
 /* A short send that has been written is overtaken by nothing, but may not have matched. */
-bool special_has_unfinished(struct channel *channel, uint64_t flags)
+bool fence_has_unfinished(struct channel *channel, uint64_t flags)
 {
 	const struct op *op;
 
 	for (unsigned state = OP_QUEUED + 1; state < OP_STATES; state++)
-		TAILQ_FOREACH (op, &channel->ops[state], transfer.node)
-			if (!(op->flags & OP_SERVED) && !(op->result.entry.flags & FI_RECV))
+		TAILQ_FOREACH (op, &channel->ops[state], rndv.node)
+			if (!(op->flags & OP_AT_TARGET) && !(op->result.entry.flags & FI_RECV))
 				return true;
 	return flags & FI_MATCH_COMPLETE && !(flags & (FI_RMA | FI_ATOMIC)) &&
 	       !order_all_matched(channel);
@@ -46,7 +46,7 @@ static void count(struct engine *engine, const struct completion *result)
 }
 
 /* It has succeeded, and is counted so. Short of memory, it is reported as from no one known. */
-static void report_stranger(struct engine *engine, struct completion *result, uint64_t flags)
+static void report_unknown_source(struct engine *engine, struct completion *result, uint64_t flags)
 {
 	const struct address *sender = (const struct address *)(uintptr_t)result->source;
 	struct address *copy =
@@ -70,8 +70,8 @@ static void report_stranger(struct engine *engine, struct completion *result, ui
 
 static void report_in_person(struct engine *engine, struct completion *result, uint64_t flags)
 {
-	if (flags & OP_FROM_STRANGER)
-		report_stranger(engine, result, flags);
+	if (flags & OP_UNKNOWN_SOURCE)
+		report_unknown_source(engine, result, flags);
 	else
 		report(engine, result, flags);
 }
@@ -91,7 +91,7 @@ static void report_by_proxy(struct engine *engine, struct completion *result, ui
 		counter_note(proxy.counter, result->entry.len, result->error);
 }
 
-void special_report(struct engine *engine, struct completion *result, uint64_t flags)
+void report_indirectly(struct engine *engine, struct completion *result, uint64_t flags)
 {
 	if (engine->is_closing)
 		return;
@@ -104,7 +104,7 @@ void special_report(struct engine *engine, struct completion *result, uint64_t f
 void engine_fail(struct engine *engine, const struct request *request, int error)
 {
 	struct completion result =
-		result_of(request, request->flags & (ENGINE_ACCESS_FLAGS | FI_SEND | FI_RECV));
+		result_of(request, request->flags & (ENGINE_RMA_FLAGS | FI_SEND | FI_RECV));
 
 	result.entry.len = 0;
 	result.error = error;

@@ -18,19 +18,20 @@
 #define CHANNEL_OPENING STATE_BIT(OP_STATES)
 #define CHANNEL_HELD STATE_BIT(OP_STATES + 1)     /* until a long access ends, for order's sake */
 #define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 2)  /* see last_writer */
-#define CHANNEL_OFFERED STATE_BIT(OP_STATES + 3)  /* an access could pass an offered message */
+#define CHANNEL_RTS_OUT STATE_BIT(OP_STATES + 3)  /* an access could pass an offered message */
 #define CHANNEL_IN_DOUBT STATE_BIT(OP_STATES + 4) /* see link_is_in_doubt */
 
 /* With any of these, a new operation takes the slow path. */
 #define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | CHANNEL_IN_DOUBT | STATE_BIT(OP_QUEUED))
 
 /* The states that need polling, and not just a frame or a bell. */
-#define POLLED_STATES ((CHANNEL_OPENING - 1) & ~(STATE_BIT(OP_UNCONFIRMED) | STATE_BIT(OP_OFFERED)))
+#define POLLED_STATES                                                                              \
+	((CHANNEL_OPENING - 1) & ~(STATE_BIT(OP_UNCONFIRMED) | STATE_BIT(OP_RTS_SENT)))
 
 /* A copy of a notice on the peer's board. */
-struct window {
+struct cached_mr {
 	uint64_t key;
-	struct sighting sighting;
+	struct mr_ref mr_ref;
 	struct extent extent;
 };
 
@@ -51,7 +52,7 @@ struct channel {
 	const char *cause;
 	size_t queued;
 	union credit credit_seen;
-	uint32_t landed; /* of link.landed, those that have been acted on */
+	uint32_t bulk_received; /* of link.landed, those that have been acted on */
 
 	/* The message between its FIRST and its last MORE. It goes to one of op and message. */
 	struct {
@@ -67,9 +68,9 @@ struct channel {
 		bool crossed; /* an offer of ours was out during the last transfer to us */
 		unsigned fragments;
 		uint64_t last_read; /* a word of the last direct read */
-		uint64_t heard_at, serving_since, copying_since;
+		uint64_t heard_at, staging_since, copying_since;
 		size_t read_size;
-	} helper;
+	} sender;
 
 	struct op_list ops[OP_STATES];
 
@@ -77,7 +78,7 @@ struct channel {
 		size_t count, pieces_owed; /* of ours that have started and not finished */
 		size_t written_bytes;      /* by the parts of the peer's unfinished write */
 		uint64_t written_region;   /* its serial, or 0 if the first part was refused */
-		size_t served_bytes;       /* of the result that the peer's next frame asks for */
+		size_t result_bytes;       /* of the result that the peer's next frame asks for */
 		uint64_t clear_at;         /* the engine's count of sends: see order.h */
 		/* The sequence numbers after our last offer, and after our last withdrawn read. */
 		uint32_t offered, unheard;
@@ -95,13 +96,13 @@ struct channel {
 		} ours; /* for the fenced operation at the head of the queue */
 		bool answer_owed;
 	} matches;
-	struct window window; /* the last one used */
-	struct view *view;    /* likewise */
-	struct views *views;  /* NULL until the peer is found to have shared regions */
+	struct cached_mr cached_mr;  /* the last one used */
+	struct peer_map *peer_map;   /* likewise */
+	struct peer_maps *peer_maps; /* NULL until the peer is found to have shared regions */
 
-	struct choice past_caches[2];      /* for short and long fragments */
-	struct choice copy_from_view[3];   /* by size */
-	struct choice read_directly[2][3]; /* with a spare core and without, by size */
+	struct tuner past_caches[2];      /* for short and long fragments */
+	struct tuner copy_from_map[3];    /* by size */
+	struct tuner read_directly[2][3]; /* with a spare core and without, by size */
 	LIST_ENTRY(channel) node, busy_node;
 	struct departure departure;
 };
@@ -118,7 +119,7 @@ enum {
 };
 
 /* What receives and messages meet in. The arrays are indexed by "is tagged". */
-struct inbox {
+struct match_queues {
 	struct match_queue posted[2], unexpected[2], claimed;
 	struct store store;
 	size_t min_multi_recv;
@@ -127,13 +128,13 @@ struct inbox {
 struct engine {
 	struct clt_lock lock;
 	bool completed;  /* a receive has, in this round of progress */
-	bool unattended; /* there has been no round since engine_stand_in */
+	bool unattended; /* there has been no round since engine_take_over */
 	bool is_closing;
-	bool has_chores; /* some operation waits for a peer, or to be reported */
+	bool has_pending; /* some operation waits for a peer, or to be reported */
 	enum pressure pressure;
 	uint64_t counted; /* the COUNTED_EVENTS that have a counter */
 	struct engine_binding binding;
-	const _Atomic uint64_t *directory_version;
+	const _Atomic uint64_t *av_version;
 	uint64_t linked_version; /* the one that channel_link_ahead last saw */
 	struct clt_pool ops;
 	LIST_HEAD(, channel) busy, channels;
@@ -149,16 +150,16 @@ struct engine {
 	uint64_t last_ticket;
 	uint64_t crowd_look_ns; /* when is_crowded is next brought up to date */
 	bool is_crowded;        /* a neighbour shares our core */
-	struct engine *home; /* has the queues and the receives; this one, unless they are shared */
-	struct inbox inbox;
-	struct port port;
+	struct engine *srx; /* has the queues and the receives; this one, unless they are shared */
+	struct match_queues queues;
+	struct iface iface;
 	struct route routes[ROUTE_COUNT];
 	struct clt_status status;
 	uint64_t busy_frames;     /* changes when any is written or read on a busy channel */
 	unsigned stalled_rounds;  /* since busy_frames did */
 	uint64_t polled_activity; /* at the last engine_note_poller */
-	struct stand_in stand_in;
-	struct search search;
+	struct standby standby;
+	struct peer_failure search;
 	struct departures departures;
 	uint32_t backlog_ticks;      /* the port's, when the backlog was last looked at */
 	LIST_HEAD(, engine) members; /* those that it is home to, with itself last */
@@ -178,9 +179,9 @@ static inline struct channel *channel_of(struct link *link)
 	return CLT_CONTAINER(link, struct channel, link);
 }
 
-static inline uint64_t directory_version(const struct engine *engine)
+static inline uint64_t av_version(const struct engine *engine)
 {
-	return atomic_load_explicit(engine->directory_version, memory_order_acquire);
+	return atomic_load_explicit(engine->av_version, memory_order_acquire);
 }
 
 /* What a frame's handler did with it. A negative errno value ends the channel. */

@@ -7,11 +7,11 @@
 
 static void peek_stats(struct engine *engine, struct engine_stats *stats)
 {
-	struct remote_stats remote;
+	struct net_stats remote;
 
 #define PEEK_STAT(name) stats->name = clt_peek(&engine->stats.name);
 	ENGINE_STATS(PEEK_STAT)
-	remote_read_stats(&engine->port, &remote);
+	ofi_read_stats(&engine->iface, &remote);
 	stats->remote_packets = remote.packets;
 	stats->remote_frames = remote.frames;
 	stats->registration_hits = remote.cache_hits;
@@ -43,8 +43,8 @@ void stats_describe(struct clt_status *status, FILE *line)
 	peek_stats(engine, &stats);
 	print_number(line, "id", engine_name(engine)->id);
 	print_number(line, "context", engine_name(engine)->context);
-	print_number(line, "posted_now", depth(engine->inbox.posted));
-	print_number(line, "unexpected_now", depth(engine->inbox.unexpected));
+	print_number(line, "posted_now", depth(engine->queues.posted));
+	print_number(line, "unexpected_now", depth(engine->queues.unexpected));
 	print_number(line, "queued_now", clt_peek(&engine->queued));
 #define PRINT_STAT(name) print_number(line, #name, stats.name);
 	ENGINE_STATS(PRINT_STAT)

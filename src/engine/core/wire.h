@@ -22,22 +22,22 @@ enum frame_kind {
 	FRAME_MESSAGE = FRAME_GROW + 1,
 	FRAME_FIRST,
 	FRAME_MORE,
-	FRAME_OFFER, /* its payload is the sender's iovecs */
-	FRAME_PULL,
+	FRAME_RTS, /* its payload is the sender's iovecs */
+	FRAME_CTS,
 	FRAME_DATA,
-	FRAME_DONE,
+	FRAME_FIN,
 	FRAME_SHARE, /* see share.h */
 	FRAME_PLACED,
 	FRAME_RESULT,
 	FRAME_REFUSAL,
-	FRAME_LAND, /* span.h has these two */
+	FRAME_BULK_CTS, /* span.h has these two */
 	FRAME_DECLINE,
 	/* These start an access. */
 	FRAME_WRITE,
 	FRAME_WRITE_PART,
-	FRAME_WRITE_OFFER,
+	FRAME_WRITE_RTS,
 	FRAME_READ,
-	FRAME_READ_PULL,
+	FRAME_READ_CTS,
 	FRAME_ATOMIC, /* its payload is the operands, and then the comparands */
 	FRAME_TOUCHED,
 	FRAME_QUERY, /* order.h has these two */
@@ -58,27 +58,27 @@ enum {
 	WORD_TAG,
 	WORD_DATA,
 	WORD_LEN,
-	WORD_OFFER_TICKET
+	WORD_RTS_TICKET
 };
 enum {
 	MESSAGE_WORDS = 2,
 	FIRST_WORDS,
-	OFFER_WORDS
+	RTS_WORDS
 };
 
 /* Those of DATA and RESULT, and of PULL, DONE, REFUSAL, QUERY and ANSWER. */
 enum {
 	WORD_TICKET,
-	WORD_PULL_LEN,
-	WORD_ERROR = WORD_PULL_LEN,
-	WORD_FETCHING = WORD_PULL_LEN,
-	WORD_LANDING /* of LAND */
+	WORD_CTS_LEN,
+	WORD_ERROR = WORD_CTS_LEN,
+	WORD_FETCHING = WORD_CTS_LEN,
+	WORD_BULK_KEY /* of LAND */
 };
 enum {
 	MORE_WORDS,
 	DATA_WORDS,
 	REPLY_WORDS,
-	LAND_WORDS
+	BULK_CTS_WORDS
 };
 
 /* Those of SHARE. PLACED has the first two: the share's own ticket, and how much was placed. */
@@ -93,12 +93,12 @@ enum {
 enum {
 	WORD_KEY = WORD_TICKET + 1,
 	WORD_OFFSET,
-	WORD_ACCESS_DATA,
+	WORD_RMA_DATA,
 	WORD_SHAPE
 };
 enum {
 	WRITE_WORDS = WORD_SHAPE,
-	ACCESS_WORDS
+	RMA_WORDS
 };
 
 union shape {
@@ -118,8 +118,8 @@ enum {
 /* How full the receiver's store of unexpected messages is. It travels with the link's credit. */
 enum pressure {
 	PRESSURE_NONE,
-	PRESSURE_OFFER, /* send headers only, where the buffer can wait */
-	PRESSURE_STOP,  /* start no more sends: see backlog.h */
+	PRESSURE_RNDV, /* send headers only, where the buffer can wait */
+	PRESSURE_STOP, /* start no more sends: see backlog.h */
 };
 
 #endif

@@ -13,10 +13,10 @@ enum {
 /* More than COPY_SHORT bytes. */
 CLT_NOINLINE void copy_long(char *to, const char *from, size_t len, bool to_shared);
 
-/* A release store does not order its stores: copy_settle must come between. */
+/* A release store does not order its stores: copy_fence must come between. */
 void copy_past_caches(char *shared, const char *from, size_t len);
 
-static inline void copy_settle(void)
+static inline void copy_fence(void)
 {
 #ifdef __x86_64__
 	__builtin_ia32_sfence();

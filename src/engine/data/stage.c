@@ -20,19 +20,19 @@ static void gather(char *to, const struct iovec *iov, size_t offset, size_t len,
 		copy_past_caches(to, slice.iov[i].iov_base, slice.iov[i].iov_len);
 		to += slice.iov[i].iov_len;
 	}
-	copy_settle();
+	copy_fence();
 }
 
 /* The writer's time decides, because whichever way is slower for the pair is slower for it. */
 void stage_measured(struct channel *channel, void *payload, const struct iovec *iov, size_t offset,
 		    size_t len)
 {
-	struct choice *choice = &channel->past_caches[len > BLOCK_SIZE / 4];
+	struct tuner *tuner = &channel->past_caches[len > BLOCK_SIZE / 4];
 	/* What is staged for another host is read next by this same core. */
 	bool is_shared = !channel->link.remote;
-	bool past_caches = is_shared && choice_pick(choice, SAMPLE_SIZE, len);
+	bool past_caches = is_shared && tuner_pick(tuner, SAMPLE_SIZE, len);
 	bool timed = is_shared &&
-		     (past_caches != choice->best || choice->count_since_trial % TIMED_EVERY == 0);
+		     (past_caches != tuner->best || tuner->count_since_trial % TIMED_EVERY == 0);
 	uint64_t start = timed ? clt_now_ns() : 0;
 
 	gather(payload, iov, offset, len, past_caches);
@@ -40,5 +40,5 @@ void stage_measured(struct channel *channel, void *payload, const struct iovec *
 		return;
 	/* The copy is not over until its stores have their lines. */
 	atomic_thread_fence(memory_order_seq_cst);
-	choice_note(choice, SAMPLE_SIZE, past_caches, len, clt_now_ns() - start);
+	tuner_note(tuner, SAMPLE_SIZE, past_caches, len, clt_now_ns() - start);
 }

@@ -9,7 +9,7 @@
 #include "base/util.h"
 
 /* Starts zeroed, with way 0 as the best. Every call on one choice gives the same sample size. */
-struct choice {
+struct tuner {
 	bool best;
 	uint8_t confidence; /* trials since the best last changed */
 	uint32_t count_since_trial;
@@ -20,7 +20,7 @@ struct choice {
 	} cost[2];
 };
 
-bool choice_pick(struct choice *choice, size_t sample_size, size_t len);
-void choice_note(struct choice *choice, size_t sample_size, bool way, size_t len, uint64_t ns);
+bool tuner_pick(struct tuner *tuner, size_t sample_size, size_t len);
+void tuner_note(struct tuner *tuner, size_t sample_size, bool way, size_t len, uint64_t ns);
 
 #endif

@@ -15,14 +15,14 @@ static void finish_arriving(struct channel *channel)
 	channel->arriving.message = NULL;
 	channel->arriving.op = NULL;
 	if (message && channel->arriving.in_parts)
-		op = inbox_take_receive(channel, &message->envelope);
+		op = posted_take(channel, &message->envelope);
 	channel->engine->completed |= op != NULL;
 	if (!message)
 		op_complete(channel->engine, op);
 	else if (op)
-		inbox_deliver(message, op);
+		unexpected_take(message, op);
 	else
-		inbox_queue(message);
+		unexpected_append(message);
 }
 
 static int add_part(struct channel *channel, const void *payload, size_t len)
@@ -53,12 +53,12 @@ static int start_arriving(struct channel *channel, const struct arrival *arrival
 
 	if (!payload || is_arriving(channel) || len > total || total > ENGINE_EAGER_LIMIT)
 		return -EPROTO;
-	channel->arriving.op = inbox_take_receive(channel, &envelope);
+	channel->arriving.op = posted_take(channel, &envelope);
 	if (!channel->arriving.op) {
 		/* A program that gets a completion often posts again, which saves a copy. */
 		if (channel->engine->completed)
 			return FRAME_LEFT;
-		channel->arriving.message = inbox_hold(channel, &envelope, total);
+		channel->arriving.message = unexpected_hold(channel, &envelope, total);
 		if (!channel->arriving.message)
 			return FRAME_LEFT;
 	}
@@ -83,13 +83,13 @@ static void expect_later_message(struct channel *channel, const struct match_que
 int arrive_message(struct channel *channel, const struct arrival *arrival)
 {
 	struct engine *engine = channel->engine;
-	const struct match_queue *posted = posted_for(engine->home, arrival);
+	const struct match_queue *posted = posted_for(engine->srx, arrival);
 
 	if (posted->count > MATCH_DEEP_QUEUE) {
 		expect_later_message(channel, posted, 2 * NEAR_FRAMES);
 		expect_later_message(channel, posted, NEAR_FRAMES);
 	}
-	if (arrive_plainly(engine, engine->home, channel, arrival, true))
+	if (arrive_plainly(engine, engine->srx, channel, arrival, true))
 		return FRAME_TAKEN;
 	return start_arriving(channel, arrival, MESSAGE_WORDS, arrival->head.len);
 }
@@ -109,19 +109,19 @@ int arrive_more(struct channel *channel, const struct arrival *arrival)
 	return add_part(channel, payload, len);
 }
 
-int arrive_offer(struct channel *channel, const struct arrival *arrival)
+int arrive_rts(struct channel *channel, const struct arrival *arrival)
 {
-	const void *payload = link_arrival_payload(&channel->link, arrival, OFFER_WORDS);
+	const void *payload = link_arrival_payload(&channel->link, arrival, RTS_WORDS);
 	struct envelope envelope = envelope_of(arrival, arrival_word(arrival, WORD_LEN));
-	struct offer offer = { .ticket = arrival_word(arrival, WORD_OFFER_TICKET) };
+	struct rts rts = { .ticket = arrival_word(arrival, WORD_RTS_TICKET) };
 	struct op *op;
 
-	if (!payload || !buffer_parse(&offer.remote, payload, arrival->head.len, envelope.len))
+	if (!payload || !buffer_parse(&rts.remote, payload, arrival->head.len, envelope.len))
 		return -EPROTO;
-	op = inbox_take_receive(channel, &envelope);
+	op = posted_take(channel, &envelope);
 	if (op) {
-		transfer_accept(channel, op, &offer);
+		rndv_accept(channel, op, &rts);
 		return FRAME_TAKEN;
 	}
-	return inbox_queue_offer(channel, &envelope, &offer) ? FRAME_TAKEN : FRAME_LEFT;
+	return unexpected_queue_rts(channel, &envelope, &rts) ? FRAME_TAKEN : FRAME_LEFT;
 }

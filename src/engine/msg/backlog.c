@@ -13,7 +13,7 @@ static bool is_below_limit(const struct engine *engine)
 {
 	const struct engine_tunables *tunables = &engine->tunables;
 
-	return engine->inbox.store.bytes <
+	return engine->queues.store.bytes <
 	       clt_max(tunables->backlog_limit, tunables->unexpected_size);
 }
 
@@ -24,7 +24,7 @@ static enum pressure pressure_on(const struct channel *channel)
 	if (channel->stored_bytes <= FREE_SHARE)
 		return PRESSURE_NONE;
 	if (channel->stored_bytes <= channel->extra_bytes && is_below_limit(engine))
-		return clt_min(engine->pressure, PRESSURE_OFFER);
+		return clt_min(engine->pressure, PRESSURE_RNDV);
 	return engine->pressure;
 }
 
@@ -39,7 +39,7 @@ static void tell_pressure(struct channel *channel)
 	link_give_credit(link);
 	if (pressure == PRESSURE_STOP) {
 		channel->stalled_ticks = 0;
-		port_await_tick(link->port);
+		iface_await_tick(link->iface);
 	}
 }
 
@@ -54,7 +54,7 @@ static enum pressure pressure_at(const struct engine *engine, size_t bytes)
 void backlog_change_pressure(struct channel *channel)
 {
 	struct engine *engine = channel->engine;
-	size_t bytes = engine->inbox.store.bytes;
+	size_t bytes = engine->queues.store.bytes;
 	enum pressure pressure = pressure_at(engine, bytes);
 	struct channel *other;
 
@@ -85,17 +85,17 @@ static void note_stall(struct channel *channel)
 
 void backlog_review(struct engine *engine)
 {
-	bool ticked = engine->backlog_ticks != engine->port.ticks, any_held = false;
+	bool ticked = engine->backlog_ticks != engine->iface.ticks, any_held = false;
 	struct channel *channel;
 
 	if (!ticked)
 		return;
-	engine->backlog_ticks = engine->port.ticks;
+	engine->backlog_ticks = engine->iface.ticks;
 	LIST_FOREACH (channel, &engine->channels, node) {
 		if (channel->link.rx.pressure == PRESSURE_STOP)
 			note_stall(channel);
 		any_held |= channel->link.rx.pressure == PRESSURE_STOP;
 	}
 	if (any_held)
-		port_await_tick(&engine->port);
+		iface_await_tick(&engine->iface);
 }

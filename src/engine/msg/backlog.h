@@ -18,7 +18,7 @@ static inline void backlog_note_change(struct channel *channel)
 	const struct engine *engine = channel->engine;
 
 	if (clt_unlikely(engine->pressure ||
-			 engine->inbox.store.bytes > engine->tunables.unexpected_size / 4))
+			 engine->queues.store.bytes > engine->tunables.unexpected_size / 4))
 		backlog_change_pressure(channel);
 }
 

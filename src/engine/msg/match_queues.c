@@ -8,15 +8,15 @@ enum {
 	DEFAULT_MIN_MULTI_RECV = 64
 };
 
-void inbox_init(struct inbox *inbox)
+void match_queues_init(struct match_queues *queues)
 {
 	for (size_t tagged = 0; tagged < 2; tagged++) {
-		match_init(&inbox->posted[tagged]);
-		match_init(&inbox->unexpected[tagged]);
+		match_init(&queues->posted[tagged]);
+		match_init(&queues->unexpected[tagged]);
 	}
-	match_init(&inbox->claimed);
-	store_init(&inbox->store);
-	inbox->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	match_init(&queues->claimed);
+	store_init(&queues->store);
+	queues->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 }
 
 static void drop_messages(struct engine *engine, struct match_queue *queue)
@@ -26,28 +26,28 @@ static void drop_messages(struct engine *engine, struct match_queue *queue)
 	TAILQ_FOREACH_SAFE (entry, &queue->entries, order, next) {
 		if (message_of(entry)->channel->engine == engine) {
 			match_remove(queue, entry);
-			inbox_drop(message_of(entry));
+			unexpected_drop(message_of(entry));
 		}
 	}
 }
 
-void inbox_drop_messages(struct engine *engine)
+void unexpected_drop_all(struct engine *engine)
 {
-	struct inbox *inbox = &engine->home->inbox;
+	struct match_queues *queues = &engine->srx->queues;
 
 	for (size_t tagged = 0; tagged < 2; tagged++)
-		drop_messages(engine, &inbox->unexpected[tagged]);
-	drop_messages(engine, &inbox->claimed);
+		drop_messages(engine, &queues->unexpected[tagged]);
+	drop_messages(engine, &queues->claimed);
 }
 
-void inbox_destroy(struct inbox *inbox)
+void match_queues_destroy(struct match_queues *queues)
 {
 	for (size_t tagged = 0; tagged < 2; tagged++) {
-		match_destroy(&inbox->posted[tagged]);
-		match_destroy(&inbox->unexpected[tagged]);
+		match_destroy(&queues->posted[tagged]);
+		match_destroy(&queues->unexpected[tagged]);
 	}
-	match_destroy(&inbox->claimed);
-	store_destroy(&inbox->store);
+	match_destroy(&queues->claimed);
+	store_destroy(&queues->store);
 }
 
 static void unpost(struct engine *engine, struct op *op)
@@ -56,18 +56,18 @@ static void unpost(struct engine *engine, struct op *op)
 
 	completion_copy(&op->result, &result);
 	op_note_source(op, op->entry.key.source);
-	match_remove(posted_queue(engine->home, op->flags), &op->entry);
+	match_remove(posted_queue(engine->srx, op->flags), &op->entry);
 }
 
 static void unpost_multi(struct engine *engine, struct op *whole)
 {
-	match_remove(posted_queue(engine->home, whole->flags), &whole->entry);
+	match_remove(posted_queue(engine->srx, whole->flags), &whole->entry);
 	multi_release(engine, whole);
 }
 
-struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len)
+struct op *posted_carve(struct engine *engine, struct op *whole, size_t len)
 {
-	struct op *part = clt_pool_get(&engine->home->ops);
+	struct op *part = clt_pool_get(&engine->srx->ops);
 	struct iovec *room = &whole->buffer.iov[0];
 
 	if (part) {
@@ -87,10 +87,10 @@ struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len)
 	return part;
 }
 
-struct op *inbox_take_receive(struct channel *channel, const struct envelope *envelope)
+struct op *posted_take(struct channel *channel, const struct envelope *envelope)
 {
 	struct engine *engine = channel->engine;
-	struct match_queue *posted = &engine->home->inbox.posted[envelope->flags & FRAME_TAGGED];
+	struct match_queue *posted = &engine->srx->queues.posted[envelope->flags & FRAME_TAGGED];
 	const struct match_key key = { envelope->tag, 0, channel->source };
 	struct op *op;
 
@@ -101,7 +101,7 @@ struct op *inbox_take_receive(struct channel *channel, const struct envelope *en
 			return NULL;
 		op = op_of(entry);
 		if (op->flags & FI_MULTI_RECV)
-			op = inbox_carve(engine, op, envelope->len);
+			op = posted_carve(engine, op, envelope->len);
 		else
 			unpost(engine, op);
 	} while (!op);
@@ -110,83 +110,83 @@ struct op *inbox_take_receive(struct channel *channel, const struct envelope *en
 	return op;
 }
 
-struct message *inbox_hold(struct channel *channel, const struct envelope *envelope,
-			   size_t payload_size)
+struct message *unexpected_hold(struct channel *channel, const struct envelope *envelope,
+				size_t payload_size)
 {
-	struct message *message = store_get(&channel->engine->inbox.store, payload_size);
+	struct message *message = store_get(&channel->engine->queues.store, payload_size);
 
 	if (!message)
 		return NULL;
 	message->channel = channel;
 	message->envelope = *envelope;
-	message->is_offer = false;
+	message->is_rts = false;
 	backlog_add(channel, message->size);
 	return message;
 }
 
-void inbox_queue(struct message *message)
+void unexpected_append(struct message *message)
 {
 	struct channel *channel = message->channel;
 	struct engine *engine = channel->engine;
 
 	message->entry.key = (struct match_key){ message->envelope.tag, 0, channel->source };
-	match_append(&engine->home->inbox.unexpected[message->envelope.flags & FRAME_TAGGED],
+	match_append(&engine->srx->queues.unexpected[message->envelope.flags & FRAME_TAGGED],
 		     &message->entry);
 	engine->stats.unexpected++;
 }
 
-bool inbox_queue_offer(struct channel *channel, const struct envelope *envelope,
-		       const struct offer *offer)
+bool unexpected_queue_rts(struct channel *channel, const struct envelope *envelope,
+			  const struct rts *rts)
 {
-	size_t size = offer->remote.count * sizeof(struct iovec);
-	struct message *message = inbox_hold(channel, envelope, sizeof(offer->ticket) + size);
+	size_t size = rts->remote.count * sizeof(struct iovec);
+	struct message *message = unexpected_hold(channel, envelope, sizeof(rts->ticket) + size);
 
 	if (!message)
 		return false;
-	message->is_offer = true;
-	message->iov_count = offer->remote.count;
-	memcpy(message->payload, &offer->ticket, sizeof(offer->ticket));
-	memcpy(message->payload + sizeof(offer->ticket), offer->remote.iov, size);
-	inbox_queue(message);
+	message->is_rts = true;
+	message->iov_count = rts->remote.count;
+	memcpy(message->payload, &rts->ticket, sizeof(rts->ticket));
+	memcpy(message->payload + sizeof(rts->ticket), rts->remote.iov, size);
+	unexpected_append(message);
 	return true;
 }
 
-static void accept_stored_offer(const struct message *message, struct op *op)
+static void accept_stored_rts(const struct message *message, struct op *op)
 {
-	struct offer offer;
+	struct rts rts;
 
-	memcpy(&offer.ticket, message->payload, sizeof(offer.ticket));
-	buffer_set(&offer.remote, (const void *)(message->payload + sizeof(offer.ticket)),
+	memcpy(&rts.ticket, message->payload, sizeof(rts.ticket));
+	buffer_set(&rts.remote, (const void *)(message->payload + sizeof(rts.ticket)),
 		   message->iov_count, message->envelope.len);
-	transfer_accept(message->channel, op, &offer);
+	rndv_accept(message->channel, op, &rts);
 }
 
-void inbox_deliver(struct message *message, struct op *op)
+void unexpected_take(struct message *message, struct op *op)
 {
 	struct channel *channel = message->channel;
 
-	if (message->is_offer) {
-		accept_stored_offer(message, op);
+	if (message->is_rts) {
+		accept_stored_rts(message, op);
 	} else {
 		buffer_write(&op->buffer, 0, message->payload, message->envelope.len);
 		op_complete(channel->engine, op);
 	}
-	inbox_drop(message);
+	unexpected_drop(message);
 }
 
-void inbox_drop(struct message *message)
+void unexpected_drop(struct message *message)
 {
 	struct channel *channel = message->channel;
 	size_t size = message->size;
 
-	store_put(&channel->engine->inbox.store, message);
+	store_put(&channel->engine->queues.store, message);
 	backlog_remove(channel, size);
 	if (clt_unlikely(channel->matches.answer_owed))
 		order_answer_matches(channel);
 	channel_release(channel);
 }
 
-void inbox_fail_receive(struct engine *engine, struct op *op, int error)
+void posted_fail(struct engine *engine, struct op *op, int error)
 {
 	if (op->flags & FI_MULTI_RECV) {
 		op->result.error = error;
@@ -197,16 +197,16 @@ void inbox_fail_receive(struct engine *engine, struct op *op, int error)
 	}
 }
 
-bool inbox_fail_receives_from(struct engine *engine, uint64_t source, int error)
+bool posted_fail_from(struct engine *engine, uint64_t source, int error)
 {
 	struct match_entry *entry, *next;
 	bool found = false;
 
 	for (size_t tagged = 0; tagged < 2; tagged++) {
-		TAILQ_FOREACH_SAFE (entry, &engine->home->inbox.posted[tagged].entries, order,
+		TAILQ_FOREACH_SAFE (entry, &engine->srx->queues.posted[tagged].entries, order,
 				    next) {
 			if (entry->key.source == source) {
-				inbox_fail_receive(engine, op_of(entry), error);
+				posted_fail(engine, op_of(entry), error);
 				found = true;
 			}
 		}

@@ -5,11 +5,11 @@
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
 
-void inbox_init(struct inbox *inbox);
+void match_queues_init(struct match_queues *queues);
 
 /* The first drops what came to this engine from its home's queues. The second follows it. */
-void inbox_drop_messages(struct engine *engine);
-void inbox_destroy(struct inbox *inbox);
+void unexpected_drop_all(struct engine *engine);
+void match_queues_destroy(struct match_queues *queues);
 
 static inline struct op *op_of(struct match_entry *entry)
 {
@@ -23,7 +23,7 @@ static inline struct message *message_of(struct match_entry *entry)
 
 static inline struct match_queue *posted_queue(struct engine *engine, uint64_t flags)
 {
-	return &engine->inbox.posted[!!(flags & FI_TAGGED)];
+	return &engine->queues.posted[!!(flags & FI_TAGGED)];
 }
 
 /* A plain posted receive has no result until it ends. This is the start of one. */
@@ -60,10 +60,10 @@ static inline void describe_receipt(struct op *op, struct channel *channel,
 				    const struct envelope *envelope, size_t room)
 {
 	describe_message(&op->result, channel, envelope, room);
-	if (clt_unlikely(op->flags & ENGINE_NAME_STRANGER) &&
+	if (clt_unlikely(op->flags & ENGINE_NAME_UNKNOWN_SOURCE) &&
 	    op->result.source == FI_ADDR_NOTAVAIL) {
 		op->result.source = (uintptr_t)&channel->link.peer;
-		op->flags |= OP_FROM_STRANGER;
+		op->flags |= OP_UNKNOWN_SOURCE;
 	}
 }
 
@@ -71,30 +71,30 @@ static inline void describe_receipt(struct op *op, struct channel *channel,
  * Cuts room for a message from a posted multi-receive buffer, and unposts the buffer if too little
  * is left. Short of memory, it only unposts it, and gives NULL.
  */
-struct op *inbox_carve(struct engine *engine, struct op *whole, size_t len);
+struct op *posted_carve(struct engine *engine, struct op *whole, size_t len);
 
 /* The receive that gets this message, unposted and with its result filled in, or NULL. */
-struct op *inbox_take_receive(struct channel *channel, const struct envelope *envelope);
+struct op *posted_take(struct channel *channel, const struct envelope *envelope);
 
 /* Memory for a message, counted against its channel. The caller fills in the payload. */
-struct message *inbox_hold(struct channel *channel, const struct envelope *envelope,
-			   size_t payload_size);
+struct message *unexpected_hold(struct channel *channel, const struct envelope *envelope,
+				size_t payload_size);
 
 /* Queues a held message that no receive matches. */
-void inbox_queue(struct message *message);
+void unexpected_append(struct message *message);
 
 /* Holds and queues an offer that no receive matches. False if memory is short. */
-bool inbox_queue_offer(struct channel *channel, const struct envelope *envelope,
-		       const struct offer *offer);
+bool unexpected_queue_rts(struct channel *channel, const struct envelope *envelope,
+			  const struct rts *rts);
 
 /* Gives a held message to a receive whose result is filled in, and drops it. */
-void inbox_deliver(struct message *message, struct op *op);
-void inbox_drop(struct message *message);
+void unexpected_take(struct message *message, struct op *op);
+void unexpected_drop(struct message *message);
 
 /* Ends a posted receive with that positive errno value. */
-void inbox_fail_receive(struct engine *engine, struct op *op, int error);
+void posted_fail(struct engine *engine, struct op *op, int error);
 
 /* Returns whether there were any. Source 0 stands for the receives from anyone. */
-bool inbox_fail_receives_from(struct engine *engine, uint64_t source, int error);
+bool posted_fail_from(struct engine *engine, uint64_t source, int error);
 
 #endif

@@ -4,7 +4,7 @@
 
 CLT_INLINE struct match_queue *unexpected_queue(struct engine *engine, uint64_t flags)
 {
-	return &engine->inbox.unexpected[!!(flags & FI_TAGGED)];
+	return &engine->queues.unexpected[!!(flags & FI_TAGGED)];
 }
 
 static void take_message(struct match_queue *queue, struct match_entry *entry, struct op *op)
@@ -18,7 +18,7 @@ static void take_message(struct match_queue *queue, struct match_entry *entry, s
 	if (discard)
 		buffer_set(&op->buffer, NULL, 0, 0);
 	channel->engine->stats.received++;
-	inbox_deliver(message, op);
+	unexpected_take(message, op);
 }
 
 CLT_INLINE void post(struct engine *engine, struct op *op, const struct match_key *key,
@@ -36,11 +36,11 @@ static void post_multi(struct engine *engine, struct op *whole, const struct mat
 	size_t posted_before = posted->count;
 	struct match_entry *entry;
 
-	whole->multi.min_room = clt_max(engine->inbox.min_multi_recv, 1);
+	whole->multi.min_room = clt_max(engine->queues.min_multi_recv, 1);
 	whole->multi.users = 1;
 	post(engine, whole, key, whole->result.entry.op_context);
 	while (posted->count > posted_before && (entry = match_find_message(unexpected, key))) {
-		struct op *part = inbox_carve(engine, whole, message_of(entry)->envelope.len);
+		struct op *part = posted_carve(engine, whole, message_of(entry)->envelope.len);
 
 		if (part)
 			take_message(unexpected, entry, part);
@@ -70,7 +70,7 @@ static void peek(struct engine *engine, struct op *op, const struct match_key *k
 	if (op->flags & FI_CLAIM) {
 		match_remove(unexpected, entry);
 		entry->context = op->result.entry.op_context;
-		match_append(&engine->inbox.claimed, entry);
+		match_append(&engine->queues.claimed, entry);
 	}
 	op_complete(engine, op);
 }
@@ -78,7 +78,7 @@ static void peek(struct engine *engine, struct op *op, const struct match_key *k
 /* By its context alone: programs pass any address and tag here. */
 static ssize_t receive_claimed(struct engine *engine, const struct request *request)
 {
-	struct match_entry *entry = match_find_context(&engine->inbox.claimed, request->context);
+	struct match_entry *entry = match_find_context(&engine->queues.claimed, request->context);
 	struct op *op;
 
 	if (!entry)
@@ -86,7 +86,7 @@ static ssize_t receive_claimed(struct engine *engine, const struct request *requ
 	op = op_create(engine, request, FI_RECV);
 	if (!op)
 		return -FI_ENOMEM;
-	take_message(&engine->inbox.claimed, entry, op);
+	take_message(&engine->queues.claimed, entry, op);
 	return 0;
 }
 
@@ -112,7 +112,7 @@ static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request 
 	int error;
 
 	if (clt_unlikely(request->flags & FI_TRIGGER))
-		return special_postpone(engine, &(struct access){ .request = *request }, FI_RECV);
+		return trigger_postpone(engine, &(struct rma_op){ .request = *request }, FI_RECV);
 	if (clt_unlikely((request->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM))
 		return receive_claimed(engine, request);
 	error = find_source(engine, request->addr, &key.source);
@@ -140,16 +140,16 @@ CLT_INLINE bool take_plainly(struct engine *engine, const struct request *reques
 	struct completion result = result_of(request, FI_RECV);
 	struct channel *channel = message->channel;
 
-	if (message->is_offer || request->count != 1 || message->envelope.len > request->len ||
+	if (message->is_rts || request->count != 1 || message->envelope.len > request->len ||
 	    channel->engine != engine ||
-	    request->flags & (ENGINE_BY_PROXY | ENGINE_NAME_STRANGER) || !engine->ops.spare)
+	    request->flags & (ENGINE_BY_PROXY | ENGINE_NAME_UNKNOWN_SOURCE) || !engine->ops.spare)
 		return false;
 	match_remove(unexpected_queue(engine, request->flags), &message->entry);
 	copy_out(request->iov->iov_base, message->payload, message->envelope.len);
 	describe_message(&result, channel, &message->envelope, SIZE_MAX);
 	report(engine, &result, request->flags);
 	engine->stats.received++;
-	inbox_drop(message);
+	unexpected_drop(message);
 	return true;
 }
 

@@ -62,8 +62,9 @@ CLT_INLINE bool put_whole(struct channel *channel, const struct request *request
 CLT_INLINE void put_fragment(struct channel *channel, const struct request *request, unsigned words,
 			     size_t at, size_t len)
 {
-	if (span_may_lend(channel, request))
-		link_lend(&channel->link, words, (const char *)request->iov->iov_base + at, len);
+	if (eager_zcopy_suits(channel, request))
+		link_put_zcopy(&channel->link, words, (const char *)request->iov->iov_base + at,
+			       len);
 	else
 		stage(channel, words, request->iov, request->count, at, len);
 	channel->link.tx.more = at + len < request->len;
@@ -72,17 +73,17 @@ CLT_INLINE void put_fragment(struct channel *channel, const struct request *requ
 /* All of it or none, so that the receiver never has to wait for the sender's next call. */
 static bool put_message(struct channel *channel, const struct request *request)
 {
-	bool lent = span_may_lend(channel, request);
-	size_t step = lent ? clt_min(request->len, BLOCK_SIZE) : fragment_size(request->len);
+	bool zcopy = eager_zcopy_suits(channel, request);
+	size_t step = zcopy ? clt_min(request->len, BLOCK_SIZE) : fragment_size(request->len);
 	struct link *link = &channel->link;
 
-	if (request->len <= step && !lent)
-		return put_whole(channel, request, span_asks(request->flags));
-	if ((lent && !span_has_room(link)) ||
-	    !link_reserve(link, (request->len + step - 1) / step, lent ? 0 : request->len))
+	if (request->len <= step && !zcopy)
+		return put_whole(channel, request, rndv_net_asks(request->flags));
+	if ((zcopy && !eager_zcopy_has_room(link)) ||
+	    !link_reserve(link, (request->len + step - 1) / step, zcopy ? 0 : request->len))
 		return false;
 	/* Only now, or it would leave with a frame that the reservation wrote. */
-	link->tx.asks = span_asks(request->flags);
+	link->tx.asks = rndv_net_asks(request->flags);
 	put_fragment(channel, request, FIRST_WORDS, 0, step);
 	publish_start(channel, request, FRAME_FIRST, FIRST_WORDS, step);
 	for (size_t at = step; at < request->len; at += step) {
@@ -94,19 +95,19 @@ static bool put_message(struct channel *channel, const struct request *request)
 	return true;
 }
 
-static bool put_offer(struct channel *channel, const struct request *request, struct op *op)
+static bool put_rts(struct channel *channel, const struct request *request, struct op *op)
 {
-	if (!transfer_prepare_offer(channel, op, OFFER_WORDS))
+	if (!rndv_prepare_rts(channel, op, RTS_WORDS))
 		return false;
-	link_slot(&channel->link)->word[WORD_OFFER_TICKET] = op->transfer.ticket;
-	publish_start(channel, request, FRAME_OFFER, OFFER_WORDS,
+	link_slot(&channel->link)->word[WORD_RTS_TICKET] = op->rndv.ticket;
+	publish_start(channel, request, FRAME_RTS, RTS_WORDS,
 		      request->count * sizeof(struct iovec));
 	channel->engine->stats.offered++;
 	return true;
 }
 
 /* Among so many peers, payloads that wait for their receives would outweigh all the links. */
-static size_t local_eager_size(const struct engine *engine)
+static size_t shm_eager_size(const struct engine *engine)
 {
 	const size_t many_peers = 256;
 
@@ -114,13 +115,13 @@ static size_t local_eager_size(const struct engine *engine)
 							 : engine->tunables.eager_size;
 }
 
-static bool must_offer(const struct channel *channel, const struct request *request)
+static bool needs_rndv(const struct channel *channel, const struct request *request)
 {
 	const struct engine_tunables *tunables = &channel->engine->tunables;
 
 	if (request->flags & FI_MATCH_COMPLETE ||
 	    request->len > (channel->link.remote ? tunables->remote_eager_size
-						 : local_eager_size(channel->engine)))
+						 : shm_eager_size(channel->engine)))
 		return true;
 	return channel->link.tx.credit.pressure && request->len > INLINE_SIZE &&
 	       !(request->flags & FI_INJECT);
@@ -129,13 +130,13 @@ static bool must_offer(const struct channel *channel, const struct request *requ
 /* For a send whose frames have just been written. A refused link would lose them, so it waits. */
 static void await_or_complete(struct channel *channel, const struct request *request, struct op *op)
 {
-	op->transfer.until = channel->link.tx.sequence;
+	op->rndv.until = channel->link.tx.sequence;
 	if (op->flags & FI_DELIVERY_COMPLETE)
 		channel_add(channel, op, OP_UNDELIVERED);
 	else if (op->flags & FI_TRANSMIT_COMPLETE && channel->link.remote)
 		channel_add(channel, op, OP_UNARRIVED);
-	else if (span_may_lend(channel, request))
-		channel_add(channel, op, OP_LENT);
+	else if (eager_zcopy_suits(channel, request))
+		channel_add(channel, op, OP_EAGER_ZCOPY);
 	else if (channel->states & CHANNEL_OPENING)
 		channel_add(channel, op, OP_UNCONFIRMED);
 	else
@@ -157,21 +158,21 @@ static bool start_queued(struct channel *channel, struct op *op)
 				   .tag = op->result.entry.tag,
 				   .data = op->result.entry.data,
 				   .flags = op->flags };
-	bool offer;
+	bool rts;
 
 	if (is_held_back(&channel->link))
 		return false;
-	offer = must_offer(channel, &request);
-	if (!offer && put_message(channel, &request)) {
+	rts = needs_rndv(channel, &request);
+	if (!rts && put_message(channel, &request)) {
 		channel_remove(op);
 		await_or_complete(channel, &request, op);
 		return true;
 	}
 	/* Rather than wait for staging space, let the receiver fetch it. */
-	if (!(offer || request.len > ENGINE_INJECT_LIMIT) || !put_offer(channel, &request, op))
+	if (!(rts || request.len > ENGINE_INJECT_LIMIT) || !put_rts(channel, &request, op))
 		return false;
 	order_forget_matches(channel);
-	channel_move(op, OP_OFFERED);
+	channel_move(op, OP_RTS_SENT);
 	return true;
 }
 
@@ -179,7 +180,7 @@ bool send_is_fenced(struct channel *channel)
 {
 	const struct op *op = channel_first(channel, OP_QUEUED);
 
-	return op && special_fence_holds(channel, op->flags);
+	return op && fence_holds(channel, op->flags);
 }
 
 void send_queued(struct channel *channel)
@@ -190,8 +191,8 @@ void send_queued(struct channel *channel)
 		channel->states &= ~CHANNEL_IN_DOUBT;
 	while ((op = channel_first(channel, OP_QUEUED)) &&
 	       !(channel->states & (CHANNEL_HELD | CHANNEL_IN_DOUBT)) &&
-	       !special_fence_holds(channel, op->flags) &&
-	       (op->flags & ACCESS_KINDS ? access_start_queued : start_queued)(channel, op))
+	       !fence_holds(channel, op->flags) &&
+	       (op->flags & RMA_KINDS ? rma_start_queued : start_queued)(channel, op))
 		continue;
 }
 
@@ -204,7 +205,7 @@ void send_note_deliveries(struct channel *channel)
 	if ((int16_t)(channel->link.tx.credit.refusals - channel->accesses.refusals) > 0)
 		return;
 	while ((op = channel_first(channel, OP_UNDELIVERED)) &&
-	       sequence_reached(channel->link.tx.credit.consumed, op->transfer.until)) {
+	       sequence_reached(channel->link.tx.credit.consumed, op->rndv.until)) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}
@@ -216,7 +217,7 @@ bool send_cancel(struct engine *engine, const void *context)
 	struct op *op;
 
 	LIST_FOREACH (channel, &engine->busy, busy_node) {
-		TAILQ_FOREACH (op, &channel->ops[OP_QUEUED], transfer.node) {
+		TAILQ_FOREACH (op, &channel->ops[OP_QUEUED], rndv.node) {
 			if (op->result.entry.op_context == context) {
 				order_forget_matches(channel);
 				channel_remove(op);
@@ -285,9 +286,9 @@ static ssize_t send_on(struct channel *channel, const struct request *request, s
 	if (channel->states & CHANNEL_ONE_WAY)
 		note_writer(&link->tx, request->len);
 	send_queued(channel);
-	if (channel->queued || special_fence_holds(channel, request->flags) ||
+	if (channel->queued || fence_holds(channel, request->flags) ||
 	    channel->states & (CHANNEL_HELD | CHANNEL_IN_DOUBT) || is_held_back(link) ||
-	    must_offer(channel, request) || !put_message(channel, request))
+	    needs_rndv(channel, request) || !put_message(channel, request))
 		return enqueue(channel, op);
 	await_or_complete(channel, request, op);
 	return 0;
@@ -316,13 +317,13 @@ int send_find_channel(struct engine *engine, fi_addr_t addr, struct channel **ch
 	if (error)
 		return error;
 	if (!route->channel->link.tx.sequence)
-		clt_witness_tell(CLT_DEED_TALKED);
+		clt_usage_tell(CLT_USAGE_TALKED);
 	if (link_is_in_doubt(&route->channel->link))
 		route->channel->states |= CHANNEL_IN_DOUBT;
 	return 0;
 }
 
-ssize_t send_settle(struct engine *engine, const struct request *request, uint64_t direction,
+ssize_t post_result(struct engine *engine, const struct request *request, uint64_t direction,
 		    ssize_t error)
 {
 	struct completion result = result_of(request, direction);
@@ -331,7 +332,7 @@ ssize_t send_settle(struct engine *engine, const struct request *request, uint64
 
 	/* A program that only retries must still learn of a death, and still let its peer send. */
 	if (error == -FI_EAGAIN) {
-		engine->has_chores = true;
+		engine->has_pending = true;
 		progress(engine);
 	}
 	if (!error || error == -FI_EAGAIN || error == -FI_ENOMEM || error == -FI_EINVAL)
@@ -361,13 +362,13 @@ static CLT_NOINLINE ssize_t send_slowly(struct engine *engine, const struct requ
 	if (!error)
 		return 0;
 	op_free(engine, op);
-	return send_settle(engine, request, FI_SEND, error);
+	return post_result(engine, request, FI_SEND, error);
 }
 
 /* On one host, a frame that has been written has reached its peer. */
 CLT_INLINE bool takes_longer(const struct channel *channel, uint64_t flags)
 {
-	const uint64_t always = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | SPECIAL_FLAGS;
+	const uint64_t always = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | SLOW_FLAGS;
 
 	return clt_unlikely(flags & (always | FI_TRANSMIT_COMPLETE)) &&
 	       (flags & always || channel->link.remote);
@@ -409,7 +410,7 @@ static CLT_NOINLINE ssize_t send_any(struct engine *engine, const struct request
 	if (request->len <= ENGINE_INJECT_LIMIT && send_at_once(engine, request))
 		return 0;
 	if (clt_unlikely(request->flags & FI_TRIGGER))
-		return special_postpone(engine, &(struct access){ .request = *request }, FI_SEND);
+		return trigger_postpone(engine, &(struct rma_op){ .request = *request }, FI_SEND);
 	return send_slowly(engine, request);
 }
 

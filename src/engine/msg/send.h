@@ -20,7 +20,7 @@ int send_find_channel(struct engine *engine, fi_addr_t addr, struct channel **ch
 int send_may_queue(struct channel *channel);
 
 /* Gives what the call returns, for a request whose start gave that error or 0. */
-ssize_t send_settle(struct engine *engine, const struct request *request, uint64_t direction,
+ssize_t post_result(struct engine *engine, const struct request *request, uint64_t direction,
 		    ssize_t error);
 
 bool send_cancel(struct engine *engine, const void *context);

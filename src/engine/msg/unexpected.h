@@ -14,7 +14,7 @@ struct envelope {
 	unsigned flags; /* the frame's */
 };
 
-struct offer {
+struct rts {
 	uint64_t ticket;
 	struct buffer remote;
 };
@@ -24,7 +24,7 @@ struct message {
 	struct channel *channel;
 	struct envelope envelope;
 	uint32_t size; /* of the allocation */
-	bool is_offer;
+	bool is_rts;
 	uint8_t iov_count;
 	_Alignas(uint64_t) char payload[]; /* the bytes, or an offer's ticket and iovecs */
 };

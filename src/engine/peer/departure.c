@@ -29,9 +29,9 @@ static struct channel *channel_with(struct departure *departure)
 /* A connection has one peer for life. */
 static uint64_t entry_of(const struct engine *engine, uint64_t source)
 {
-	struct directory *directory = engine->binding.directory;
+	struct av_ops *av_ops = engine->binding.av_ops;
 
-	return directory->entry ? directory->entry(directory, source) : 1;
+	return av_ops->entry ? av_ops->entry(av_ops, source) : 1;
 }
 
 static bool has_reached(const struct completions *queue, size_t mark)
@@ -244,7 +244,7 @@ int departure_fate(struct engine *engine, uint64_t source)
 	struct engine *member;
 	int fate = 0;
 
-	LIST_FOREACH (member, &engine->home->members, member_node) {
+	LIST_FOREACH (member, &engine->srx->members, member_node) {
 		const struct departure *departure = find(member, source);
 
 		if (departure && departure->is_break)
@@ -273,9 +273,9 @@ void departures_tell_wildcards(struct engine *engine)
 	struct departure *departure;
 
 	while ((departure = first_untold(engine))) {
-		if (!inbox_fail_receives_from(engine, departure->source, departure->error) &&
-		    !inbox_fail_receives_from(engine, 0, departure->error)) {
-			port_await_tick(&engine->port);
+		if (!posted_fail_from(engine, departure->source, departure->error) &&
+		    !posted_fail_from(engine, 0, departure->error)) {
+			iface_await_tick(&engine->iface);
 			return;
 		}
 		departure_told(engine, departure->source, FI_RECV);
@@ -286,7 +286,7 @@ int departure_fails_peek(struct engine *engine, uint64_t source)
 {
 	struct engine *member;
 
-	LIST_FOREACH (member, &engine->home->members, member_node) {
+	LIST_FOREACH (member, &engine->srx->members, member_node) {
 		struct departure *departure = source ? find(member, source) : first_untold(member);
 
 		if (departure && departure->is_break) {

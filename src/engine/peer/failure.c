@@ -7,41 +7,41 @@
 #include "base/sys.h"
 #include "engine/msg/match_queues.h"
 
-struct sought {
-	LIST_ENTRY(sought) node;
+struct awaited_peer {
+	LIST_ENTRY(awaited_peer) node;
 	uint64_t source;
 	struct address address; /* only its id, if it came with its error */
 	int error;              /* positive, once the source is known to be gone */
-	bool awaited;
+	bool has_receive;
 };
 
-static struct sought *find_or_add(struct engine *engine, uint64_t source)
+static struct awaited_peer *find_or_add(struct engine *engine, uint64_t source)
 {
-	struct search *search = &engine->search;
-	struct sought *sought = clt_table_get(&search->by_source, source);
+	struct peer_failure *search = &engine->search;
+	struct awaited_peer *awaited = clt_table_get(&search->by_source, source);
 
-	if (sought)
-		return sought;
-	sought = clt_alloc(sizeof(*sought));
-	if (!sought || clt_table_set(&search->by_source, source, sought)) {
-		free(sought);
+	if (awaited)
+		return awaited;
+	awaited = clt_alloc(sizeof(*awaited));
+	if (!awaited || clt_table_set(&search->by_source, source, awaited)) {
+		free(awaited);
 		return NULL;
 	}
 	if (LIST_EMPTY(&search->list))
-		port_want_ticks(&engine->port, true);
-	sought->source = source;
-	LIST_INSERT_HEAD(&search->list, sought, node);
-	return sought;
+		iface_want_ticks(&engine->iface, true);
+	awaited->source = source;
+	LIST_INSERT_HEAD(&search->list, awaited, node);
+	return awaited;
 }
 
-static void drop(struct engine *engine, struct sought *sought)
+static void drop(struct engine *engine, struct awaited_peer *awaited)
 {
-	routes_forget(engine, sought->source);
-	clt_table_remove(&engine->search.by_source, sought->source);
-	LIST_REMOVE(sought, node);
-	free(sought);
+	routes_forget(engine, awaited->source);
+	clt_table_remove(&engine->search.by_source, awaited->source);
+	LIST_REMOVE(awaited, node);
+	free(awaited);
 	if (LIST_EMPTY(&engine->search.list))
-		port_want_ticks(&engine->port, false);
+		iface_want_ticks(&engine->iface, false);
 }
 
 static bool has_closed_for_good(struct engine *engine, uint64_t source, uint64_t id)
@@ -49,18 +49,18 @@ static bool has_closed_for_good(struct engine *engine, uint64_t source, uint64_t
 	return id > ADDRESS_MAX_PORT && departure_fate(engine, source) == ESHUTDOWN;
 }
 
-int seek_source(struct engine *engine, const struct address *address)
+int peer_failure_await(struct engine *engine, const struct address *address)
 {
 	uint64_t source = address_source(address);
-	struct sought *sought;
+	struct awaited_peer *awaited;
 
 	if (has_closed_for_good(engine, source, address->id))
 		return 0;
-	sought = find_or_add(LIST_FIRST(&engine->home->members), source);
-	if (!sought)
+	awaited = find_or_add(LIST_FIRST(&engine->srx->members), source);
+	if (!awaited)
 		return -FI_ENOMEM;
-	sought->address = *address;
-	sought->address.context = 0; /* the one that exists from the start */
+	awaited->address = *address;
+	awaited->address.context = 0; /* the one that exists from the start */
 	return 0;
 }
 
@@ -75,9 +75,9 @@ static void fail_receives(struct engine *engine, uint64_t source, int error)
 {
 	struct engine *member;
 
-	if (!inbox_fail_receives_from(engine, source, error))
+	if (!posted_fail_from(engine, source, error))
 		return;
-	LIST_FOREACH (member, &engine->home->members, member_node)
+	LIST_FOREACH (member, &engine->srx->members, member_node)
 		departure_told(member, source, member == engine ? FI_RECV : 0);
 }
 
@@ -90,18 +90,18 @@ static bool went_unanswered(const struct channel *channel, int error)
 	       channel->id > ADDRESS_MAX_PORT && !departure_fate(channel->engine, channel->source);
 }
 
-void seek_after_end(struct channel *channel, int error)
+void peer_failure_note_end(struct channel *channel, int error)
 {
 	struct engine *engine = channel->engine;
-	struct sought *sought;
+	struct awaited_peer *awaited;
 
 	if (error == ESHUTDOWN || may_yet_come(engine, channel->source, channel->id, error) ||
 	    went_unanswered(channel, error))
 		return;
-	sought = find_or_add(engine, channel->source);
-	if (sought) {
-		sought->address.id = channel->id;
-		sought->error = error;
+	awaited = find_or_add(engine, channel->source);
+	if (awaited) {
+		awaited->address.id = channel->id;
+		awaited->error = error;
 	} else {
 		fail_receives(engine, channel->source, error);
 	}
@@ -112,12 +112,12 @@ static void drop_linked(struct engine *engine)
 {
 	const struct channel *channel;
 	const struct engine *member;
-	struct sought *sought;
+	struct awaited_peer *awaited;
 
-	LIST_FOREACH (member, &engine->home->members, member_node)
+	LIST_FOREACH (member, &engine->srx->members, member_node)
 		LIST_FOREACH (channel, &member->channels, node)
-			if ((sought = clt_table_get(&engine->search.by_source, channel->source)))
-				drop(engine, sought);
+			if ((awaited = clt_table_get(&engine->search.by_source, channel->source)))
+				drop(engine, awaited);
 }
 
 static void mark_awaited(struct engine *engine)
@@ -127,13 +127,13 @@ static void mark_awaited(struct engine *engine)
 
 	for (size_t tagged = 0; tagged < 2; tagged++) {
 		const struct match_entry *entry =
-			TAILQ_FIRST(&engine->home->inbox.posted[tagged].entries);
+			TAILQ_FIRST(&engine->srx->queues.posted[tagged].entries);
 
 		for (; entry && unmarked; entry = TAILQ_NEXT(entry, order)) {
-			struct sought *sought = clt_table_get(by_source, entry->key.source);
+			struct awaited_peer *awaited = clt_table_get(by_source, entry->key.source);
 
-			if (sought && !sought->awaited) {
-				sought->awaited = true;
+			if (awaited && !awaited->has_receive) {
+				awaited->has_receive = true;
 				unmarked--;
 			}
 		}
@@ -147,87 +147,89 @@ static bool means_gone(int error)
 	       error == EHOSTUNREACH || error == EMFILE || error == ENFILE;
 }
 
-static void call(struct engine *engine, struct sought *sought)
+static void call(struct engine *engine, struct awaited_peer *awaited)
 {
-	const struct address *address = &sought->address;
+	const struct address *address = &awaited->address;
 	struct channel *channel;
-	int error = departure_fate(engine, sought->source);
+	int error = departure_fate(engine, awaited->source);
 
-	if (departure_is_break(error) || has_closed_for_good(engine, sought->source, address->id)) {
-		sought->error = error;
+	if (departure_is_break(error) ||
+	    has_closed_for_good(engine, awaited->source, address->id)) {
+		awaited->error = error;
 		return;
 	}
 	error = -channel_connect(engine, address, &channel);
 	if (!error) {
-		drop(engine, sought);
-	} else if (means_gone(error) && !may_yet_come(engine, sought->source, address->id, error)) {
+		drop(engine, awaited);
+	} else if (means_gone(error) &&
+		   !may_yet_come(engine, awaited->source, address->id, error)) {
 		clt_warn("receives wait for endpoint %" PRIu64 ", which cannot be reached: %s",
 			 address->id, strerror(error));
-		sought->error = error;
+		awaited->error = error;
 	}
 }
 
 static void call_awaited(struct engine *engine)
 {
-	struct sought *sought, *next;
+	struct awaited_peer *awaited, *next;
 
 	drop_linked(engine);
 	mark_awaited(engine);
-	LIST_FOREACH_SAFE (sought, &engine->search.list, node, next) {
-		bool awaited = sought->awaited;
+	LIST_FOREACH_SAFE (awaited, &engine->search.list, node, next) {
+		bool has_receive = awaited->has_receive;
 
-		sought->awaited = false;
-		if (!awaited)
-			drop(engine, sought);
-		else if (!sought->error)
-			call(engine, sought);
+		awaited->has_receive = false;
+		if (!has_receive)
+			drop(engine, awaited);
+		else if (!awaited->error)
+			call(engine, awaited);
 	}
 }
 
 /* A peer's last messages may be on a link that has yet to be accepted, or to be drained. */
 static void fail_receives_from_the_gone(struct engine *engine)
 {
-	struct sought *sought, *next;
+	struct awaited_peer *awaited, *next;
 	struct engine *member;
 
-	LIST_FOREACH (member, &engine->home->members, member_node)
-		if (!port_is_settled(&member->port))
+	LIST_FOREACH (member, &engine->srx->members, member_node)
+		if (!iface_has_no_callers(&member->iface))
 			return;
 	drop_linked(engine);
-	LIST_FOREACH_SAFE (sought, &engine->search.list, node, next) {
-		if (!sought->error)
+	LIST_FOREACH_SAFE (awaited, &engine->search.list, node, next) {
+		if (!awaited->error)
 			continue;
-		if (!has_closed_for_good(engine, sought->source, sought->address.id))
-			fail_receives(engine, sought->source, sought->error);
-		drop(engine, sought);
+		if (!has_closed_for_good(engine, awaited->source, awaited->address.id))
+			fail_receives(engine, awaited->source, awaited->error);
+		drop(engine, awaited);
 	}
 }
 
-void seek_run(struct engine *engine)
+void peer_failure_run(struct engine *engine)
 {
-	struct search *search = &engine->search;
-	const struct sought *sought;
+	struct peer_failure *search = &engine->search;
+	const struct awaited_peer *awaited;
 
-	if (search->ticks_seen != engine->port.ticks) {
-		search->ticks_seen = engine->port.ticks;
+	if (search->ticks_seen != engine->iface.ticks) {
+		search->ticks_seen = engine->iface.ticks;
 		call_awaited(engine);
 	}
-	LIST_FOREACH (sought, &search->list, node)
-		if (sought->error)
+	LIST_FOREACH (awaited, &search->list, node)
+		if (awaited->error)
 			break;
-	if (sought)
+	if (awaited)
 		fail_receives_from_the_gone(engine);
 }
 
-void seek_stop(struct engine *engine)
+void peer_failure_stop(struct engine *engine)
 {
-	struct search *search = &engine->search;
-	struct sought *sought, *next;
+	struct peer_failure *search = &engine->search;
+	struct awaited_peer *awaited, *next;
 
 	/* The next receives have another engine seek what this one knew of. */
 	for (size_t i = 0; i < ROUTE_COUNT; i++)
-		engine->home->routes[i].version = 0;
-	LIST_FOREACH_SAFE (sought, &search->list, node, next)
-		free(sought);
+		engine->srx->routes[i].version = 0;
+	LIST_FOREACH_SAFE (awaited, &search->list, node, next)
+		free(awaited);
 	clt_table_clear(&search->by_source);
 }

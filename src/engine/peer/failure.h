@@ -23,22 +23,22 @@ struct channel;
 struct engine;
 
 /* Zeroed, it is empty. */
-struct search {
-	LIST_HEAD(, sought) list;
+struct peer_failure {
+	LIST_HEAD(, awaited_peer) list;
 	struct clt_table by_source;
 	uint32_t ticks_seen;
 };
 
 /* Returns 0 or -FI_ENOMEM. */
-int seek_source(struct engine *engine, const struct address *address);
+int peer_failure_await(struct engine *engine, const struct address *address);
 
 /* For a channel whose link has been closed, for the reason in that positive errno value. */
-void seek_after_end(struct channel *channel, int error);
+void peer_failure_note_end(struct channel *channel, int error);
 
 /* After the port's bells have been answered, while something is sought. */
-CLT_NOINLINE void seek_run(struct engine *engine);
+CLT_NOINLINE void peer_failure_run(struct engine *engine);
 
 /* For an engine that is closing, under its lock. */
-void seek_stop(struct engine *engine);
+void peer_failure_stop(struct engine *engine);
 
 #endif

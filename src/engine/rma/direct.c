@@ -8,14 +8,14 @@
 #include "link/revoke.h"
 
 /* The bytes are good only if the region was open until all had been read. */
-static bool read_region(struct channel *channel, const struct window *window, uint64_t offset,
+static bool read_region(struct channel *channel, const struct cached_mr *cached_mr, uint64_t offset,
 			const struct buffer *to)
 {
 	struct buffer from;
 
-	return window && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
-	       !extent_slice(&window->extent, offset, to->len, FI_REMOTE_READ, &from) &&
-	       !transfer_read(channel, to, &from) && sighting_holds(window->sighting);
+	return cached_mr && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
+	       !extent_slice(&cached_mr->extent, offset, to->len, FI_REMOTE_READ, &from) &&
+	       !rndv_read(channel, to, &from) && mr_ref_holds(cached_mr->mr_ref);
 }
 
 /*
@@ -26,21 +26,20 @@ bool direct_take_over(struct channel *channel)
 {
 	struct op *op;
 
-	while ((op = channel_first(channel, OP_ASKED)) && op->transfer.remote.count &&
-	       !op->transfer.front) {
-		const struct place *place = &op->transfer.place;
+	while ((op = channel_first(channel, OP_ASKED)) && op->rndv.remote.count &&
+	       !op->rndv.front) {
+		const struct place *place = &op->rndv.place;
 
-		if (!transfer_helper_is_silent(channel))
+		if (!rndv_sender_is_silent(channel))
 			return true;
-		if (!order_is_clear(channel, op->transfer.until))
+		if (!order_is_clear(channel, op->rndv.until))
 			return false;
-		if (!read_region(channel, board_find(channel, place->key), place->offset,
+		if (!read_region(channel, mr_table_find(channel, place->key), place->offset,
 				 &op->buffer)) {
-			op->transfer.remote.count = 0;
+			op->rndv.remote.count = 0;
 			return false;
 		}
-		if (!baton_withdraw_unanswered(&channel->link, BATON_SHORT_READS,
-					       op->transfer.ticket))
+		if (!revoke_unanswered(&channel->link, REVOKE_SHORT_READS, op->rndv.ticket))
 			return true;
 		direct_note_absence(channel, op);
 		channel_remove(op);
@@ -55,41 +54,40 @@ static bool follows_nothing(struct channel *channel)
 	       order_is_clear(channel, channel->link.tx.sequence);
 }
 
-/* Where the access's memory is mapped here: or VIEW_PENDING, or NULL. */
-CLT_INLINE char *find_place(struct channel *channel, const struct access *access,
+/* Where the access's memory is mapped here: or PEER_MAP_PENDING, or NULL. */
+CLT_INLINE char *find_place(struct channel *channel, const struct rma_op *rma_op,
 			    const struct buffer *memory)
 {
 	if (memory->count != 1 || !peer_shares_memory(channel) ||
-	    (access->request.flags & FI_ATOMIC &&
-	     !atomic_is_native(access->atomic.type, memory->iov[0].iov_base)))
+	    (rma_op->request.flags & FI_ATOMIC &&
+	     !atomic_is_native(rma_op->atomic.type, memory->iov[0].iov_base)))
 		return NULL;
-	return view_find(channel, memory->iov[0]);
+	return peer_map_find(channel, memory->iov[0]);
 }
 
 /* A short read of private memory, from a peer that did not answer the last one. */
-static CLT_NOINLINE bool read_unasked(struct channel *channel, const struct window *window,
-				      const struct access *access)
+static CLT_NOINLINE bool read_unasked(struct channel *channel, const struct cached_mr *cached_mr,
+				      const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 	struct buffer to;
 
-	if ((request->flags & ENGINE_ACCESS_FLAGS) != (FI_RMA | FI_READ) ||
-	    request->len > SHORT_ACCESS || !direct_peer_is_absent(channel) ||
-	    !follows_nothing(channel))
+	if ((request->flags & ENGINE_RMA_FLAGS) != (FI_RMA | FI_READ) || request->len > SHORT_RMA ||
+	    !direct_peer_is_absent(channel) || !follows_nothing(channel))
 		return false;
 	buffer_set(&to, request->iov, request->count, request->len);
-	return read_region(channel, window, access->offset, &to);
+	return read_region(channel, cached_mr, rma_op->offset, &to);
 }
 
-static bool apply(struct channel *channel, const struct access *access, char *place)
+static bool apply(struct channel *channel, const struct rma_op *rma_op, char *place)
 {
-	const struct sighting *sighting = &channel->window.sighting;
-	const struct request *request = &access->request;
+	const struct mr_ref *mr_ref = &channel->cached_mr.mr_ref;
+	const struct request *request = &rma_op->request;
 
-	if (!direct_is_long_write(access))
-		return direct_apply(channel, access, place);
-	if (!writer_copy(&channel->link, place, request->iov, request->count, access->key,
-			 sighting->notice, sighting->serial))
+	if (!direct_is_long_write(rma_op))
+		return direct_apply(channel, rma_op, place);
+	if (!writer_copy(&channel->link, place, request->iov, request->count, rma_op->key,
+			 mr_ref->mr_slot, mr_ref->serial))
 		return false;
 	atomic_thread_fence(memory_order_seq_cst);
 	channel->engine->stats.mapped_bytes += request->len;
@@ -97,24 +95,24 @@ static bool apply(struct channel *channel, const struct access *access, char *pl
 }
 
 /* Only the target refuses an access: a key that is wrong now may be right when the frame comes. */
-enum direct direct_try(struct channel *channel, const struct access *access)
+enum direct direct_try(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct window *window = board_find(channel, access->key);
+	const struct cached_mr *cached_mr = mr_table_find(channel, rma_op->key);
 	struct buffer memory;
 	bool noticed;
 	char *place;
 
-	if (!window || extent_slice(&window->extent, access->offset, access->request.len,
-				    frame_rights(access_frame_flags(access)), &memory))
+	if (!cached_mr || extent_slice(&cached_mr->extent, rma_op->offset, rma_op->request.len,
+				       frame_rights(rma_frame_flags(rma_op)), &memory))
 		return DIRECT_NEVER;
-	place = find_place(channel, access, &memory);
-	noticed = direct_is_noticed(window, access);
-	if (clt_unlikely(place == VIEW_PENDING || (place && !follows_nothing(channel)) ||
+	place = find_place(channel, rma_op, &memory);
+	noticed = direct_tells_target(cached_mr, rma_op);
+	if (clt_unlikely(place == PEER_MAP_PENDING || (place && !follows_nothing(channel)) ||
 			 (noticed && !link_reserve(&channel->link, 1, 0))))
 		return DIRECT_LATER;
-	if (!(place ? apply(channel, access, place) : read_unasked(channel, window, access)))
+	if (!(place ? apply(channel, rma_op, place) : read_unasked(channel, cached_mr, rma_op)))
 		return DIRECT_NEVER;
 	if (clt_unlikely(noticed))
-		access_publish(&channel->link, access, FRAME_TOUCHED, 0, 0);
+		rma_publish(&channel->link, rma_op, FRAME_TOUCHED, 0, 0);
 	return DIRECT_DONE;
 }

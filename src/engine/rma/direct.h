@@ -25,10 +25,10 @@ CLT_INLINE void direct_move(char *to, const char *from, size_t len)
 		memcpy(to, from, len);
 }
 
-CLT_INLINE void direct_touch(const struct access *access, char *place)
+CLT_INLINE void direct_touch(const struct rma_op *rma_op, char *place)
 {
-	const struct request *request = &access->request;
-	struct atomic atomic = access->atomic;
+	const struct request *request = &rma_op->request;
+	struct atomic atomic = rma_op->atomic;
 
 	if (request->flags & FI_ATOMIC && !request->count)
 		atomic_apply(atomic, place, NULL, request->len);
@@ -44,7 +44,7 @@ CLT_INLINE void direct_touch(const struct access *access, char *place)
 			direct_move(piece->iov_base, place + at, piece->iov_len);
 	}
 	/* A write is complete when every core can see it, and a read before all that follows. */
-	if ((request->flags & ENGINE_ACCESS_FLAGS) == (FI_RMA | FI_WRITE))
+	if ((request->flags & ENGINE_RMA_FLAGS) == (FI_RMA | FI_WRITE))
 		atomic_thread_fence(memory_order_seq_cst);
 	else
 		atomic_thread_fence(memory_order_acquire);
@@ -52,7 +52,7 @@ CLT_INLINE void direct_touch(const struct access *access, char *place)
 
 CLT_INLINE bool direct_is_allowed(const struct channel *channel)
 {
-	return sighting_holds(channel->window.sighting) &&
+	return mr_ref_holds(channel->cached_mr.mr_ref) &&
 	       !atomic_load(&channel->link.tx.peer->closed);
 }
 
@@ -60,63 +60,64 @@ CLT_INLINE bool direct_is_allowed(const struct channel *channel)
  * For an access to the channel's window. False if that closed first: an update has then changed
  * nothing, and what a read has brought may be what the program stored afterwards.
  */
-CLT_INLINE bool direct_apply(struct channel *channel, const struct access *access, char *place)
+CLT_INLINE bool direct_apply(struct channel *channel, const struct rma_op *rma_op, char *place)
 {
 	bool allowed;
 
-	if (access_frame_flags(access) & FRAME_WRITES) {
-		writer_begin(&channel->link, access->key);
+	if (rma_frame_flags(rma_op) & FRAME_WRITES) {
+		writer_begin(&channel->link, rma_op->key);
 		allowed = direct_is_allowed(channel);
 		if (clt_likely(allowed))
-			direct_touch(access, place);
+			direct_touch(rma_op, place);
 		writer_end(&channel->link);
 	} else {
-		direct_touch(access, place);
-		allowed = sighting_holds(channel->window.sighting);
+		direct_touch(rma_op, place);
+		allowed = mr_ref_holds(channel->cached_mr.mr_ref);
 	}
 	if (clt_likely(allowed))
-		channel->engine->stats.mapped_bytes += access->request.len;
+		channel->engine->stats.mapped_bytes += rma_op->request.len;
 	return allowed;
 }
 
-CLT_INLINE bool direct_is_long_write(const struct access *access)
+CLT_INLINE bool direct_is_long_write(const struct rma_op *rma_op)
 {
-	return (access->request.flags & ENGINE_ACCESS_FLAGS) == (FI_RMA | FI_WRITE) &&
-	       access->request.len > SHORT_ACCESS;
+	return (rma_op->request.flags & ENGINE_RMA_FLAGS) == (FI_RMA | FI_WRITE) &&
+	       rma_op->request.len > SHORT_RMA;
 }
 
 /* Whether the target must hear of the access. */
-CLT_INLINE bool direct_is_noticed(const struct window *window, const struct access *access)
+CLT_INLINE bool direct_tells_target(const struct cached_mr *cached_mr, const struct rma_op *rma_op)
 {
-	return access->request.flags & FI_REMOTE_CQ_DATA ||
-	       window->extent.counted & frame_rights(access_frame_flags(access));
+	return rma_op->request.flags & FI_REMOTE_CQ_DATA ||
+	       cached_mr->extent.counted & frame_rights(rma_frame_flags(rma_op));
 }
 
 /* The common case, with no calls: the last region and view again, with nothing to wait for. */
-CLT_INLINE bool direct_again(struct channel *channel, const struct access *access)
+CLT_INLINE bool direct_again(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct window *window = &channel->window;
+	const struct cached_mr *cached_mr = &channel->cached_mr;
 	struct buffer memory;
 	char *place;
 
-	if (!channel->view || direct_is_long_write(access) || !window_shows(window, access->key) ||
-	    window->extent.memory.count != 1 || channel->states & STATE_BIT(OP_ASKED) ||
-	    !order_is_known_clear(channel) || direct_is_noticed(window, access) ||
-	    extent_slice(&window->extent, access->offset, access->request.len,
-			 frame_rights(access_frame_flags(access)), &memory))
+	if (!channel->peer_map || direct_is_long_write(rma_op) ||
+	    !cached_mr_holds(cached_mr, rma_op->key) || cached_mr->extent.memory.count != 1 ||
+	    channel->states & STATE_BIT(OP_ASKED) || !order_is_known_clear(channel) ||
+	    direct_tells_target(cached_mr, rma_op) ||
+	    extent_slice(&cached_mr->extent, rma_op->offset, rma_op->request.len,
+			 frame_rights(rma_frame_flags(rma_op)), &memory))
 		return false;
-	place = view_address(channel->view, memory.iov[0]);
+	place = peer_map_address(channel->peer_map, memory.iov[0]);
 	if (!place ||
-	    (access->request.flags & FI_ATOMIC && !atomic_is_native(access->atomic.type, place)))
+	    (rma_op->request.flags & FI_ATOMIC && !atomic_is_native(rma_op->atomic.type, place)))
 		return false;
-	return direct_apply(channel, access, place);
+	return direct_apply(channel, rma_op, place);
 }
 
-enum direct direct_try(struct channel *channel, const struct access *access);
+enum direct direct_try(struct channel *channel, const struct rma_op *rma_op);
 
-CLT_INLINE enum direct direct_access(struct channel *channel, const struct access *access)
+CLT_INLINE enum direct direct_start(struct channel *channel, const struct rma_op *rma_op)
 {
-	return peer_shares_memory(channel) || channel->accesses.absent ? direct_try(channel, access)
+	return peer_shares_memory(channel) || channel->accesses.absent ? direct_try(channel, rma_op)
 								       : DIRECT_NEVER;
 }
 
@@ -124,7 +125,7 @@ CLT_INLINE enum direct direct_access(struct channel *channel, const struct acces
 static inline void direct_note_absence(struct channel *channel, const struct op *read)
 {
 	channel->accesses.absent = true;
-	channel->accesses.unheard = read->transfer.until;
+	channel->accesses.unheard = read->rndv.until;
 }
 
 static inline bool direct_peer_is_absent(struct channel *channel)

@@ -16,11 +16,11 @@
 #include "link/revoke.h"
 
 /* At worst a result comes in pieces, and all those that are owed must fit in the peer's ring. */
-#define MOST_PIECES_OWED (RING_SLOTS(RING_STAGES - 1) / 2)
+#define MOST_PIECES_OWED (RING_SLOTS(RING_LEVELS - 1) / 2)
 
 /* A queued access, with its own copy of all that the call only lent. */
 struct deferred {
-	struct access access;
+	struct rma_op rma_op;
 	char inputs[];
 };
 
@@ -30,30 +30,30 @@ static size_t pieces_of(const struct op *op)
 }
 
 /* The pool has a spare operation. */
-CLT_INLINE struct op *begin(struct channel *channel, const struct access *access)
+CLT_INLINE struct op *begin(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
-	struct op *op = op_create(channel->engine, request, request->flags & ENGINE_ACCESS_FLAGS);
+	const struct request *request = &rma_op->request;
+	struct op *op = op_create(channel->engine, request, request->flags & ENGINE_RMA_FLAGS);
 
 	op->deferred = NULL;
-	op->transfer.channel = channel;
-	op->transfer.state = OP_QUEUED;
-	op->transfer.ticket = 0;
-	op->transfer.place = (struct place){ .key = access->key, .offset = access->offset };
+	op->rndv.channel = channel;
+	op->rndv.state = OP_QUEUED;
+	op->rndv.ticket = 0;
+	op->rndv.place = (struct place){ .key = rma_op->key, .offset = rma_op->offset };
 	channel->accesses.count++;
 	return op;
 }
 
-void access_end(struct op *op)
+void rma_end(struct op *op)
 {
-	struct channel *channel = op->transfer.channel;
+	struct channel *channel = op->rndv.channel;
 
 	channel->accesses.count -= !op->deferred;
-	if (op->transfer.state == OP_ASKED)
+	if (op->rndv.state == OP_ASKED)
 		channel->accesses.pieces_owed -= pieces_of(op);
-	else if (op->transfer.state == OP_QUEUED)
+	else if (op->rndv.state == OP_QUEUED)
 		free(op->deferred);
-	else if (op->transfer.state != OP_UNDELIVERED)
+	else if (op->rndv.state != OP_UNDELIVERED)
 		channel->states &= ~CHANNEL_HELD;
 }
 
@@ -64,21 +64,21 @@ CLT_INLINE bool is_awaited(const struct engine *engine, const struct request *re
 	       engine->counted & FI_WRITE;
 }
 
-CLT_INLINE void await_verdict(struct channel *channel, const struct access *access, uint64_t ticket)
+CLT_INLINE void await_verdict(struct channel *channel, const struct rma_op *rma_op, uint64_t ticket)
 {
-	struct op *op = begin(channel, access);
+	struct op *op = begin(channel, rma_op);
 
-	op->transfer.ticket = ticket;
-	op->transfer.until = channel->link.tx.sequence;
+	op->rndv.ticket = ticket;
+	op->rndv.until = channel->link.tx.sequence;
 	if (!(op->flags & FI_READ)) {
 		channel_add(channel, op, OP_UNDELIVERED);
 		return;
 	}
-	op->transfer.front = 0;
-	op->transfer.remote.count = !(op->flags & FI_ATOMIC);
+	op->rndv.front = 0;
+	op->rndv.remote.count = !(op->flags & FI_ATOMIC);
 	channel->accesses.pieces_owed += pieces_of(op);
 	/* Patience starts when there is something to wait for. */
-	channel->helper.heard |= !channel_first(channel, OP_ASKED);
+	channel->sender.heard |= !channel_first(channel, OP_ASKED);
 	channel_add(channel, op, OP_ASKED);
 }
 
@@ -90,11 +90,11 @@ CLT_INLINE void stage_inputs(char *to, const struct atomic *atomic, size_t len)
 		copy_in(to + len, atomic->compare, len);
 }
 
-CLT_INLINE size_t inputs_len(const struct access *access)
+CLT_INLINE size_t inputs_len(const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 
-	return request->flags & FI_ATOMIC ? request->len * atomic_inputs(access->atomic.op) : 0;
+	return request->flags & FI_ATOMIC ? request->len * atomic_inputs(rma_op->atomic.op) : 0;
 }
 
 CLT_INLINE uint64_t take_ticket(struct channel *channel, const struct request *request)
@@ -106,11 +106,11 @@ CLT_INLINE uint64_t take_ticket(struct channel *channel, const struct request *r
 }
 
 /* The kind is a constant in every caller. */
-CLT_INLINE bool put_short(struct channel *channel, const struct access *access, unsigned kind)
+CLT_INLINE bool put_short(struct channel *channel, const struct rma_op *rma_op, unsigned kind)
 {
-	const struct request *request = &access->request;
-	unsigned words = kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS;
-	size_t len = kind == FRAME_WRITE ? request->len : inputs_len(access);
+	const struct request *request = &rma_op->request;
+	unsigned words = kind == FRAME_WRITE ? WRITE_WORDS : RMA_WORDS;
+	size_t len = kind == FRAME_WRITE ? request->len : inputs_len(rma_op);
 	struct link *link = &channel->link;
 	uint64_t ticket;
 
@@ -120,20 +120,20 @@ CLT_INLINE bool put_short(struct channel *channel, const struct access *access, 
 	if (kind == FRAME_WRITE)
 		stage(channel, words, request->iov, request->count, 0, len);
 	else if (len)
-		stage_inputs(link_payload(link, words, len), &access->atomic, request->len);
+		stage_inputs(link_payload(link, words, len), &rma_op->atomic, request->len);
 	ticket = take_ticket(channel, request);
-	access_publish(link, access, kind, ticket, len);
+	rma_publish(link, rma_op, kind, ticket, len);
 	if (kind != FRAME_READ)
 		order_note_update(channel);
 	if (ticket)
-		await_verdict(channel, access, ticket);
+		await_verdict(channel, rma_op, ticket);
 	return true;
 }
 
 /* This spares a write of middling size the round trip of an offer. */
-static bool put_write_in_parts(struct channel *channel, const struct access *access)
+static bool put_write_in_parts(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 	size_t step = fragment_size(request->len);
 	uint64_t ticket;
 
@@ -144,13 +144,13 @@ static bool put_write_in_parts(struct channel *channel, const struct access *acc
 	for (size_t at = 0; at < request->len; at += step) {
 		size_t len = clt_min(step, request->len - at);
 
-		stage(channel, ACCESS_WORDS, request->iov, request->count, at, len);
+		stage(channel, RMA_WORDS, request->iov, request->count, at, len);
 		channel->link.tx.more = at + len < request->len;
-		access_publish(&channel->link, access, FRAME_WRITE_PART, ticket, len);
+		rma_publish(&channel->link, rma_op, FRAME_WRITE_PART, ticket, len);
 	}
 	order_note_update(channel);
 	if (ticket)
-		await_verdict(channel, access, ticket);
+		await_verdict(channel, rma_op, ticket);
 	return true;
 }
 
@@ -160,131 +160,131 @@ static void hold_later_operations(struct channel *channel)
 		channel->states |= CHANNEL_HELD;
 }
 
-static bool put_long_write(struct channel *channel, const struct access *access)
+static bool put_long_write(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 	size_t size = request->count * sizeof(struct iovec);
-	struct op *op = begin(channel, access);
+	struct op *op = begin(channel, rma_op);
 
-	if (!transfer_prepare_offer(channel, op, ACCESS_WORDS)) {
-		access_end(op);
+	if (!rndv_prepare_rts(channel, op, RMA_WORDS)) {
+		rma_end(op);
 		op_free(channel->engine, op);
 		return false;
 	}
-	access_publish(&channel->link, access, FRAME_WRITE_OFFER, op->transfer.ticket, size);
+	rma_publish(&channel->link, rma_op, FRAME_WRITE_RTS, op->rndv.ticket, size);
 	hold_later_operations(channel);
-	channel_add(channel, op, OP_OFFERED);
+	channel_add(channel, op, OP_RTS_SENT);
 	return true;
 }
 
 /* It is received like an offer, which we make ourselves from what the peer's board says. */
-static void start_long_read(struct channel *channel, const struct access *access)
+static void start_long_read(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct window *window = board_find(channel, access->key);
-	struct op *op = begin(channel, access);
-	struct offer offer = { .remote.len = op->buffer.len };
+	const struct cached_mr *cached_mr = mr_table_find(channel, rma_op->key);
+	struct op *op = begin(channel, rma_op);
+	struct rts rts = { .remote.len = op->buffer.len };
 
-	if (window && !extent_slice(&window->extent, access->offset, op->buffer.len, FI_REMOTE_READ,
-				    &offer.remote))
-		op->transfer.place.sighting = window->sighting;
-	op->transfer.place.counted = !window || window->extent.counted & FI_REMOTE_READ;
-	op->transfer.until = channel->link.tx.sequence;
+	if (cached_mr && !extent_slice(&cached_mr->extent, rma_op->offset, op->buffer.len,
+				       FI_REMOTE_READ, &rts.remote))
+		op->rndv.place.mr_ref = cached_mr->mr_ref;
+	op->rndv.place.counted = !cached_mr || cached_mr->extent.counted & FI_REMOTE_READ;
+	op->rndv.until = channel->link.tx.sequence;
 	hold_later_operations(channel);
-	transfer_accept(channel, op, &offer);
+	rndv_accept(channel, op, &rts);
 }
 
 static bool put_read_frame(struct link *link, const struct op *op, unsigned kind, uint64_t ticket,
 			   size_t len)
 {
-	const struct access access = { .request = { .len = len, .flags = FI_RMA | FI_READ },
-				       .key = op->transfer.place.key,
-				       .offset = op->transfer.place.offset };
+	const struct rma_op rma_op = { .request = { .len = len, .flags = FI_RMA | FI_READ },
+				       .key = op->rndv.place.key,
+				       .offset = op->rndv.place.offset };
 
 	if (!link_reserve_reply(link))
 		return false;
-	access_publish(link, &access, kind, ticket, 0);
+	rma_publish(link, &rma_op, kind, ticket, 0);
 	return true;
 }
 
-bool access_pull(struct channel *channel, struct op *op)
+bool rma_send_cts(struct channel *channel, struct op *op)
 {
 	uint64_t ticket = ++channel->engine->last_ticket | READER_TICKET;
 
-	if (!put_read_frame(&channel->link, op, FRAME_READ_PULL, ticket, op->transfer.end))
+	if (!put_read_frame(&channel->link, op, FRAME_READ_CTS, ticket, op->rndv.end))
 		return false;
-	op->transfer.ticket = ticket;
-	op->transfer.until = channel->link.tx.sequence;
+	op->rndv.ticket = ticket;
+	op->rndv.until = channel->link.tx.sequence;
 	return true;
 }
 
-bool access_conclude(struct channel *channel, struct op *op)
+bool rma_send_fin(struct channel *channel, struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
+	struct rndv *rndv = &op->rndv;
 
-	if (!channel->link.remote && transfer->ticket && transfer->front < op->buffer.len) {
-		if (!baton_withdraw(&channel->link, BATON_LONG_READS, transfer->ticket))
+	if (!channel->link.remote && rndv->ticket && rndv->front < op->buffer.len) {
+		if (!revoke_request(&channel->link, REVOKE_LONG_READS, rndv->ticket))
 			return false;
 		direct_note_absence(channel, op);
 	}
-	return !transfer->place.counted ||
+	return !rndv->place.counted ||
 	       put_read_frame(&channel->link, op, FRAME_TOUCHED, 0, op->buffer.len);
 }
 
-CLT_INLINE bool start_by_frames(struct channel *channel, const struct access *access)
+CLT_INLINE bool start_by_frames(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 
 	if (request->flags & FI_ATOMIC)
-		return put_short(channel, access, FRAME_ATOMIC);
-	if (clt_likely(request->len <= SHORT_ACCESS))
-		return request->flags & FI_WRITE ? put_short(channel, access, FRAME_WRITE)
-						 : put_short(channel, access, FRAME_READ);
+		return put_short(channel, rma_op, FRAME_ATOMIC);
+	if (clt_likely(request->len <= SHORT_RMA))
+		return request->flags & FI_WRITE ? put_short(channel, rma_op, FRAME_WRITE)
+						 : put_short(channel, rma_op, FRAME_READ);
 	if (request->flags & FI_WRITE)
-		return put_write_in_parts(channel, access) || put_long_write(channel, access);
-	start_long_read(channel, access);
+		return put_write_in_parts(channel, rma_op) || put_long_write(channel, rma_op);
+	start_long_read(channel, rma_op);
 	return true;
 }
 
-static bool start_indirectly(struct channel *channel, const struct access *access)
+static bool start_indirectly(struct channel *channel, const struct rma_op *rma_op)
 {
-	if (!start_by_frames(channel, access))
+	if (!start_by_frames(channel, rma_op))
 		return false;
 	channel->engine->stats.accesses++;
 	return true;
 }
 
 /* The link is open, and nothing waits ahead of the access. */
-static bool start(struct channel *channel, const struct access *access)
+static bool start(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 	struct completion result;
 	enum direct outcome;
 
-	if (access_is_at_limit(channel) || clt_pool_reserve(&channel->engine->ops) ||
-	    (clt_unlikely(channel->states & CHANNEL_OFFERED) && !order_settle_offers(channel)))
+	if (rma_is_at_limit(channel) || clt_pool_reserve(&channel->engine->ops) ||
+	    (clt_unlikely(channel->states & CHANNEL_RTS_OUT) && !order_follows_rndv(channel)))
 		return false;
-	outcome = direct_access(channel, access);
+	outcome = direct_start(channel, rma_op);
 	if (outcome != DIRECT_DONE)
-		return outcome == DIRECT_NEVER && start_indirectly(channel, access);
+		return outcome == DIRECT_NEVER && start_indirectly(channel, rma_op);
 	channel->engine->stats.accesses++;
-	result = result_of(request, request->flags & ENGINE_ACCESS_FLAGS);
+	result = result_of(request, request->flags & ENGINE_RMA_FLAGS);
 	report_any(channel->engine, &result, request->flags);
 	return true;
 }
 
-bool access_start_queued(struct channel *channel, struct op *op)
+bool rma_start_queued(struct channel *channel, struct op *op)
 {
-	if (channel->states & CHANNEL_OPENING || !start(channel, &op->deferred->access))
+	if (channel->states & CHANNEL_OPENING || !start(channel, &op->deferred->rma_op))
 		return false;
 	channel_remove(op);
-	access_end(op);
+	rma_end(op);
 	op_free(channel->engine, op);
 	return true;
 }
 
-static ssize_t defer(struct channel *channel, const struct access *access)
+static ssize_t defer(struct channel *channel, const struct rma_op *rma_op)
 {
-	struct deferred *deferred = clt_alloc_raw(sizeof(*deferred) + inputs_len(access));
+	struct deferred *deferred = clt_alloc_raw(sizeof(*deferred) + inputs_len(rma_op));
 	struct atomic *atomic;
 	struct op *op;
 
@@ -292,46 +292,46 @@ static ssize_t defer(struct channel *channel, const struct access *access)
 		free(deferred);
 		return -FI_ENOMEM;
 	}
-	op = begin(channel, access);
+	op = begin(channel, rma_op);
 	op->deferred = deferred;
 	channel->accesses.count--;
-	deferred->access = *access;
-	deferred->access.request.iov = op->buffer.iov;
-	atomic = &deferred->access.atomic;
-	stage_inputs(deferred->inputs, atomic, access->request.len);
+	deferred->rma_op = *rma_op;
+	deferred->rma_op.request.iov = op->buffer.iov;
+	atomic = &deferred->rma_op.atomic;
+	stage_inputs(deferred->inputs, atomic, rma_op->request.len);
 	atomic->operand = atomic->operand ? deferred->inputs : NULL;
-	atomic->compare = atomic->compare ? deferred->inputs + access->request.len : NULL;
+	atomic->compare = atomic->compare ? deferred->inputs + rma_op->request.len : NULL;
 	channel_add(channel, op, OP_QUEUED);
 	channel->engine->stats.queued++;
 	return 0;
 }
 
-static ssize_t access_on(struct channel *channel, const struct access *access)
+static ssize_t rma_on(struct channel *channel, const struct rma_op *rma_op)
 {
 	if (channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
 	send_queued(channel);
-	if (!special_fence_holds(channel, access->request.flags) &&
-	    !(channel->states & CHANNEL_BLOCKS) && start(channel, access))
+	if (!fence_holds(channel, rma_op->request.flags) && !(channel->states & CHANNEL_BLOCKS) &&
+	    start(channel, rma_op))
 		return 0;
 	/* An injected update must arrive with no further call, so it cannot wait here. */
-	if ((access->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT || send_may_queue(channel))
+	if ((rma_op->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT || send_may_queue(channel))
 		return -FI_EAGAIN;
-	return defer(channel, access);
+	return defer(channel, rma_op);
 }
 
-static CLT_NOINLINE ssize_t access_slowly(struct engine *engine, const struct access *access)
+static CLT_NOINLINE ssize_t rma_slowly(struct engine *engine, const struct rma_op *rma_op)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 	struct channel *channel;
 	ssize_t error;
 
 	if (request->flags & FI_TRIGGER)
-		return special_postpone(engine, access, 0);
+		return trigger_postpone(engine, rma_op, 0);
 	error = send_find_channel(engine, request->addr, &channel);
 	if (!error)
-		error = access_on(channel, access);
-	return send_settle(engine, request, request->flags & ENGINE_ACCESS_FLAGS, error);
+		error = rma_on(channel, rma_op);
+	return post_result(engine, request, request->flags & ENGINE_RMA_FLAGS, error);
 }
 
 /* The channel, if it is known and can take another access. */
@@ -341,43 +341,43 @@ CLT_INLINE struct channel *ready_channel(struct engine *engine, const struct req
 	struct channel *channel = route->channel;
 
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
-			 request->flags & SPECIAL_FLAGS ||
-			 channel->states & (CHANNEL_BLOCKS | CHANNEL_OFFERED) ||
+			 request->flags & SLOW_FLAGS ||
+			 channel->states & (CHANNEL_BLOCKS | CHANNEL_RTS_OUT) ||
 			 link_peer_closed(&channel->link)))
 		return NULL;
 	return channel;
 }
 
-static CLT_NOINLINE ssize_t access_any(struct engine *engine, struct channel *channel,
-				       const struct access *access)
+static CLT_NOINLINE ssize_t rma_any(struct engine *engine, struct channel *channel,
+				    const struct rma_op *rma_op)
 {
-	return channel && start(channel, access) ? 0 : access_slowly(engine, access);
+	return channel && start(channel, rma_op) ? 0 : rma_slowly(engine, rma_op);
 }
 
-ssize_t engine_access(struct engine *engine, const struct access *access)
+ssize_t engine_rma(struct engine *engine, const struct rma_op *rma_op)
 {
 	struct channel *channel;
 	ssize_t result = 0;
 
 	clt_lock(&engine->lock);
-	channel = ready_channel(engine, &access->request);
-	if (channel && engine->ops.spare && direct_again(channel, access)) {
+	channel = ready_channel(engine, &rma_op->request);
+	if (channel && engine->ops.spare && direct_again(channel, rma_op)) {
 		struct completion done =
-			result_of(&access->request, access->request.flags & ENGINE_ACCESS_FLAGS);
+			result_of(&rma_op->request, rma_op->request.flags & ENGINE_RMA_FLAGS);
 
 		engine->stats.accesses++;
-		report(engine, &done, access->request.flags);
+		report(engine, &done, rma_op->request.flags);
 	} else {
-		struct access copy;
+		struct rma_op copy;
 		struct iovec first;
 
-		result = access_any(engine, channel, access_copy(&copy, &first, access));
+		result = rma_any(engine, channel, rma_op_copy(&copy, &first, rma_op));
 	}
 	clt_unlock(&engine->lock);
 	return result;
 }
 
-int access_on_result(struct channel *channel, const struct arrival *arrival)
+int rma_on_result(struct channel *channel, const struct arrival *arrival)
 {
 	const void *payload = link_arrival_payload(&channel->link, arrival, DATA_WORDS);
 	struct op *op = channel_first(channel, OP_ASKED);
@@ -385,15 +385,15 @@ int access_on_result(struct channel *channel, const struct arrival *arrival)
 
 	if (!payload)
 		return -EPROTO;
-	channel->helper.heard = true;
+	channel->sender.heard = true;
 	/* Otherwise it is for a read that we finished ourselves. */
-	if (!op || op->transfer.ticket != arrival_word(arrival, WORD_TICKET))
+	if (!op || op->rndv.ticket != arrival_word(arrival, WORD_TICKET))
 		return FRAME_TAKEN;
-	if (len > op->buffer.len - op->transfer.front)
+	if (len > op->buffer.len - op->rndv.front)
 		return -EPROTO;
-	buffer_write(&op->buffer, op->transfer.front, payload, len);
-	op->transfer.front += len;
-	if (op->transfer.front == op->buffer.len) {
+	buffer_write(&op->buffer, op->rndv.front, payload, len);
+	op->rndv.front += len;
+	if (op->rndv.front == op->buffer.len) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
 		channel->engine->completed = true;
@@ -403,13 +403,13 @@ int access_on_result(struct channel *channel, const struct arrival *arrival)
 
 static struct op *find_refused(struct channel *channel, uint64_t ticket)
 {
-	static const enum op_state states[] = { OP_UNDELIVERED, OP_ASKED,   OP_PULLED,
-						OP_LANDING,     OP_PUSHING, OP_OFFERED };
+	static const enum op_state states[] = { OP_UNDELIVERED, OP_ASKED,        OP_CTS_SENT,
+						OP_BULK_RECV,   OP_SENDING_DATA, OP_RTS_SENT };
 	struct op *op;
 
 	for (size_t i = 0; i < CLT_COUNT(states); i++)
-		TAILQ_FOREACH (op, &channel->ops[states[i]], transfer.node)
-			if (op->flags & ACCESS_KINDS && op->transfer.ticket == ticket)
+		TAILQ_FOREACH (op, &channel->ops[states[i]], rndv.node)
+			if (op->flags & RMA_KINDS && op->rndv.ticket == ticket)
 				return op;
 	return NULL;
 }
@@ -419,17 +419,17 @@ static void fail_refused(struct channel *channel, struct op *op, int error)
 {
 	struct op *earlier;
 
-	while (op->transfer.state == OP_UNDELIVERED &&
+	while (op->rndv.state == OP_UNDELIVERED &&
 	       (earlier = channel_first(channel, OP_UNDELIVERED)) != op) {
 		channel_remove(earlier);
 		op_complete(channel->engine, earlier);
 	}
-	clt_table_remove(&channel->engine->op_by_ticket, op->transfer.ticket);
+	clt_table_remove(&channel->engine->op_by_ticket, op->rndv.ticket);
 	channel_remove(op);
 	op_fail(channel->engine, op, error);
 }
 
-int access_on_refusal(struct channel *channel, const struct arrival *arrival)
+int rma_on_refusal(struct channel *channel, const struct arrival *arrival)
 {
 	uint64_t ticket = arrival_word(arrival, WORD_TICKET);
 	uint64_t error = arrival_word(arrival, WORD_ERROR);
@@ -438,8 +438,8 @@ int access_on_refusal(struct channel *channel, const struct arrival *arrival)
 
 	if (arrival->head.words != REPLY_WORDS || !error || error > FI_ERRNO_OFFSET)
 		return -EPROTO;
-	if (op && op->transfer.state == OP_LANDING) {
-		span_refuse(channel, op, (int)error);
+	if (op && op->rndv.state == OP_BULK_RECV) {
+		rndv_net_refuse(channel, op, (int)error);
 	} else if (op) {
 		fail_refused(channel, op, (int)error);
 	} else if (!ticket) {

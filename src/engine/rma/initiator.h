@@ -9,17 +9,17 @@
 
 #include "engine/core/completion.h"
 
-#define ACCESS_KINDS (FI_RMA | FI_ATOMIC)
+#define RMA_KINDS (FI_RMA | FI_ATOMIC)
 
 enum {
-	SHORT_ACCESS = ENGINE_INJECT_LIMIT
+	SHORT_RMA = ENGINE_INJECT_LIMIT
 };
 
 /* The flags of an access's frames. */
-CLT_INLINE unsigned access_frame_flags(const struct access *access)
+CLT_INLINE unsigned rma_frame_flags(const struct rma_op *rma_op)
 {
-	uint64_t flags = access->request.flags;
-	bool writes = flags & FI_ATOMIC ? access->atomic.op != FI_ATOMIC_READ : flags & FI_WRITE;
+	uint64_t flags = rma_op->request.flags;
+	bool writes = flags & FI_ATOMIC ? rma_op->atomic.op != FI_ATOMIC_READ : flags & FI_WRITE;
 
 	return (flags & FI_READ ? FRAME_READS : 0) | (writes ? FRAME_WRITES : 0) |
 	       (flags & FI_ATOMIC ? FRAME_IS_ATOMIC : 0) |
@@ -33,54 +33,54 @@ CLT_INLINE uint64_t frame_rights(unsigned flags)
 }
 
 /* Finishes a frame about an access. It has been reserved, and its payload is in place. */
-CLT_INLINE void access_publish(struct link *link, const struct access *access, unsigned kind,
-			       uint64_t ticket, size_t payload_len)
+CLT_INLINE void rma_publish(struct link *link, const struct rma_op *rma_op, unsigned kind,
+			    uint64_t ticket, size_t payload_len)
 {
 	struct frame *frame = link_slot(link);
 
 	frame->word[WORD_TICKET] = ticket;
-	frame->word[WORD_KEY] = access->key;
-	frame->word[WORD_OFFSET] = access->offset;
-	frame->word[WORD_ACCESS_DATA] = access->request.data;
+	frame->word[WORD_KEY] = rma_op->key;
+	frame->word[WORD_OFFSET] = rma_op->offset;
+	frame->word[WORD_RMA_DATA] = rma_op->request.data;
 	if (kind != FRAME_WRITE)
-		frame->word[WORD_SHAPE] = ((union shape){ { access->request.len, access->atomic.op,
-							    access->atomic.type } })
+		frame->word[WORD_SHAPE] = ((union shape){ { rma_op->request.len, rma_op->atomic.op,
+							    rma_op->atomic.type } })
 						  .bits;
-	link_publish(link, kind, access_frame_flags(access),
-		     kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS, payload_len);
-	stand_in_note_access(link);
+	link_publish(link, kind, rma_frame_flags(rma_op),
+		     kind == FRAME_WRITE ? WRITE_WORDS : RMA_WORDS, payload_len);
+	standby_note_rma(link);
 }
 
 /* A slow path gets this copy, so that the fast path's access can stay in registers. */
-CLT_INLINE const struct access *access_copy(struct access *copy, struct iovec *first,
-					    const struct access *access)
+CLT_INLINE const struct rma_op *rma_op_copy(struct rma_op *copy, struct iovec *first,
+					    const struct rma_op *rma_op)
 {
-	request_copy(&copy->request, first, &access->request);
-	copy->key = access->key;
-	copy->offset = access->offset;
-	copy->atomic = (struct atomic){ access->atomic.op, access->atomic.type,
-					access->atomic.operand, access->atomic.compare };
+	request_copy(&copy->request, first, &rma_op->request);
+	copy->key = rma_op->key;
+	copy->offset = rma_op->offset;
+	copy->atomic = (struct atomic){ rma_op->atomic.op, rma_op->atomic.type,
+					rma_op->atomic.operand, rma_op->atomic.compare };
 	return copy;
 }
 
 /* Long reads ask in frames that may take the room for replies, so their number is bounded. */
-static inline bool access_is_at_limit(const struct channel *channel)
+static inline bool rma_is_at_limit(const struct channel *channel)
 {
 	return channel->accesses.count >= channel->engine->queue_size;
 }
 
 /* Starts an access at the head of OP_QUEUED, if it can. */
-bool access_start_queued(struct channel *channel, struct op *op);
+bool rma_start_queued(struct channel *channel, struct op *op);
 
 /* For op_complete, just before the report. */
-void access_end(struct op *op);
+void rma_end(struct op *op);
 
 /* Frame handlers. */
-int access_on_result(struct channel *channel, const struct arrival *arrival);
-int access_on_refusal(struct channel *channel, const struct arrival *arrival);
+int rma_on_result(struct channel *channel, const struct arrival *arrival);
+int rma_on_refusal(struct channel *channel, const struct arrival *arrival);
 
 /* What a long read sends in place of PULL and of DONE. They give false if they must wait. */
-bool access_pull(struct channel *channel, struct op *op);
-bool access_conclude(struct channel *channel, struct op *op);
+bool rma_send_cts(struct channel *channel, struct op *op);
+bool rma_send_fin(struct channel *channel, struct op *op);
 
 #endif

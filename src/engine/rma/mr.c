@@ -26,7 +26,7 @@ static void post_everywhere(struct regions *regions, const struct region *region
 	struct engine *engine;
 
 	LIST_FOREACH (engine, &regions->engines, regions_node)
-		board_post(engine, region, ++regions->last_serial);
+		mr_table_add(engine, region, ++regions->last_serial);
 }
 
 static void take_down_everywhere(struct regions *regions, const struct region *region)
@@ -34,14 +34,14 @@ static void take_down_everywhere(struct regions *regions, const struct region *r
 	struct engine *engine;
 
 	LIST_FOREACH (engine, &regions->engines, regions_node)
-		board_take_down(engine, region->key);
+		mr_table_remove(engine, region->key);
 }
 
 /* Bulk transfers with other hosts go on outside the lock. */
 static void recall(struct engine *engine, const struct region *region)
 {
-	if (engine->port.remote)
-		remote_recall(&engine->port, region->serial);
+	if (engine->iface.ofi)
+		ofi_recall(&engine->iface, region->serial);
 }
 
 int regions_add(struct regions *regions, struct region *region)
@@ -65,7 +65,7 @@ static bool has_writers(struct regions *regions, uint64_t key)
 
 	regions_enter(regions);
 	LIST_FOREACH (engine, &regions->engines, regions_node)
-		if (writers_are_in(&engine->port, key))
+		if (writers_are_in(&engine->iface, key))
 			break;
 	regions_leave(regions);
 	return engine;
@@ -102,7 +102,7 @@ void regions_join(struct regions *regions, struct engine *engine)
 	begin_change(regions);
 	LIST_INSERT_HEAD(&regions->engines, engine, regions_node);
 	for (size_t cursor = 0; (region = clt_table_next(&regions->by_key, &cursor));)
-		board_post(engine, region, ++regions->last_serial);
+		mr_table_add(engine, region, ++regions->last_serial);
 	regions_leave(regions);
 }
 
@@ -113,12 +113,12 @@ void regions_part(struct regions *regions, struct engine *engine)
 	begin_change(regions);
 	engine->is_parting = true;
 	for (size_t cursor = 0; (region = clt_table_next(&regions->by_key, &cursor));) {
-		board_take_down(engine, region->key);
+		mr_table_remove(engine, region->key);
 		recall(engine, region);
 	}
 	regions_leave(regions);
 	/* Until they have gone, a region that closes must still find this engine's writers. */
-	for (unsigned turn = 0; writers_are_in(&engine->port, ANY_KEY); turn++)
+	for (unsigned turn = 0; writers_are_in(&engine->iface, ANY_KEY); turn++)
 		writers_pause(turn);
 	begin_change(regions);
 	LIST_REMOVE(engine, regions_node);

@@ -12,30 +12,32 @@
 
 static inline bool region_admits(const struct region *region, const struct engine *engine)
 {
-	return !region->authorization || region->authorization == engine->port.config.key;
+	return !region->authorization || region->authorization == engine->iface.config.key;
 }
 
 /* These two need the regions' lock for writing. */
-void board_post(struct engine *engine, const struct region *region, uint64_t serial);
-void board_take_down(struct engine *engine, uint64_t key);
+void mr_table_add(struct engine *engine, const struct region *region, uint64_t serial);
+void mr_table_remove(struct engine *engine, uint64_t key);
 
 /* Whether the region is still open, and has been since the notice was read. */
-static inline bool sighting_holds(struct sighting sighting)
+static inline bool mr_ref_holds(struct mr_ref mr_ref)
 {
-	return atomic_load(&sighting.notice->serial) == sighting.serial;
+	return atomic_load(&mr_ref.mr_slot->serial) == mr_ref.serial;
 }
 
-CLT_INLINE bool window_shows(const struct window *window, uint64_t key)
+CLT_INLINE bool cached_mr_holds(const struct cached_mr *cached_mr, uint64_t key)
 {
-	return window->key == key && window->sighting.notice && sighting_holds(window->sighting);
+	return cached_mr->key == key && cached_mr->mr_ref.mr_slot &&
+	       mr_ref_holds(cached_mr->mr_ref);
 }
 
-const struct window *board_search(struct channel *channel, uint64_t key);
+const struct cached_mr *mr_table_search(struct channel *channel, uint64_t key);
 
 /* The peer's region with that key, or NULL. The next search on the channel replaces it. */
-CLT_INLINE const struct window *board_find(struct channel *channel, uint64_t key)
+CLT_INLINE const struct cached_mr *mr_table_find(struct channel *channel, uint64_t key)
 {
-	return window_shows(&channel->window, key) ? &channel->window : board_search(channel, key);
+	return cached_mr_holds(&channel->cached_mr, key) ? &channel->cached_mr
+							 : mr_table_search(channel, key);
 }
 
 #endif

@@ -15,7 +15,7 @@ enum {
 };
 
 /* A private copy of a frame's header, and what its key leads to. */
-struct visit {
+struct rma_request {
 	struct channel *channel;
 	unsigned flags;
 	uint64_t ticket, key, offset, data;
@@ -34,53 +34,55 @@ CLT_INLINE const struct region *find_region(const struct engine *engine, uint64_
 }
 
 /* Gives 0 or a positive error number. */
-CLT_INLINE int locate(struct visit *visit)
+CLT_INLINE int locate(struct rma_request *rma_request)
 {
-	const struct engine *engine = visit->channel->engine;
-	uint64_t rights = frame_rights(visit->flags);
+	const struct engine *engine = rma_request->channel->engine;
+	uint64_t rights = frame_rights(rma_request->flags);
 
-	visit->region = find_region(engine, visit->key);
-	if (clt_unlikely(!visit->region))
+	rma_request->region = find_region(engine, rma_request->key);
+	if (clt_unlikely(!rma_request->region))
 		return FI_EKEYREJECTED;
 	if (clt_unlikely(rights & ~engine->binding.rights))
 		return FI_EACCES;
-	return extent_slice(&visit->region->extent, visit->offset, visit->shape.len, rights,
-			    &visit->memory);
+	return extent_slice(&rma_request->region->extent, rma_request->offset,
+			    rma_request->shape.len, rights, &rma_request->memory);
 }
 
 static bool put_refusal(struct link *link, unsigned flags, uint64_t ticket, int error)
 {
-	if (!transfer_reply(link, FRAME_REFUSAL, flags, ticket, (uint64_t)error))
+	if (!put_reply(link, FRAME_REFUSAL, flags, ticket, (uint64_t)error))
 		return false;
 	link->rx.refusals++;
 	return true;
 }
 
-static CLT_NOINLINE int refuse(const struct visit *visit, int error)
+static CLT_NOINLINE int refuse(const struct rma_request *rma_request, int error)
 {
-	if (!put_refusal(&visit->channel->link, visit->flags, visit->ticket, error))
+	if (!put_refusal(&rma_request->channel->link, rma_request->flags, rma_request->ticket,
+			 error))
 		return FRAME_LEFT;
-	clt_info("refused a peer's access to %zu bytes at %#zx: %s", (size_t)visit->shape.len,
-		 (size_t)visit->offset, fi_strerror(error));
-	visit->channel->engine->stats.refused++;
-	visit->channel->accesses.served_bytes = 0;
+	clt_info("refused a peer's access to %zu bytes at %#zx: %s", (size_t)rma_request->shape.len,
+		 (size_t)rma_request->offset, fi_strerror(error));
+	rma_request->channel->engine->stats.refused++;
+	rma_request->channel->accesses.result_bytes = 0;
 	return FRAME_TAKEN;
 }
 
-CLT_INLINE struct completion event_of(const struct visit *visit)
+CLT_INLINE struct completion event_of(const struct rma_request *rma_request)
 {
 	struct completion event = {
-		.entry = { .flags = (visit->flags & FRAME_IS_ATOMIC ? FI_ATOMIC : FI_RMA) |
-				    (visit->flags & FRAME_READS ? FI_REMOTE_READ : FI_REMOTE_WRITE),
-			   .len = visit->shape.len },
+		.entry = { .flags = (rma_request->flags & FRAME_IS_ATOMIC ? FI_ATOMIC : FI_RMA) |
+				    (rma_request->flags & FRAME_READS ? FI_REMOTE_READ
+								      : FI_REMOTE_WRITE),
+			   .len = rma_request->shape.len },
 		.source = FI_ADDR_NOTAVAIL,
 	};
 
-	if (visit->flags & FRAME_HAS_DATA) {
+	if (rma_request->flags & FRAME_HAS_DATA) {
 		event.entry.flags |= FI_REMOTE_CQ_DATA;
-		event.entry.data = visit->data;
-		if (visit->channel->engine->binding.report_source)
-			event.source = channel_addr(visit->channel);
+		event.entry.data = rma_request->data;
+		if (rma_request->channel->engine->binding.report_source)
+			event.source = channel_addr(rma_request->channel);
 	}
 	return event;
 }
@@ -95,45 +97,46 @@ CLT_INLINE void announce(struct engine *engine, const struct completion *event,
 		counter_note(written->counter, event->entry.len, false);
 }
 
-CLT_INLINE int finish(const struct visit *visit)
+CLT_INLINE int finish(const struct rma_request *rma_request)
 {
-	struct completion event = event_of(visit);
+	struct completion event = event_of(rma_request);
 
-	visit->channel->accesses.served_bytes = 0;
-	announce(visit->channel->engine, &event,
-		 visit->flags & FRAME_WRITES ? visit->region : NULL);
+	rma_request->channel->accesses.result_bytes = 0;
+	announce(rma_request->channel->engine, &event,
+		 rma_request->flags & FRAME_WRITES ? rma_request->region : NULL);
 	return FRAME_TAKEN;
 }
 
-CLT_INLINE int serve_write(struct visit *visit)
+CLT_INLINE int target_write(struct rma_request *rma_request)
 {
-	int error = locate(visit);
+	int error = locate(rma_request);
 
 	if (clt_unlikely(error))
-		return refuse(visit, error);
-	buffer_write(&visit->memory, 0, visit->payload, visit->payload_len);
-	return finish(visit);
+		return refuse(rma_request, error);
+	buffer_write(&rma_request->memory, 0, rma_request->payload, rma_request->payload_len);
+	return finish(rma_request);
 }
 
 /* Each part names the whole range, and the last one gives the verdict. */
-static int serve_write_part(struct visit *visit)
+static int target_write_part(struct rma_request *rma_request)
 {
-	struct channel *channel = visit->channel;
-	size_t at = channel->accesses.written_bytes, end = at + visit->payload_len;
-	int error = locate(visit), verdict = FRAME_TAKEN;
+	struct channel *channel = rma_request->channel;
+	size_t at = channel->accesses.written_bytes, end = at + rma_request->payload_len;
+	int error = locate(rma_request), verdict = FRAME_TAKEN;
 
-	if (end > visit->shape.len)
+	if (end > rma_request->shape.len)
 		return -EPROTO;
 	if (!at)
-		channel->accesses.written_region = error ? 0 : visit->region->serial;
-	if (!error && visit->region->serial != channel->accesses.written_region)
+		channel->accesses.written_region = error ? 0 : rma_request->region->serial;
+	if (!error && rma_request->region->serial != channel->accesses.written_region)
 		error = FI_EKEYREJECTED;
 	if (!error)
-		buffer_write(&visit->memory, at, visit->payload, visit->payload_len);
-	if (end == visit->shape.len)
-		verdict = error ? refuse(visit, error) : finish(visit);
+		buffer_write(&rma_request->memory, at, rma_request->payload,
+			     rma_request->payload_len);
+	if (end == rma_request->shape.len)
+		verdict = error ? refuse(rma_request, error) : finish(rma_request);
 	if (verdict == FRAME_TAKEN)
-		channel->accesses.written_bytes = end < visit->shape.len ? end : 0;
+		channel->accesses.written_bytes = end < rma_request->shape.len ? end : 0;
 	return verdict;
 }
 
@@ -148,61 +151,62 @@ static void apply_in_pieces(struct atomic atomic, const struct buffer *memory, s
 			     result ? result + done : NULL, slice.iov[i].iov_len);
 }
 
-CLT_INLINE void apply(const struct visit *visit, size_t at, size_t len, char *result)
+CLT_INLINE void apply(const struct rma_request *rma_request, size_t at, size_t len, char *result)
 {
-	size_t inputs = atomic_inputs(visit->shape.op);
-	const struct atomic atomic = { visit->shape.op, visit->shape.type,
-				       inputs > 0 ? visit->payload : NULL,
-				       inputs > 1 ? visit->payload + visit->shape.len : NULL };
+	size_t inputs = atomic_inputs(rma_request->shape.op);
+	const struct atomic atomic = { rma_request->shape.op, rma_request->shape.type,
+				       inputs > 0 ? rma_request->payload : NULL,
+				       inputs > 1 ? rma_request->payload + rma_request->shape.len
+						  : NULL };
 
-	if (clt_likely(visit->memory.count == 1 && !at))
-		atomic_apply(atomic, visit->memory.iov[0].iov_base, result, len);
+	if (clt_likely(rma_request->memory.count == 1 && !at))
+		atomic_apply(atomic, rma_request->memory.iov[0].iov_base, result, len);
 	else
-		apply_in_pieces(atomic, &visit->memory, at, len, result);
+		apply_in_pieces(atomic, &rma_request->memory, at, len, result);
 }
 
 /* With no staging space, the result goes in pieces that need none. False if the ring is full. */
-CLT_INLINE bool put_result(const struct visit *visit)
+CLT_INLINE bool put_result(const struct rma_request *rma_request)
 {
-	struct channel *channel = visit->channel;
-	size_t *at = &channel->accesses.served_bytes;
+	struct channel *channel = rma_request->channel;
+	size_t *at = &channel->accesses.result_bytes;
 	struct link *link = &channel->link;
 
 	do {
-		size_t len = visit->shape.len - *at;
+		size_t len = rma_request->shape.len - *at;
 
 		if (len <= frame_room(DATA_WORDS) || *at || !link_reserve(link, 1, len)) {
 			if (!link_reserve_reply(link))
 				return false;
 			len = len <= frame_room(DATA_WORDS) ? len : RESULT_PIECE;
 		}
-		if (visit->flags & FRAME_IS_ATOMIC)
-			apply(visit, *at, len, link_payload(link, DATA_WORDS, len));
+		if (rma_request->flags & FRAME_IS_ATOMIC)
+			apply(rma_request, *at, len, link_payload(link, DATA_WORDS, len));
 		else
-			stage(channel, DATA_WORDS, visit->memory.iov, visit->memory.count, *at,
-			      len);
-		link_slot(link)->word[WORD_TICKET] = visit->ticket;
+			stage(channel, DATA_WORDS, rma_request->memory.iov,
+			      rma_request->memory.count, *at, len);
+		link_slot(link)->word[WORD_TICKET] = rma_request->ticket;
 		link_publish(link, FRAME_RESULT, 0, DATA_WORDS, len);
 		*at += len;
-	} while (*at < visit->shape.len);
+	} while (*at < rma_request->shape.len);
 	return true;
 }
 
-CLT_INLINE int serve_read(struct visit *visit)
+CLT_INLINE int target_read(struct rma_request *rma_request)
 {
-	struct link *link = &visit->channel->link;
-	int error = locate(visit), verdict;
+	struct link *link = &rma_request->channel->link;
+	int error = locate(rma_request), verdict;
 
-	if (!baton_take(link, BATON_SHORT_READS, visit->ticket))
-		return finish(visit);
+	if (!revoke_enter(link, REVOKE_SHORT_READS, rma_request->ticket))
+		return finish(rma_request);
 	if (clt_unlikely(error))
-		verdict = refuse(visit, error);
+		verdict = refuse(rma_request, error);
 	else
-		verdict = put_result(visit) ? finish(visit) : FRAME_LEFT;
+		verdict = put_result(rma_request) ? finish(rma_request) : FRAME_LEFT;
 	if (verdict == FRAME_TAKEN)
-		baton_mark_answered(link, BATON_SHORT_READS, visit->ticket);
+		revoke_mark_answered(link, REVOKE_SHORT_READS, rma_request->ticket);
 	else
-		baton_drop(link, BATON_SHORT_READS);
+		revoke_leave(link, REVOKE_SHORT_READS);
 	return verdict;
 }
 
@@ -216,67 +220,68 @@ CLT_INLINE bool holds_whole_elements(const struct buffer *memory, size_t size)
 	return !(lengths & (size - 1));
 }
 
-CLT_INLINE int serve_atomic(struct visit *visit)
+CLT_INLINE int target_atomic(struct rma_request *rma_request)
 {
-	size_t size = atomic_size(visit->shape.op, visit->shape.type);
-	size_t inputs = atomic_inputs(visit->shape.op);
+	size_t size = atomic_size(rma_request->shape.op, rma_request->shape.type);
+	size_t inputs = atomic_inputs(rma_request->shape.op);
 	int error;
 
-	if (!size || visit->payload_len != visit->shape.len * inputs ||
-	    !inputs != !(visit->flags & FRAME_WRITES))
+	if (!size || rma_request->payload_len != rma_request->shape.len * inputs ||
+	    !inputs != !(rma_request->flags & FRAME_WRITES))
 		return -EPROTO;
-	error = locate(visit);
-	if (clt_unlikely(error || !holds_whole_elements(&visit->memory, size)))
-		return refuse(visit, error ? error : FI_EINVAL);
-	if (!(visit->flags & FRAME_READS))
-		apply(visit, 0, visit->shape.len, NULL);
-	else if (!put_result(visit))
+	error = locate(rma_request);
+	if (clt_unlikely(error || !holds_whole_elements(&rma_request->memory, size)))
+		return refuse(rma_request, error ? error : FI_EINVAL);
+	if (!(rma_request->flags & FRAME_READS))
+		apply(rma_request, 0, rma_request->shape.len, NULL);
+	else if (!put_result(rma_request))
 		return FRAME_LEFT;
-	return finish(visit);
+	return finish(rma_request);
 }
 
 /* Makes the operation for a long access. Without one, *verdict is the frame's. */
-static struct op *admit(struct visit *visit, int *verdict)
+static struct op *admit(struct rma_request *rma_request, int *verdict)
 {
-	int error = locate(visit);
+	int error = locate(rma_request);
 	struct op *op;
 
-	*verdict = error ? refuse(visit, error) : FRAME_TAKEN;
+	*verdict = error ? refuse(rma_request, error) : FRAME_TAKEN;
 	if (error)
 		return NULL;
-	op = clt_pool_get(&visit->channel->engine->ops);
-	op->result = event_of(visit);
-	op->flags = OP_SERVED;
-	op->buffer = visit->memory;
-	op->transfer.channel = visit->channel;
-	op->transfer.ticket = visit->ticket;
-	op->transfer.place = (struct place){ .key = visit->key, .serial = visit->region->serial };
+	op = clt_pool_get(&rma_request->channel->engine->ops);
+	op->result = event_of(rma_request);
+	op->flags = OP_AT_TARGET;
+	op->buffer = rma_request->memory;
+	op->rndv.channel = rma_request->channel;
+	op->rndv.ticket = rma_request->ticket;
+	op->rndv.place =
+		(struct place){ .key = rma_request->key, .serial = rma_request->region->serial };
 	return op;
 }
 
 /* Between hosts, a read's data word may be the key of a landing. */
-static int deliver_long_read(struct visit *visit)
+static int target_bulk_read(struct rma_request *rma_request)
 {
-	int error = locate(visit);
+	int error = locate(rma_request);
 
 	if (error)
-		return refuse(visit, error);
-	if (!link_reserve_reply(&visit->channel->link))
+		return refuse(rma_request, error);
+	if (!link_reserve_reply(&rma_request->channel->link))
 		return FRAME_LEFT;
-	span_deliver(visit->channel, &visit->memory, visit->ticket, visit->data,
-		     visit->region->serial);
+	rndv_net_send(rma_request->channel, &rma_request->memory, rma_request->ticket,
+		      rma_request->data, rma_request->region->serial);
 	return FRAME_TAKEN;
 }
 
-static int serve_long_read(struct visit *visit)
+static int target_long_read(struct rma_request *rma_request)
 {
 	int verdict = -EPROTO;
-	struct op *op = visit->ticket & READER_TICKET ? admit(visit, &verdict) : NULL;
+	struct op *op = rma_request->ticket & READER_TICKET ? admit(rma_request, &verdict) : NULL;
 
 	if (op) {
-		op->transfer.front = 0;
-		op->transfer.end = op->buffer.len;
-		channel_add(visit->channel, op, OP_PUSHING);
+		op->rndv.front = 0;
+		op->rndv.end = op->buffer.len;
+		channel_add(rma_request->channel, op, OP_SENDING_DATA);
 	}
 	return verdict;
 }
@@ -289,44 +294,44 @@ static bool is_read(const struct op *op)
 /* Under the regions' lock. */
 static const struct region *region_of(const struct engine *engine, const struct op *op)
 {
-	const struct region *region = find_region(engine, op->transfer.place.key);
+	const struct region *region = find_region(engine, op->rndv.place.key);
 
-	return region && region->serial == op->transfer.place.serial ? region : NULL;
+	return region && region->serial == op->rndv.place.serial ? region : NULL;
 }
 
-bool serve_enter(struct op *op)
+bool rma_target_enter(struct op *op)
 {
-	struct channel *channel = op->transfer.channel;
+	struct channel *channel = op->rndv.channel;
 
-	if (is_read(op) && !baton_take(&channel->link, BATON_LONG_READS, op->transfer.ticket))
+	if (is_read(op) && !revoke_enter(&channel->link, REVOKE_LONG_READS, op->rndv.ticket))
 		return false;
 	regions_enter(channel->engine->binding.regions);
 	if (region_of(channel->engine, op))
 		return true;
-	serve_leave(op);
+	rma_target_leave(op);
 	op->result.error = FI_EKEYREJECTED;
 	return false;
 }
 
-void serve_leave(struct op *op)
+void rma_target_leave(struct op *op)
 {
-	struct channel *channel = op->transfer.channel;
+	struct channel *channel = op->rndv.channel;
 
 	regions_leave(channel->engine->binding.regions);
 	if (is_read(op))
-		baton_drop(&channel->link, BATON_LONG_READS);
+		revoke_leave(&channel->link, REVOKE_LONG_READS);
 }
 
-bool serve_refuse(struct channel *channel, const struct op *op)
+bool rma_target_refuse(struct channel *channel, const struct op *op)
 {
-	if (!put_refusal(&channel->link, 0, op->transfer.ticket, op->result.error))
+	if (!put_refusal(&channel->link, 0, op->rndv.ticket, op->result.error))
 		return false;
 	channel->engine->stats.refused++;
 	return true;
 }
 
 /* A read is announced by its TOUCHED, since the reader may be at the memory until then. */
-void serve_end(struct engine *engine, struct op *op)
+void rma_target_end(struct engine *engine, struct op *op)
 {
 	struct completion event = op->result;
 	bool announced = !event.error && !is_read(op);
@@ -341,102 +346,104 @@ void serve_end(struct engine *engine, struct op *op)
 }
 
 /* The transfer may end at once, and so starts outside the regions' lock. */
-static int serve_long_write(struct visit *visit)
+static int target_long_write(struct rma_request *rma_request)
 {
-	struct regions *regions = visit->channel->engine->binding.regions;
-	struct offer offer = { .ticket = visit->ticket };
+	struct regions *regions = rma_request->channel->engine->binding.regions;
+	struct rts rts = { .ticket = rma_request->ticket };
 	struct op *op;
 	int verdict;
 
-	if (visit->ticket & READER_TICKET ||
-	    !buffer_parse(&offer.remote, visit->payload, visit->payload_len, visit->shape.len))
+	if (rma_request->ticket & READER_TICKET ||
+	    !buffer_parse(&rts.remote, rma_request->payload, rma_request->payload_len,
+			  rma_request->shape.len))
 		return -EPROTO;
 	regions_enter(regions);
-	op = admit(visit, &verdict);
+	op = admit(rma_request, &verdict);
 	regions_leave(regions);
 	if (op)
-		transfer_accept(visit->channel, op, &offer);
+		rndv_accept(rma_request->channel, op, &rts);
 	return verdict;
 }
 
 /* A frame's flags decide which rights it needs, so they must suit what its kind will do. */
-CLT_INLINE bool is_well_formed(const struct visit *visit, unsigned kind)
+CLT_INLINE bool is_well_formed(const struct rma_request *rma_request, unsigned kind)
 {
-	unsigned action = visit->flags & (FRAME_READS | FRAME_WRITES | FRAME_IS_ATOMIC);
-	size_t len = visit->shape.len;
+	unsigned action = rma_request->flags & (FRAME_READS | FRAME_WRITES | FRAME_IS_ATOMIC);
+	size_t len = rma_request->shape.len;
 
 	switch (kind) {
 	case FRAME_WRITE:
 	case FRAME_WRITE_PART:
-	case FRAME_WRITE_OFFER:
+	case FRAME_WRITE_RTS:
 		return action == FRAME_WRITES;
 	case FRAME_READ:
-		return visit->flags == FRAME_READS && len <= SHORT_ACCESS;
-	case FRAME_READ_PULL:
-		return visit->flags == FRAME_READS && len;
+		return rma_request->flags == FRAME_READS && len <= SHORT_RMA;
+	case FRAME_READ_CTS:
+		return rma_request->flags == FRAME_READS && len;
 	case FRAME_ATOMIC:
 		return action > FRAME_IS_ATOMIC && len <= ATOMIC_LIMIT;
 	default: /* only a neighbour can have written anything by itself */
-		return visit->flags == FRAME_READS || visit->channel->link.neighbour;
+		return rma_request->flags == FRAME_READS || rma_request->channel->link.neighbour;
 	}
 }
 
-CLT_INLINE int serve_under_lock(struct visit *visit, unsigned kind)
+CLT_INLINE int target_under_lock(struct rma_request *rma_request, unsigned kind)
 {
 	switch (kind) {
 	case FRAME_WRITE:
-		return serve_write(visit);
+		return target_write(rma_request);
 	case FRAME_WRITE_PART:
-		return serve_write_part(visit);
+		return target_write_part(rma_request);
 	case FRAME_READ:
-		return serve_read(visit);
+		return target_read(rma_request);
 	case FRAME_ATOMIC:
-		return serve_atomic(visit);
-	case FRAME_READ_PULL:
-		return visit->data && visit->channel->link.remote ? deliver_long_read(visit)
-								  : serve_long_read(visit);
+		return target_atomic(rma_request);
+	case FRAME_READ_CTS:
+		return rma_request->data && rma_request->channel->link.remote
+			       ? target_bulk_read(rma_request)
+			       : target_long_read(rma_request);
 	default:
-		visit->region = find_region(visit->channel->engine, visit->key);
-		return finish(visit);
+		rma_request->region = find_region(rma_request->channel->engine, rma_request->key);
+		return finish(rma_request);
 	}
 }
 
 /* Nothing that the program posts limits these completions, so their writer is held up instead. */
-CLT_INLINE bool would_flood_queue(const struct visit *visit)
+CLT_INLINE bool would_flood_queue(const struct rma_request *rma_request)
 {
-	const struct completions *queue = visit->channel->engine->binding.rx;
+	const struct completions *queue = rma_request->channel->engine->binding.rx;
 
-	return clt_unlikely(visit->flags & FRAME_HAS_DATA) && queue &&
+	return clt_unlikely(rma_request->flags & FRAME_HAS_DATA) && queue &&
 	       completions_count(queue) >= MOST_UNREAD;
 }
 
-int serve_frame(struct channel *channel, const struct arrival *arrival)
+int rma_target_on_frame(struct channel *channel, const struct arrival *arrival)
 {
 	struct regions *regions = channel->engine->binding.regions;
 	unsigned kind = arrival->head.kind;
-	struct visit visit;
+	struct rma_request rma_request;
 	int verdict;
 
-	visit.channel = channel;
-	visit.flags = arrival->head.flags;
-	visit.ticket = arrival_word(arrival, WORD_TICKET);
-	visit.key = arrival_word(arrival, WORD_KEY);
-	visit.offset = arrival_word(arrival, WORD_OFFSET);
-	visit.data = arrival_word(arrival, WORD_ACCESS_DATA);
-	visit.payload_len = arrival->head.len;
-	visit.shape.bits =
-		kind == FRAME_WRITE ? visit.payload_len : arrival_word(arrival, WORD_SHAPE);
-	visit.payload = link_arrival_payload(&channel->link, arrival,
-					     kind == FRAME_WRITE ? WRITE_WORDS : ACCESS_WORDS);
-	if (clt_unlikely(!visit.payload || !is_well_formed(&visit, kind) ||
-			 channel->accesses.served_bytes > visit.shape.len))
+	rma_request.channel = channel;
+	rma_request.flags = arrival->head.flags;
+	rma_request.ticket = arrival_word(arrival, WORD_TICKET);
+	rma_request.key = arrival_word(arrival, WORD_KEY);
+	rma_request.offset = arrival_word(arrival, WORD_OFFSET);
+	rma_request.data = arrival_word(arrival, WORD_RMA_DATA);
+	rma_request.payload_len = arrival->head.len;
+	rma_request.shape.bits =
+		kind == FRAME_WRITE ? rma_request.payload_len : arrival_word(arrival, WORD_SHAPE);
+	rma_request.payload = link_arrival_payload(&channel->link, arrival,
+						   kind == FRAME_WRITE ? WRITE_WORDS : RMA_WORDS);
+	if (clt_unlikely(!rma_request.payload || !is_well_formed(&rma_request, kind) ||
+			 channel->accesses.result_bytes > rma_request.shape.len))
 		return -EPROTO;
-	if (clt_pool_reserve(&channel->engine->ops) || would_flood_queue(&visit))
+	if (clt_pool_reserve(&channel->engine->ops) || would_flood_queue(&rma_request))
 		return FRAME_LEFT;
-	if (kind == FRAME_WRITE_OFFER)
-		return serve_long_write(&visit);
+	if (kind == FRAME_WRITE_RTS)
+		return target_long_write(&rma_request);
 	regions_enter(regions);
-	verdict = serve_under_lock(&visit, kind);
+	verdict = target_under_lock(&rma_request, kind);
 	regions_leave(regions);
 	return verdict;
 }

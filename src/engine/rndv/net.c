@@ -7,107 +7,107 @@
 #include "engine/rndv/rndv.h"
 
 enum {
-	LONGEST_PULLED = BLOCK_SIZE /* one frame, which can be packed with others */
+	LONGEST_STAGED = BLOCK_SIZE /* one frame, which can be packed with others */
 };
 
 static size_t piece_before(size_t end)
 {
-	return clt_min(end, REMOTE_BULK_LIMIT);
+	return clt_min(end, BULK_LIMIT);
 }
 
-static bool prepare_landing(struct channel *channel, struct op *op, const struct buffer *piece)
+static bool prepare_bulk_recv(struct channel *channel, struct op *op, const struct buffer *piece)
 {
-	bool served = op->flags & OP_SERVED, prepared;
+	bool served = op->flags & OP_AT_TARGET, prepared;
 
-	if (served && !serve_enter(op))
+	if (served && !rma_target_enter(op))
 		return false;
-	prepared = remote_expect(&channel->link, piece->iov, piece->count,
-				 served ? op->transfer.place.serial : 0, &op->transfer.landing);
+	prepared = ofi_bulk_recv(&channel->link, piece->iov, piece->count,
+				 served ? op->rndv.place.serial : 0, &op->rndv.bulk_key);
 	if (served)
-		serve_leave(op);
+		rma_target_leave(op);
 	return prepared;
 }
 
-static void put_land(struct link *link, const struct transfer *transfer)
+static void put_bulk_cts(struct link *link, const struct rndv *rndv)
 {
 	struct frame *frame = link_slot(link);
 
-	frame->word[WORD_TICKET] = transfer->ticket;
-	frame->word[WORD_PULL_LEN] = transfer->end;
-	frame->word[WORD_LANDING] = transfer->landing;
-	link_publish(link, FRAME_LAND, 0, LAND_WORDS, 0);
+	frame->word[WORD_TICKET] = rndv->ticket;
+	frame->word[WORD_CTS_LEN] = rndv->end;
+	frame->word[WORD_BULK_KEY] = rndv->bulk_key;
+	link_publish(link, FRAME_BULK_CTS, 0, BULK_CTS_WORDS, 0);
 }
 
-static void put_read(struct channel *channel, struct transfer *transfer, size_t len)
+static void put_read(struct channel *channel, struct rndv *rndv, size_t len)
 {
-	const struct access access = {
-		.request = { .len = len, .data = transfer->landing, .flags = FI_RMA | FI_READ },
-		.key = transfer->place.key,
-		.offset = transfer->place.offset + transfer->end - len,
+	const struct rma_op rma_op = {
+		.request = { .len = len, .data = rndv->bulk_key, .flags = FI_RMA | FI_READ },
+		.key = rndv->place.key,
+		.offset = rndv->place.offset + rndv->end - len,
 	};
 
-	transfer->ticket = ++channel->engine->last_ticket | READER_TICKET;
-	access_publish(&channel->link, &access, FRAME_READ_PULL, transfer->ticket, 0);
+	rndv->ticket = ++channel->engine->last_ticket | READER_TICKET;
+	rma_publish(&channel->link, &rma_op, FRAME_READ_CTS, rndv->ticket, 0);
 }
 
-bool span_expect(struct channel *channel, struct op *op)
+bool rndv_net_receive(struct channel *channel, struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
-	size_t len = piece_before(transfer->end);
+	struct rndv *rndv = &op->rndv;
+	size_t len = piece_before(rndv->end);
 	struct buffer piece;
 
-	if (len <= LONGEST_PULLED || transfer->landing == LANDING_DECLINED ||
+	if (len <= LONGEST_STAGED || rndv->bulk_key == BULK_DECLINED ||
 	    channel->engine->tunables.copy == ENGINE_COPY_STAGED ||
 	    !link_reserve_reply(&channel->link))
 		return false;
-	iov_slice(op->buffer.iov, transfer->end - len, len, &piece);
-	if (!prepare_landing(channel, op, &piece))
+	iov_slice(op->buffer.iov, rndv->end - len, len, &piece);
+	if (!prepare_bulk_recv(channel, op, &piece))
 		return false;
 	if (op->flags & FI_READ)
-		put_read(channel, transfer, len);
+		put_read(channel, rndv, len);
 	else
-		put_land(&channel->link, transfer);
-	channel_move(op, OP_LANDING);
+		put_bulk_cts(&channel->link, rndv);
+	channel_move(op, OP_BULK_RECV);
 	return true;
 }
 
-void span_deliver(struct channel *channel, const struct buffer *bytes, uint64_t ticket,
-		  uint64_t key, uint64_t region)
+void rndv_net_send(struct channel *channel, const struct buffer *bytes, uint64_t ticket,
+		   uint64_t key, uint64_t region)
 {
 	if (channel->engine->tunables.copy == ENGINE_COPY_STAGED ||
-	    !remote_deliver(&channel->link, bytes->iov, bytes->count, region, key))
-		transfer_reply(&channel->link, FRAME_DECLINE, 0, ticket, 0);
+	    !ofi_bulk_send(&channel->link, bytes->iov, bytes->count, region, key))
+		put_reply(&channel->link, FRAME_DECLINE, 0, ticket, 0);
 }
 
-int span_on_land(struct channel *channel, const struct arrival *arrival)
+int rndv_net_on_cts(struct channel *channel, const struct arrival *arrival)
 {
 	uint64_t ticket = arrival_word(arrival, WORD_TICKET);
-	size_t end = arrival_word(arrival, WORD_PULL_LEN), len = piece_before(end);
-	const struct op *op = transfer_find_offered(channel, arrival, LAND_WORDS);
+	size_t end = arrival_word(arrival, WORD_CTS_LEN), len = piece_before(end);
+	const struct op *op = rndv_find_send(channel, arrival, BULK_CTS_WORDS);
 	struct buffer piece;
 
-	if (!channel->link.remote || !op || op->transfer.state != OP_OFFERED || !end ||
+	if (!channel->link.remote || !op || op->rndv.state != OP_RTS_SENT || !end ||
 	    end > op->buffer.len)
 		return -EPROTO;
 	if (!link_reserve_reply(&channel->link))
 		return FRAME_LEFT;
 	iov_slice(op->buffer.iov, end - len, len, &piece);
-	span_deliver(channel, &piece, ticket, arrival_word(arrival, WORD_LANDING), 0);
+	rndv_net_send(channel, &piece, ticket, arrival_word(arrival, WORD_BULK_KEY), 0);
 	return FRAME_TAKEN;
 }
 
 static void withdraw(struct channel *channel, struct op *op)
 {
-	remote_withdraw(&channel->link, op->transfer.landing);
-	op->transfer.landing = LANDING_DECLINED;
+	ofi_withdraw(&channel->link, op->rndv.bulk_key);
+	op->rndv.bulk_key = BULK_DECLINED;
 }
 
-int span_on_decline(struct channel *channel, const struct arrival *arrival)
+int rndv_net_on_decline(struct channel *channel, const struct arrival *arrival)
 {
 	struct op *op;
 
-	TAILQ_FOREACH (op, &channel->ops[OP_LANDING], transfer.node) {
-		if (op->transfer.ticket == arrival_word(arrival, WORD_TICKET)) {
+	TAILQ_FOREACH (op, &channel->ops[OP_BULK_RECV], rndv.node) {
+		if (op->rndv.ticket == arrival_word(arrival, WORD_TICKET)) {
 			withdraw(channel, op);
 			return FRAME_TAKEN;
 		}
@@ -115,7 +115,7 @@ int span_on_decline(struct channel *channel, const struct arrival *arrival)
 	return -EPROTO;
 }
 
-void span_refuse(struct channel *channel, struct op *op, int error)
+void rndv_net_refuse(struct channel *channel, struct op *op, int error)
 {
 	op->result.error = error;
 	withdraw(channel, op);
@@ -124,29 +124,29 @@ void span_refuse(struct channel *channel, struct op *op, int error)
 /* If a peer's write lost its region meanwhile, the bytes went elsewhere. */
 static void note_piece(struct channel *channel, struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
-	size_t len = piece_before(transfer->end);
+	struct rndv *rndv = &op->rndv;
+	size_t len = piece_before(rndv->end);
 
 	channel->engine->stats.direct_bytes += len;
-	transfer->end -= len;
-	if (op->flags & OP_SERVED) {
-		if (serve_enter(op))
-			serve_leave(op);
+	rndv->end -= len;
+	if (op->flags & OP_AT_TARGET) {
+		if (rma_target_enter(op))
+			rma_target_leave(op);
 		else
-			transfer->end = 0;
+			rndv->end = 0;
 	}
 }
 
-static void finish_landing(struct channel *channel, struct op *op)
+static void finish_bulk_recv(struct channel *channel, struct op *op)
 {
 	if (op->flags & FI_READ && op->result.error) {
 		channel_remove(op);
 		op_fail(channel->engine, op, op->result.error);
 		return;
 	}
-	if (op->transfer.landing != LANDING_DECLINED)
+	if (op->rndv.bulk_key != BULK_DECLINED)
 		note_piece(channel, op);
-	channel_move(op, op->transfer.end ? OP_ACCEPTED : OP_FINISHED);
+	channel_move(op, op->rndv.end ? OP_ACCEPTED : OP_FINISHED);
 }
 
 static void complete_until(struct channel *channel, enum op_state state,
@@ -156,19 +156,20 @@ static void complete_until(struct channel *channel, enum op_state state,
 
 	while ((op = channel_first(channel, state)) &&
 	       sequence_reached(atomic_load_explicit(reached, memory_order_acquire),
-				op->transfer.until)) {
+				op->rndv.until)) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}
 }
 
-void span_advance(struct channel *channel)
+void rndv_net_advance(struct channel *channel)
 {
 	struct link *link = &channel->link;
 
-	complete_until(channel, OP_LENT, &link->returned);
+	complete_until(channel, OP_EAGER_ZCOPY, &link->returned);
 	complete_until(channel, OP_UNARRIVED, &link->arrived);
-	for (; channel->landed != atomic_load_explicit(&link->landed, memory_order_acquire);
-	     channel->landed++)
-		finish_landing(channel, channel_first(channel, OP_LANDING));
+	for (; channel->bulk_received !=
+	       atomic_load_explicit(&link->bulk_received, memory_order_acquire);
+	     channel->bulk_received++)
+		finish_bulk_recv(channel, channel_first(channel, OP_BULK_RECV));
 }

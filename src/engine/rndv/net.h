@@ -12,53 +12,53 @@
 #include "engine/core/state.h"
 
 enum {
-	SPAN_LONGEST_COPIED = 8 * CLT_KIB,
-	SPAN_MOST_LENT_FRAMES = 256, /* unconsumed; it bounds what a receiver has to hold */
+	NET_LONGEST_COPIED = 8 * CLT_KIB,
+	NET_MOST_ZCOPY_FRAMES = 256, /* unconsumed; it bounds what a receiver has to hold */
 };
 
 /* A transfer's landing is one of these, or the key of the one under way. */
 enum {
-	LANDING_UNTRIED,
-	LANDING_DECLINED
+	BULK_UNTRIED,
+	BULK_DECLINED
 };
 
-static inline bool span_may_lend(const struct channel *channel, const struct request *request)
+static inline bool eager_zcopy_suits(const struct channel *channel, const struct request *request)
 {
-	return channel->link.remote && request->len > SPAN_LONGEST_COPIED && request->count == 1 &&
+	return channel->link.remote && request->len > NET_LONGEST_COPIED && request->count == 1 &&
 	       !(channel->states & CHANNEL_OPENING);
 }
 
-static inline bool span_has_room(struct link *link)
+static inline bool eager_zcopy_has_room(struct link *link)
 {
-	if (link->tx.sequence - link_peek_credit(link).consumed < SPAN_MOST_LENT_FRAMES)
+	if (link->tx.sequence - link_peek_credit(link).consumed < NET_MOST_ZCOPY_FRAMES)
 		return true;
-	remote_ask_for_credit(link);
+	ofi_ask_for_credit(link);
 	return false;
 }
 
 /* What a send with these flags has to hear from the other host. */
-static inline unsigned span_asks(uint64_t flags)
+static inline unsigned rndv_net_asks(uint64_t flags)
 {
 	if (flags & FI_DELIVERY_COMPLETE)
 		return LINK_ASK_CREDIT;
 	return flags & FI_TRANSMIT_COMPLETE ? LINK_ASK_ARRIVAL : 0;
 }
 
-/* For an accepted transfer. Returns whether it now waits in OP_LANDING. */
-bool span_expect(struct channel *channel, struct op *op);
+/* For an accepted transfer. Returns whether it now waits in OP_BULK_RECV. */
+bool rndv_net_receive(struct channel *channel, struct op *op);
 
 /* Sends those bytes to a landing, or declines. A reply has been reserved. */
-void span_deliver(struct channel *channel, const struct buffer *bytes, uint64_t ticket,
-		  uint64_t key, uint64_t region);
+void rndv_net_send(struct channel *channel, const struct buffer *bytes, uint64_t ticket,
+		   uint64_t key, uint64_t region);
 
 /* A refused read fails once the transport has given its buffer back. */
-void span_refuse(struct channel *channel, struct op *op, int error);
+void rndv_net_refuse(struct channel *channel, struct op *op, int error);
 
 /* Frame handlers. */
-int span_on_land(struct channel *channel, const struct arrival *arrival);
-int span_on_decline(struct channel *channel, const struct arrival *arrival);
+int rndv_net_on_cts(struct channel *channel, const struct arrival *arrival);
+int rndv_net_on_decline(struct channel *channel, const struct arrival *arrival);
 
 /* Moves on the operations that the transport has finished with. */
-void span_advance(struct channel *channel);
+void rndv_net_advance(struct channel *channel);
 
 #endif

@@ -24,8 +24,7 @@ enum {
 	CROWD_LOOK_NS = 10000000,
 };
 
-bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket,
-		    uint64_t value)
+bool put_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket, uint64_t value)
 {
 	struct frame *frame;
 
@@ -33,34 +32,34 @@ bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t t
 		return false;
 	frame = link_slot(link);
 	frame->word[WORD_TICKET] = ticket;
-	frame->word[WORD_PULL_LEN] = value;
+	frame->word[WORD_CTS_LEN] = value;
 	link_publish(link, kind, flags, REPLY_WORDS, 0);
 	return true;
 }
 
 static bool is_message(const struct op *op)
 {
-	return !(op->flags & (FI_READ | OP_SERVED));
+	return !(op->flags & (FI_READ | OP_AT_TARGET));
 }
 
-static bool send_done(struct channel *channel, struct op *op)
+static bool send_fin(struct channel *channel, struct op *op)
 {
 	if (op->flags & FI_READ)
-		return access_conclude(channel, op);
-	if (op->flags & OP_SERVED && op->result.error)
-		return serve_refuse(channel, op);
+		return rma_send_fin(channel, op);
+	if (op->flags & OP_AT_TARGET && op->result.error)
+		return rma_target_refuse(channel, op);
 	if (!link_reserve_reply(&channel->link))
 		return false;
 	if (is_message(op))
 		order_count_fetching(channel, -1);
-	return transfer_reply(&channel->link, FRAME_DONE, 0, op->transfer.ticket, 0);
+	return put_reply(&channel->link, FRAME_FIN, 0, op->rndv.ticket, 0);
 }
 
-static bool send_pull(struct channel *channel, struct op *op)
+static bool send_cts(struct channel *channel, struct op *op)
 {
 	if (op->flags & FI_READ)
-		return access_pull(channel, op);
-	return transfer_reply(&channel->link, FRAME_PULL, 0, op->transfer.ticket, op->transfer.end);
+		return rma_send_cts(channel, op);
+	return put_reply(&channel->link, FRAME_CTS, 0, op->rndv.ticket, op->rndv.end);
 }
 
 /* The receive completes only once DONE is on its way, as the program may never call in again. */
@@ -68,21 +67,21 @@ static void send_replies(struct channel *channel)
 {
 	struct op *op;
 
-	while ((op = channel_first(channel, OP_FINISHED)) && send_done(channel, op)) {
+	while ((op = channel_first(channel, OP_FINISHED)) && send_fin(channel, op)) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}
 	while ((op = channel_first(channel, OP_ACCEPTED))) {
-		if (channel->link.remote && span_expect(channel, op))
+		if (channel->link.remote && rndv_net_receive(channel, op))
 			continue;
-		if (!send_pull(channel, op))
+		if (!send_cts(channel, op))
 			return;
-		if (!channel_first(channel, OP_PULLED)) {
-			channel->helper.serving_since = clt_now_ns();
-			if (!channel->helper.absent || op->transfer.no_spare_core)
-				channel->helper.heard_at = channel->helper.serving_since;
+		if (!channel_first(channel, OP_CTS_SENT)) {
+			channel->sender.staging_since = clt_now_ns();
+			if (!channel->sender.absent || op->rndv.no_spare_core)
+				channel->sender.heard_at = channel->sender.staging_since;
 		}
-		channel_move(op, OP_PULLED);
+		channel_move(op, OP_CTS_SENT);
 	}
 }
 
@@ -90,70 +89,70 @@ static void send_replies(struct channel *channel)
 static bool read_would_overtake(struct channel *channel, const struct op *op)
 {
 	return (channel->engine->ordered && channel->states & STATE_BIT(OP_ASKED)) ||
-	       !order_is_clear(channel, op->transfer.until);
+	       !order_is_clear(channel, op->rndv.until);
 }
 
 static bool can_read(struct channel *channel, const struct op *op)
 {
-	return op->transfer.remote.count && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
-	       (channel->link.readable || view_now(channel, &op->transfer.remote)) &&
+	return op->rndv.remote.count && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
+	       (channel->link.readable || peer_map_now(channel, &op->rndv.remote)) &&
 	       !(op->flags & FI_READ && read_would_overtake(channel, op));
 }
 
 static size_t sample_size(const struct op *op)
 {
-	return op->transfer.no_spare_core ? WORK_SAMPLE_SIZE : TRANSFER_SAMPLE_SIZE;
+	return op->rndv.no_spare_core ? WORK_SAMPLE_SIZE : RNDV_SAMPLE_SIZE;
 }
 
 /* An exchange may post its receive just before its send, so the last transfer counts too. */
 static bool has_spare_core(struct channel *channel)
 {
 	struct engine *engine = channel->engine;
-	bool has_crossed = channel->helper.crossed;
+	bool has_crossed = channel->sender.crossed;
 	uint64_t now = clt_now_ns();
 
 	if (now >= engine->crowd_look_ns) {
 		engine->crowd_look_ns = now + CROWD_LOOK_NS;
-		port_show_core(&engine->port);
-		engine->is_crowded = port_shares_core(&engine->port);
+		iface_show_core(&engine->iface);
+		engine->is_crowded = iface_shares_core(&engine->iface);
 	}
-	channel->helper.crossed = channel->states & (STATE_BIT(OP_OFFERED) | STATE_BIT(OP_PUSHING));
-	return !engine->is_crowded && !has_crossed && !channel->helper.crossed;
+	channel->sender.crossed =
+		channel->states & (STATE_BIT(OP_RTS_SENT) | STATE_BIT(OP_SENDING_DATA));
+	return !engine->is_crowded && !has_crossed && !channel->sender.crossed;
 }
 
 static bool prefers_reading(struct channel *channel, const struct op *op)
 {
 	return channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
-	       (op->transfer.no_spare_core && channel->engine->is_crowded) ||
+	       (op->rndv.no_spare_core && channel->engine->is_crowded) ||
 	       (op->flags & FI_READ && direct_peer_is_absent(channel)) ||
-	       choice_pick(op->transfer.read_directly, sample_size(op), op->transfer.end);
+	       tuner_pick(op->rndv.read_directly, sample_size(op), op->rndv.end);
 }
 
 static enum op_state first_state(struct channel *channel, struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
+	struct rndv *rndv = &op->rndv;
 	/* Roughly where a buffer outgrows the second-level cache, and then the third. */
-	size_t size_class = (transfer->end > 512 * CLT_KIB) + (transfer->end > 8 * CLT_MIB);
-	bool in_view = !(op->flags & FI_READ) && view_now(channel, &transfer->remote);
+	size_t size_class = (rndv->end > 512 * CLT_KIB) + (rndv->end > 8 * CLT_MIB);
+	bool is_mapped = !(op->flags & FI_READ) && peer_map_now(channel, &rndv->remote);
 
-	transfer->no_spare_core = !in_view && !has_spare_core(channel);
-	transfer->read_directly =
-		in_view ? &channel->copy_from_view[size_class]
-			: &channel->read_directly[transfer->no_spare_core][size_class];
-	if (!transfer->end)
+	rndv->no_spare_core = !is_mapped && !has_spare_core(channel);
+	rndv->read_directly = is_mapped ? &channel->copy_from_map[size_class]
+					: &channel->read_directly[rndv->no_spare_core][size_class];
+	if (!rndv->end)
 		return OP_FINISHED;
 	if (!can_read(channel, op) || !prefers_reading(channel, op))
 		return OP_ACCEPTED;
-	if (!in_view)
+	if (!is_mapped)
 		return OP_READING;
 	share_begin(channel, op);
 	return OP_COPYING;
 }
 
-void transfer_accept(struct channel *channel, struct op *op, const struct offer *offer)
+void rndv_accept(struct channel *channel, struct op *op, const struct rts *rts)
 {
-	const struct buffer *remote = &offer->remote;
-	struct transfer *transfer = &op->transfer;
+	const struct buffer *remote = &rts->remote;
+	struct rndv *rndv = &op->rndv;
 
 	if (channel->closed) {
 		op_fail(channel->engine, op, FI_ECONNRESET);
@@ -161,28 +160,28 @@ void transfer_accept(struct channel *channel, struct op *op, const struct offer 
 	}
 	if (is_message(op))
 		order_count_fetching(channel, 1);
-	transfer->ticket = offer->ticket;
-	transfer->landing = LANDING_UNTRIED;
-	transfer->front = 0;
-	transfer->end = clt_min(remote->len, op->buffer.len);
-	buffer_set(&transfer->remote, remote->iov, remote->count, transfer->end);
+	rndv->ticket = rts->ticket;
+	rndv->bulk_key = BULK_UNTRIED;
+	rndv->front = 0;
+	rndv->end = clt_min(remote->len, op->buffer.len);
+	buffer_set(&rndv->remote, remote->iov, remote->count, rndv->end);
 	channel_add(channel, op, first_state(channel, op));
 	send_replies(channel);
 }
 
 static void finish(struct channel *channel, struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
-	size_t len = transfer->remote.len;
+	struct rndv *rndv = &op->rndv;
+	size_t len = rndv->remote.len;
 
-	if (transfer->state == OP_PULLED) {
+	if (rndv->state == OP_CTS_SENT) {
 		uint64_t now = clt_now_ns();
 
 		/* One that the sender hardly helped with says nothing about staging. */
-		if (transfer->front > len / 2 && !transfer->no_spare_core)
-			choice_note(transfer->read_directly, TRANSFER_SAMPLE_SIZE, false, len,
-				    now - channel->helper.serving_since);
-		channel->helper.serving_since = now;
+		if (rndv->front > len / 2 && !rndv->no_spare_core)
+			tuner_note(rndv->read_directly, RNDV_SAMPLE_SIZE, false, len,
+				   now - channel->sender.staging_since);
+		channel->sender.staging_since = now;
 	}
 	channel_move(op, OP_FINISHED);
 	send_replies(channel);
@@ -191,61 +190,61 @@ static void finish(struct channel *channel, struct op *op)
 /* A peer's write whose region has closed has nothing left to move. */
 static bool enter_buffer(struct op *op)
 {
-	if (!(op->flags & OP_SERVED) || serve_enter(op))
+	if (!(op->flags & OP_AT_TARGET) || rma_target_enter(op))
 		return true;
-	op->transfer.front = op->transfer.end = 0;
+	op->rndv.front = op->rndv.end = 0;
 	return false;
 }
 
 static void leave_buffer(struct op *op)
 {
-	if (op->flags & OP_SERVED)
-		serve_leave(op);
+	if (op->flags & OP_AT_TARGET)
+		rma_target_leave(op);
 }
 
 /* The sender's copy is taken to cost as much as ours, and the frames around both an eighth more. */
 static void take_fragment(struct channel *channel, struct op *op, const void *payload, size_t len)
 {
-	bool timed = op->transfer.no_spare_core && ++channel->helper.fragments % TIMED_EVERY == 0;
+	bool timed = op->rndv.no_spare_core && ++channel->sender.fragments % TIMED_EVERY == 0;
 	uint64_t start = timed ? clt_now_ns() : 0;
 
-	buffer_write(&op->buffer, op->transfer.front, payload, len);
+	buffer_write(&op->buffer, op->rndv.front, payload, len);
 	if (timed)
-		choice_note(op->transfer.read_directly, WORK_SAMPLE_SIZE, false, TIMED_EVERY * len,
-			    (clt_now_ns() - start) * TIMED_EVERY * 9 / 4);
+		tuner_note(op->rndv.read_directly, WORK_SAMPLE_SIZE, false, TIMED_EVERY * len,
+			   (clt_now_ns() - start) * TIMED_EVERY * 9 / 4);
 }
 
-int transfer_on_data(struct channel *channel, const struct arrival *arrival)
+int rndv_on_data(struct channel *channel, const struct arrival *arrival)
 {
 	const void *payload = link_arrival_payload(&channel->link, arrival, DATA_WORDS);
-	struct op *op = channel_first(channel, OP_PULLED);
+	struct op *op = channel_first(channel, OP_CTS_SENT);
 	size_t len;
 
 	if (!payload)
 		return -EPROTO;
-	channel->helper.heard = true;
-	channel->helper.absent = false;
+	channel->sender.heard = true;
+	channel->sender.absent = false;
 	/* Otherwise it is for a transfer that direct reads have finished. */
-	if (!op || op->transfer.ticket != arrival_word(arrival, WORD_TICKET))
+	if (!op || op->rndv.ticket != arrival_word(arrival, WORD_TICKET))
 		return FRAME_TAKEN;
-	len = clt_min(arrival->head.len, op->transfer.end - op->transfer.front);
+	len = clt_min(arrival->head.len, op->rndv.end - op->rndv.front);
 	if (enter_buffer(op)) {
 		take_fragment(channel, op, payload, len);
 		leave_buffer(op);
-		op->transfer.front += len;
+		op->rndv.front += len;
 		channel->engine->stats.staged_bytes += len;
 	}
-	if (op->transfer.front == op->transfer.end)
+	if (op->rndv.front == op->rndv.end)
 		finish(channel, op);
 	return FRAME_TAKEN;
 }
 
-int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from)
+int rndv_read(struct channel *channel, const struct buffer *to, const struct buffer *from)
 {
 	struct link *link = &channel->link;
 	int error;
 
-	if (view_read(channel, to, from))
+	if (peer_map_read(channel, to, from))
 		return 0;
 	if (!link->readable)
 		return -EPERM;
@@ -263,46 +262,46 @@ int transfer_read(struct channel *channel, const struct buffer *to, const struct
 /* A read's bytes are good only if its region was open until all had come. */
 static bool source_is_open(const struct op *op)
 {
-	return !(op->flags & FI_READ) || sighting_holds(op->transfer.place.sighting);
+	return !(op->flags & FI_READ) || mr_ref_holds(op->rndv.place.mr_ref);
 }
 
-size_t transfer_read_end(struct channel *channel, struct op *op, size_t most)
+size_t rndv_read_end(struct channel *channel, struct op *op, size_t most)
 {
-	struct transfer *transfer = &op->transfer;
-	size_t len = clt_min(transfer->end - transfer->front, most);
+	struct rndv *rndv = &op->rndv;
+	size_t len = clt_min(rndv->end - rndv->front, most);
 	struct buffer to, from;
 	bool done;
 
 	if (!can_read(channel, op))
 		return 0;
-	iov_slice(op->buffer.iov, transfer->end - len, len, &to);
-	iov_slice(transfer->remote.iov, transfer->end - len, len, &from);
+	iov_slice(op->buffer.iov, rndv->end - len, len, &to);
+	iov_slice(rndv->remote.iov, rndv->end - len, len, &from);
 	if (!enter_buffer(op))
 		return len;
-	done = source_is_open(op) && !transfer_read(channel, &to, &from) && source_is_open(op);
+	done = source_is_open(op) && !rndv_read(channel, &to, &from) && source_is_open(op);
 	leave_buffer(op);
 	if (!done) {
-		transfer->remote.count = 0;
+		rndv->remote.count = 0;
 		return 0;
 	}
-	transfer->end -= len;
+	rndv->end -= len;
 	return len;
 }
 
 /* A sender that writes its buffer again must first take back each line that we have read. */
 static uint64_t cost_of_read(struct channel *channel, const struct op *op, uint64_t ns)
 {
-	uint64_t before = channel->helper.last_read;
-	size_t len = op->transfer.remote.len;
+	uint64_t before = channel->sender.last_read;
+	size_t len = op->rndv.remote.len;
 
-	if (!op->transfer.no_spare_core || op->flags & OP_SERVED || len < sizeof(before))
+	if (!op->rndv.no_spare_core || op->flags & OP_AT_TARGET || len < sizeof(before))
 		return ns;
-	iov_gather(&channel->helper.last_read, op->buffer.iov, len - sizeof(before),
+	iov_gather(&channel->sender.last_read, op->buffer.iov, len - sizeof(before),
 		   sizeof(before));
-	return channel->helper.last_read == before ? ns : ns + ns / 2;
+	return channel->sender.last_read == before ? ns : ns + ns / 2;
 }
 
-static bool read_by_choice(struct channel *channel)
+static bool read_as_tuned(struct channel *channel)
 {
 	struct op *op;
 
@@ -313,18 +312,18 @@ static bool read_by_choice(struct channel *channel)
 		if (total >= READ_PER_ROUND)
 			return true;
 		start = clt_now_ns();
-		len = transfer_read_end(channel, op, LONGEST_READ);
+		len = rndv_read_end(channel, op, LONGEST_READ);
 		ns = clt_now_ns() - start;
 		total += len;
 		/* The time is this path's, not that of a staged transfer under way. */
-		channel->helper.serving_since += ns;
+		channel->sender.staging_since += ns;
 		if (!len) {
 			channel_move(op, OP_ACCEPTED);
 			continue;
 		}
-		choice_note(op->transfer.read_directly, sample_size(op), true, len,
-			    cost_of_read(channel, op, ns));
-		if (!op->transfer.end)
+		tuner_note(op->rndv.read_directly, sample_size(op), true, len,
+			   cost_of_read(channel, op, ns));
+		if (!op->rndv.end)
 			finish(channel, op);
 	}
 	return false;
@@ -334,15 +333,15 @@ static bool is_silent_for(struct channel *channel, uint64_t ns)
 {
 	uint64_t now = clt_now_ns();
 
-	if (channel->helper.heard) {
-		channel->helper.heard = false;
-		channel->helper.heard_at = now;
-		channel->helper.read_size = 0;
+	if (channel->sender.heard) {
+		channel->sender.heard = false;
+		channel->sender.heard_at = now;
+		channel->sender.read_size = 0;
 	}
-	return now - channel->helper.heard_at > ns;
+	return now - channel->sender.heard_at > ns;
 }
 
-bool transfer_helper_is_silent(struct channel *channel)
+bool rndv_sender_is_silent(struct channel *channel)
 {
 	return is_silent_for(channel, PATIENCE_NS);
 }
@@ -350,10 +349,10 @@ bool transfer_helper_is_silent(struct channel *channel)
 /* The sender may be in a direct read itself. If we began one, each would keep the other at it. */
 static uint64_t patience_for(const struct op *op)
 {
-	const struct transfer *transfer = &op->transfer;
-	uint64_t read_ns = transfer->read_directly->cost[true].ns_per_mib * FIRST_READ / CLT_MIB;
+	const struct rndv *rndv = &op->rndv;
+	uint64_t read_ns = rndv->read_directly->cost[true].ns_per_mib * FIRST_READ / CLT_MIB;
 
-	if (!transfer->no_spare_core)
+	if (!rndv->no_spare_core)
 		return PATIENCE_NS;
 	return clt_min(PATIENCE_NS + read_ns * 5 / 4, LONGEST_PATIENCE_NS);
 }
@@ -363,28 +362,29 @@ static bool read_unhelped(struct channel *channel)
 	struct arrival arrival;
 	struct op *op;
 
-	for (size_t total = 0; (op = channel_first(channel, OP_PULLED)) && can_read(channel, op);) {
+	for (size_t total = 0;
+	     (op = channel_first(channel, OP_CTS_SENT)) && can_read(channel, op);) {
 		size_t size =
-			clt_min(clt_max(channel->helper.read_size * 2, FIRST_READ), LONGEST_READ);
+			clt_min(clt_max(channel->sender.read_size * 2, FIRST_READ), LONGEST_READ);
 
 		if (total >= READ_PER_ROUND || !is_silent_for(channel, patience_for(op)) ||
 		    (total && link_peek(&channel->link, &arrival)))
 			return true;
-		channel->helper.absent = true;
-		channel->helper.read_size = size;
-		total += transfer_read_end(channel, op, size);
-		if (op->transfer.front == op->transfer.end)
+		channel->sender.absent = true;
+		channel->sender.read_size = size;
+		total += rndv_read_end(channel, op, size);
+		if (op->rndv.front == op->rndv.end)
 			finish(channel, op);
 	}
 	return false;
 }
 
-bool transfer_fetch(struct channel *channel)
+bool rndv_advance_receives(struct channel *channel)
 {
 	bool more = channel->states & SHARE_STATES && share_advance(channel);
 	const struct op *finished;
 
-	more |= read_by_choice(channel);
+	more |= read_as_tuned(channel);
 	send_replies(channel);
 	more |= read_unhelped(channel);
 	more |= direct_take_over(channel);

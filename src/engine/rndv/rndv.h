@@ -16,39 +16,37 @@
 
 /* More than is ever in flight, so a sample sees the waits too. */
 enum {
-	TRANSFER_SAMPLE_SIZE = 2 * CLT_MIB
+	RNDV_SAMPLE_SIZE = 2 * CLT_MIB
 };
 
 /* The operation's result is filled in; its buffer may be shorter than the offer. */
-void transfer_accept(struct channel *channel, struct op *op, const struct offer *offer);
+void rndv_accept(struct channel *channel, struct op *op, const struct rts *rts);
 
 /* Reserves an offer's frame, with that many words, and gives it a ticket and its payload. */
-bool transfer_prepare_offer(struct channel *channel, struct op *op, unsigned words);
+bool rndv_prepare_rts(struct channel *channel, struct op *op, unsigned words);
 
 /* Writes a frame with REPLY_WORDS, unless the ring is full. */
-bool transfer_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket,
-		    uint64_t value);
+bool put_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket, uint64_t value);
 
 /* Copies from the peer's memory. After an error but -EFAULT, only what is in view can be read. */
-int transfer_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
+int rndv_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
 
 /* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */
-size_t transfer_read_end(struct channel *channel, struct op *op, size_t most);
+size_t rndv_read_end(struct channel *channel, struct op *op, size_t most);
 
 /* Whether we have waited long enough for the peer's help. */
-bool transfer_helper_is_silent(struct channel *channel);
+bool rndv_sender_is_silent(struct channel *channel);
 
 /* The send that a frame with that many words is about, or NULL. */
-struct op *transfer_find_offered(struct channel *channel, const struct arrival *arrival,
-				 unsigned words);
+struct op *rndv_find_send(struct channel *channel, const struct arrival *arrival, unsigned words);
 
 /* Frame handlers. */
-int transfer_on_pull(struct channel *channel, const struct arrival *arrival);
-int transfer_on_data(struct channel *channel, const struct arrival *arrival);
-int transfer_on_done(struct channel *channel, const struct arrival *arrival);
+int rndv_on_cts(struct channel *channel, const struct arrival *arrival);
+int rndv_on_data(struct channel *channel, const struct arrival *arrival);
+int rndv_on_fin(struct channel *channel, const struct arrival *arrival);
 
 /* These return whether they have more to do that needs nothing from the peer. */
-bool transfer_push(struct channel *channel);
-bool transfer_fetch(struct channel *channel);
+bool rndv_advance_sends(struct channel *channel);
+bool rndv_advance_receives(struct channel *channel);
 
 #endif

@@ -13,32 +13,32 @@ enum {
 
 void share_begin(struct channel *channel, struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
+	struct rndv *rndv = &op->rndv;
 	uintptr_t start = (uintptr_t)op->buffer.iov[0].iov_base;
 	/* The two ends write no cache line in common. */
-	size_t len = clt_align_up(start + transfer->end / 2, LINE_PAIR) - start;
+	size_t len = clt_align_up(start + rndv->end / 2, LINE_PAIR) - start;
 	struct link *link = &channel->link;
 	struct frame *frame;
 
 	if (!(channel->states & SHARE_STATES))
-		channel->helper.copying_since = clt_now_ns();
-	transfer->share = 0;
-	if (op->flags & OP_SERVED || op->buffer.count != 1 || len >= transfer->end ||
-	    !clt_ledger_holds((void *)start, len) || !link_reserve_reply(link))
+		channel->sender.copying_since = clt_now_ns();
+	rndv->share = 0;
+	if (op->flags & OP_AT_TARGET || op->buffer.count != 1 || len >= rndv->end ||
+	    !clt_export_table_holds((void *)start, len) || !link_reserve_reply(link))
 		return;
-	transfer->front = len;
-	transfer->share = ++channel->engine->last_ticket;
+	rndv->front = len;
+	rndv->share = ++channel->engine->last_ticket;
 	frame = link_slot(link);
-	frame->word[WORD_TICKET] = transfer->ticket;
+	frame->word[WORD_TICKET] = rndv->ticket;
 	frame->word[WORD_SHARE_LEN] = len;
 	frame->word[WORD_SHARE_ADDR] = start;
-	frame->word[WORD_SHARE_TICKET] = transfer->share;
+	frame->word[WORD_SHARE_TICKET] = rndv->share;
 	link_publish(link, FRAME_SHARE, 0, SHARE_WORDS, 0);
 }
 
 int share_on_request(struct channel *channel, const struct arrival *arrival)
 {
-	const struct op *op = transfer_find_offered(channel, arrival, SHARE_WORDS);
+	const struct op *op = rndv_find_send(channel, arrival, SHARE_WORDS);
 	uint64_t share = arrival_word(arrival, WORD_SHARE_TICKET);
 	size_t len = arrival_word(arrival, WORD_SHARE_LEN);
 	const struct buffer to = { len,
@@ -51,24 +51,24 @@ int share_on_request(struct channel *channel, const struct arrival *arrival)
 		return -EPROTO;
 	if (!link_reserve_reply(link))
 		return FRAME_LEFT;
-	place = view_now(channel, &to);
-	if (!baton_take(link, BATON_SHARES, share))
+	place = peer_map_now(channel, &to);
+	if (!revoke_enter(link, REVOKE_SHARES, share))
 		return FRAME_TAKEN;
 	if (!place || !writer_place(link, place, op->buffer.iov[0].iov_base, len))
 		len = 0;
 	channel->engine->stats.mapped_bytes += len;
-	transfer_reply(link, FRAME_PLACED, 0, share, len);
-	baton_drop(link, BATON_SHARES);
+	put_reply(link, FRAME_PLACED, 0, share, len);
+	revoke_leave(link, REVOKE_SHARES);
 	return FRAME_TAKEN;
 }
 
 /* Copying decides what is left to do. */
 static void settle(struct op *op, bool placed)
 {
-	op->transfer.share = 0;
+	op->rndv.share = 0;
 	if (!placed)
-		op->transfer.front = 0;
-	if (op->transfer.state == OP_SHARED)
+		op->rndv.front = 0;
+	if (op->rndv.state == OP_SHARED)
 		channel_move(op, OP_COPYING);
 }
 
@@ -76,8 +76,8 @@ static struct op *find_shared(struct channel *channel, enum op_state state, uint
 {
 	struct op *op;
 
-	TAILQ_FOREACH (op, &channel->ops[state], transfer.node)
-		if (op->transfer.share == share)
+	TAILQ_FOREACH (op, &channel->ops[state], rndv.node)
+		if (op->rndv.share == share)
 			break;
 	return op;
 }
@@ -93,31 +93,30 @@ int share_on_placed(struct channel *channel, const struct arrival *arrival)
 		op = find_shared(channel, OP_COPYING, share);
 	/* Otherwise it crossed our withdrawal. */
 	if (op)
-		settle(op, arrival_word(arrival, WORD_SHARE_LEN) == op->transfer.front);
+		settle(op, arrival_word(arrival, WORD_SHARE_LEN) == op->rndv.front);
 	return FRAME_TAKEN;
 }
 
 static void finish(struct channel *channel, struct op *op)
 {
-	uint64_t now = clt_now_ns(), ns = now - channel->helper.copying_since;
+	uint64_t now = clt_now_ns(), ns = now - channel->sender.copying_since;
 
-	choice_note(op->transfer.read_directly, TRANSFER_SAMPLE_SIZE, true, op->transfer.remote.len,
-		    ns);
-	channel->helper.copying_since = now;
+	tuner_note(op->rndv.read_directly, RNDV_SAMPLE_SIZE, true, op->rndv.remote.len, ns);
+	channel->sender.copying_since = now;
 	channel_move(op, OP_FINISHED);
 }
 
 static void stop_copying(struct op *op)
 {
-	struct transfer *transfer = &op->transfer;
+	struct rndv *rndv = &op->rndv;
 
-	if (transfer->share) {
+	if (rndv->share) {
 		channel_move(op, OP_SHARED);
-	} else if (transfer->front == transfer->end) {
-		finish(transfer->channel, op);
+	} else if (rndv->front == rndv->end) {
+		finish(rndv->channel, op);
 	} else {
 		/* What cannot be read after all is staged. */
-		transfer->front = 0;
+		rndv->front = 0;
 		channel_move(op, OP_ACCEPTED);
 	}
 }
@@ -132,16 +131,15 @@ bool share_advance(struct channel *channel)
 
 		if (total >= COPY_PER_ROUND)
 			return true;
-		len = op->transfer.front < op->transfer.end
-			      ? transfer_read_end(channel, op, COPY_PER_ROUND)
-			      : 0;
+		len = op->rndv.front < op->rndv.end ? rndv_read_end(channel, op, COPY_PER_ROUND)
+						    : 0;
 		total += len;
-		if (!len || op->transfer.front == op->transfer.end)
+		if (!len || op->rndv.front == op->rndv.end)
 			stop_copying(op);
 	}
 	op = channel_first(channel, OP_SHARED);
 	if (op && !link_peek(&channel->link, &arrival) &&
-	    baton_withdraw(&channel->link, BATON_SHARES, op->transfer.share))
+	    revoke_request(&channel->link, REVOKE_SHARES, op->rndv.share))
 		settle(op, false);
 	return op;
 }

@@ -25,110 +25,109 @@ void mute_descriptor(int epoll_fd, int fd, bool muted)
 }
 
 /* The count if the engine is not a member. */
-static size_t position(const struct roster *roster, const struct engine *engine)
+static size_t position(const struct progress_set *set, const struct engine *engine)
 {
 	size_t at = 0;
 
-	while (at < roster->count && roster->engines[at] != engine)
+	while (at < set->count && set->engines[at] != engine)
 		at++;
 	return at;
 }
 
-static int append(struct roster *roster, struct engine *engine)
+static int append(struct progress_set *set, struct engine *engine)
 {
-	struct engine **engines =
-		clt_realloc(roster->engines, (roster->count + 1) * sizeof(void *));
+	struct engine **engines = clt_realloc(set->engines, (set->count + 1) * sizeof(void *));
 
 	if (!engines)
 		return -FI_ENOMEM;
-	engines[roster->count++] = engine;
-	roster->engines = engines;
+	engines[set->count++] = engine;
+	set->engines = engines;
 	return 0;
 }
 
-int roster_add(struct roster *roster, struct engine *engine)
+int progress_set_add(struct progress_set *set, struct engine *engine)
 {
-	struct watcher *watcher;
+	struct epoll_set *epoll;
 	int error = 0;
 
-	clt_lock(&roster->lock);
-	if (position(roster, engine) == roster->count)
-		error = append(roster, engine);
-	LIST_FOREACH (watcher, &roster->watchers, node) {
-		error = error ? error : watch_descriptor(watcher->fd, engine_wait_fd(engine));
-		alarm_ring(watcher->alarm);
+	clt_lock(&set->lock);
+	if (position(set, engine) == set->count)
+		error = append(set, engine);
+	LIST_FOREACH (epoll, &set->epolls, node) {
+		error = error ? error : watch_descriptor(epoll->fd, engine_wait_fd(engine));
+		alarm_ring(epoll->alarm);
 	}
-	clt_unlock(&roster->lock);
+	clt_unlock(&set->lock);
 	return error;
 }
 
-void roster_remove(struct roster *roster, struct engine *engine)
+void progress_set_remove(struct progress_set *set, struct engine *engine)
 {
-	struct watcher *watcher;
+	struct epoll_set *epoll;
 	size_t at;
 
-	clt_lock(&roster->lock);
-	at = position(roster, engine);
-	if (at < roster->count) {
-		roster->engines[at] = roster->engines[--roster->count];
+	clt_lock(&set->lock);
+	at = position(set, engine);
+	if (at < set->count) {
+		set->engines[at] = set->engines[--set->count];
 		/* A forked child shares the epoll's contents with its parent. */
 		if (!engine_is_inherited(engine))
-			LIST_FOREACH (watcher, &roster->watchers, node)
-				unwatch_descriptor(watcher->fd, engine_wait_fd(engine));
+			LIST_FOREACH (epoll, &set->epolls, node)
+				unwatch_descriptor(epoll->fd, engine_wait_fd(engine));
 	}
-	clt_unlock(&roster->lock);
+	clt_unlock(&set->lock);
 }
 
-void roster_destroy(struct roster *roster)
+void progress_set_destroy(struct progress_set *set)
 {
-	free(roster->engines);
+	free(set->engines);
 }
 
-static int start_watching(struct roster *roster, struct watcher *watcher, int fd,
+static int start_watching(struct progress_set *set, struct epoll_set *epoll, int fd,
 			  struct alarm *alarm)
 {
-	for (size_t i = 0; i < roster->count; i++) {
-		int error = watch_descriptor(fd, engine_wait_fd(roster->engines[i]));
+	for (size_t i = 0; i < set->count; i++) {
+		int error = watch_descriptor(fd, engine_wait_fd(set->engines[i]));
 
 		if (error)
 			return error;
 	}
-	*watcher = (struct watcher){ .roster = roster, .fd = fd, .alarm = alarm };
-	LIST_INSERT_HEAD(&roster->watchers, watcher, node);
+	*epoll = (struct epoll_set){ .set = set, .fd = fd, .alarm = alarm };
+	LIST_INSERT_HEAD(&set->epolls, epoll, node);
 	return 0;
 }
 
-void roster_visit(struct roster *roster, void (*visit)(struct engine *engine, void *context),
-		  void *context)
+void progress_set_for_each(struct progress_set *set,
+			   void (*rma_request)(struct engine *engine, void *context), void *context)
 {
-	clt_lock(&roster->lock);
-	for (size_t i = 0; i < roster->count; i++)
-		visit(roster->engines[i], context);
-	clt_unlock(&roster->lock);
+	clt_lock(&set->lock);
+	for (size_t i = 0; i < set->count; i++)
+		rma_request(set->engines[i], context);
+	clt_unlock(&set->lock);
 }
 
-int roster_arm(struct roster *roster, struct watcher *watcher, int fd, struct alarm *alarm,
-	       int (*arm)(struct engine *engine, struct watcher *watcher))
+int progress_set_arm(struct progress_set *set, struct epoll_set *epoll, int fd, struct alarm *alarm,
+		     int (*arm)(struct engine *engine, struct epoll_set *epoll))
 {
 	int result;
 
-	clt_lock(&roster->lock);
-	result = watcher->roster ? 0 : start_watching(roster, watcher, fd, alarm);
-	for (size_t i = 0; i < roster->count; i++) {
-		int own = arm(roster->engines[i], watcher);
+	clt_lock(&set->lock);
+	result = epoll->set ? 0 : start_watching(set, epoll, fd, alarm);
+	for (size_t i = 0; i < set->count; i++) {
+		int own = arm(set->engines[i], epoll);
 
 		if (result >= 0 && own)
 			result = own;
 	}
-	clt_unlock(&roster->lock);
+	clt_unlock(&set->lock);
 	return result;
 }
 
-void watcher_stop(struct watcher *watcher)
+void epoll_set_stop(struct epoll_set *epoll)
 {
-	if (!watcher->roster)
+	if (!epoll->set)
 		return;
-	clt_lock(&watcher->roster->lock);
-	LIST_REMOVE(watcher, node);
-	clt_unlock(&watcher->roster->lock);
+	clt_lock(&epoll->set->lock);
+	LIST_REMOVE(epoll, node);
+	clt_unlock(&epoll->set->lock);
 }

@@ -7,37 +7,38 @@
 #include "engine/engine.h"
 
 /* An epoll descriptor that holds the members' descriptors. Zeroed, it watches no roster. */
-struct watcher {
-	struct roster *roster;
+struct epoll_set {
+	struct progress_set *set;
 	int fd;
 	struct alarm *alarm; /* rung for a new member, which has yet to be armed */
-	LIST_ENTRY(watcher) node;
+	LIST_ENTRY(epoll_set) node;
 };
 
 /* Zeroed, it is empty. The lock comes before every engine's, and keeps the members open. */
-struct roster {
+struct progress_set {
 	struct engine **engines;
 	size_t count;
 	struct clt_lock lock;
-	LIST_HEAD(, watcher) watchers;
+	LIST_HEAD(, epoll_set) epolls;
 };
 
 /* Adding a member again, or removing a stranger, does nothing. */
-int roster_add(struct roster *roster, struct engine *engine);
-void roster_remove(struct roster *roster, struct engine *engine);
-void roster_destroy(struct roster *roster);
+int progress_set_add(struct progress_set *set, struct engine *engine);
+void progress_set_remove(struct progress_set *set, struct engine *engine);
+void progress_set_destroy(struct progress_set *set);
 
 /* The visit runs under the lock. */
-void roster_visit(struct roster *roster, void (*visit)(struct engine *engine, void *context),
-		  void *context);
+void progress_set_for_each(struct progress_set *set,
+			   void (*rma_request)(struct engine *engine, void *context),
+			   void *context);
 
 /*
  * Arms every member, with engine_arm or its like. The result is an error if any gave one, or else
  * the largest. The watcher starts to watch, if it has not yet.
  */
-int roster_arm(struct roster *roster, struct watcher *watcher, int fd, struct alarm *alarm,
-	       int (*arm)(struct engine *engine, struct watcher *watcher));
-void watcher_stop(struct watcher *watcher);
+int progress_set_arm(struct progress_set *set, struct epoll_set *epoll, int fd, struct alarm *alarm,
+		     int (*arm)(struct engine *engine, struct epoll_set *epoll));
+void epoll_set_stop(struct epoll_set *epoll);
 
 /* The first descriptor is an epoll's. Watching again does nothing. */
 int watch_descriptor(int epoll_fd, int fd);
@@ -47,13 +48,13 @@ void unwatch_descriptor(int epoll_fd, int fd);
 void mute_descriptor(int epoll_fd, int fd, bool muted);
 
 /* A thread that finds the lock taken leaves the work to its holder. */
-CLT_INLINE void roster_progress(struct roster *roster)
+CLT_INLINE void progress_set_run(struct progress_set *set)
 {
-	if (clt_unlikely(!clt_lock_try(&roster->lock)))
+	if (clt_unlikely(!clt_lock_try(&set->lock)))
 		return;
-	for (size_t i = 0; i < roster->count; i++)
-		engine_progress(roster->engines[i]);
-	clt_unlock(&roster->lock);
+	for (size_t i = 0; i < set->count; i++)
+		engine_progress(set->engines[i]);
+	clt_unlock(&set->lock);
 }
 
 #endif

@@ -17,21 +17,21 @@
 struct engine;
 
 /* Only the driver's thread uses it. */
-struct stand_in {
-	bool is_back;
+struct standby {
+	bool is_on_standby;
 	unsigned credit;
 	uint64_t next_look_ns;
 	uint64_t served, polled_until_ns; /* until then, accesses are left to the program's polls */
 };
 
 /* After a frame about an access. */
-CLT_INLINE void stand_in_note_access(struct link *link)
+CLT_INLINE void standby_note_rma(struct link *link)
 {
-	if (clt_unlikely(link_wants_call(link, CALL_FOR_ACCESS)))
-		local_call_driver(link, CALL_FOR_ACCESS);
+	if (clt_unlikely(link_wants_wake_up(link, WAKE_FOR_RMA)))
+		shm_wake_progress_thread(link, WAKE_FOR_RMA);
 }
 
 /* When operations have waited for some microseconds with no frame either way. */
-void stand_in_note_stall(struct engine *engine);
+void standby_note_stall(struct engine *engine);
 
 #endif

@@ -15,60 +15,60 @@ enum {
 	HOG_PERIOD_NS = 1 << 26,
 };
 
-static bool is_idle(struct courtesy *courtesy, struct roster *roster, uint64_t now)
+static bool is_idle(struct yield_policy *policy, struct progress_set *set, uint64_t now)
 {
-	uint64_t activity = courtesy->activity;
-	bool is_tight = now - courtesy->looked_at <= (uint64_t)courtesy->polls * TIGHT_POLL_NS;
+	uint64_t activity = policy->activity;
+	bool is_tight = now - policy->looked_at <= (uint64_t)policy->polls * TIGHT_POLL_NS;
 
-	if (clt_lock_try(&roster->lock)) {
+	if (clt_lock_try(&set->lock)) {
 		activity = 0;
-		for (size_t i = 0; i < roster->count; i++)
-			activity += engine_note_poller(roster->engines[i]);
-		clt_unlock(&roster->lock);
+		for (size_t i = 0; i < set->count; i++)
+			activity += engine_note_poller(set->engines[i]);
+		clt_unlock(&set->lock);
 	}
-	return atomic_exchange(&courtesy->activity, activity) == activity && is_tight;
+	return atomic_exchange(&policy->activity, activity) == activity && is_tight;
 }
 
-static bool has_peer_on_core(struct roster *roster)
+static bool has_peer_on_core(struct progress_set *set)
 {
 	bool found = false;
 
-	clt_lock(&roster->lock);
-	for (size_t i = 0; i < roster->count && !found; i++)
-		found = engine_shares_core(roster->engines[i]);
-	clt_unlock(&roster->lock);
+	clt_lock(&set->lock);
+	for (size_t i = 0; i < set->count && !found; i++)
+		found = engine_shares_core(set->engines[i]);
+	clt_unlock(&set->lock);
 	return found;
 }
 
 /* Returns the time after it. */
-static uint64_t give_way(struct courtesy *courtesy, struct roster *roster, uint64_t before)
+static uint64_t give_way(struct yield_policy *policy, struct progress_set *set, uint64_t before)
 {
-	unsigned crowding = courtesy->crowding;
+	unsigned crowding = policy->crowding;
 	uint64_t after;
 
 	sched_yield();
 	after = clt_now_ns();
 	if (after - before > LONE_YIELD_NS)
-		courtesy->crowding = clt_min(crowding + MOST_CROWDING / 2, MOST_CROWDING);
+		policy->crowding = clt_min(crowding + MOST_CROWDING / 2, MOST_CROWDING);
 	else if (crowding)
-		courtesy->crowding = crowding - 1;
+		policy->crowding = crowding - 1;
 	/* By its start, so that a yield across the agreed moment is not held against anyone. */
-	if (after - before >= HOG_NS && !has_peer_on_core(roster))
-		courtesy->stay_until = clt_align_up(before, HOG_PERIOD_NS);
+	if (after - before >= HOG_NS && !has_peer_on_core(set))
+		policy->stay_until = clt_align_up(before, HOG_PERIOD_NS);
 	return after;
 }
 
-void courtesy_consider(struct courtesy *courtesy, struct roster *roster)
+void yield_policy_consider(struct yield_policy *policy, struct progress_set *set)
 {
 	uint64_t now = clt_now_ns();
 	uint64_t patience =
-		now < courtesy->stay_until ? HOG_PATIENCE_NS : PATIENCE_NS >> courtesy->crowding;
+		now < policy->stay_until ? HOG_PATIENCE_NS : PATIENCE_NS >> policy->crowding;
 
-	if (!is_idle(courtesy, roster, now))
-		courtesy->idle_since = now;
-	else if (now - courtesy->idle_since >= patience)
-		courtesy->idle_since = now = give_way(courtesy, roster, now);
-	courtesy->looked_at = now;
-	courtesy->polls = POLLS_PER_LOOK >> (now < courtesy->stay_until ? 0 : courtesy->crowding);
-	courtesy->polls_left = courtesy->polls - 1;
+	if (!is_idle(policy, set, now))
+		policy->idle_since = now;
+	else if (now - policy->idle_since >= patience)
+		policy->idle_since = now = give_way(policy, set, now);
+	policy->looked_at = now;
+	policy->polls = POLLS_PER_LOOK >> (now < policy->stay_until ? 0 : policy->crowding);
+	policy->polls_left = policy->polls - 1;
 }

@@ -17,22 +17,22 @@ enum {
 };
 
 /* Zeroed, it has the core to itself. Threads may share one: every field is only a hint. */
-struct courtesy {
+struct yield_policy {
 	atomic_uint polls_left, polls, crowding;
 	_Atomic uint64_t activity, looked_at, idle_since, stay_until;
 };
 
-CLT_NOINLINE void courtesy_consider(struct courtesy *courtesy, struct roster *roster);
+CLT_NOINLINE void yield_policy_consider(struct yield_policy *policy, struct progress_set *set);
 
 /* After a poll of these engines that found nothing. The caller holds no lock. */
-CLT_INLINE void courtesy_note_poll(struct courtesy *courtesy, struct roster *roster)
+CLT_INLINE void yield_policy_note_poll(struct yield_policy *policy, struct progress_set *set)
 {
-	unsigned left = atomic_load_explicit(&courtesy->polls_left, memory_order_relaxed);
+	unsigned left = atomic_load_explicit(&policy->polls_left, memory_order_relaxed);
 
 	if (clt_likely(left))
-		atomic_store_explicit(&courtesy->polls_left, left - 1, memory_order_relaxed);
+		atomic_store_explicit(&policy->polls_left, left - 1, memory_order_relaxed);
 	else
-		courtesy_consider(courtesy, roster);
+		yield_policy_consider(policy, set);
 }
 
 #endif

@@ -9,249 +9,251 @@
 #include "base/log.h"
 #include "base/sys.h"
 
-static struct errand *prepare(struct peer *peer, enum errand_kind kind, const struct iovec *iov,
-			      size_t count, uint64_t owner)
+static struct inner_op *prepare(struct peer *peer, enum inner_op_kind kind, const struct iovec *iov,
+				size_t count, uint64_t owner)
 {
-	struct remote *remote = peer->remote;
-	const struct fi_info *info = remote->inner.info;
-	bool lands = kind == ERRAND_LANDING;
-	size_t most = lands ? info->rx_attr->iov_limit : info->tx_attr->iov_limit;
+	struct ofi *ofi = peer->ofi;
+	const struct fi_info *info = ofi->inner.info;
+	bool receives = kind == INNER_BULK_RECV;
+	size_t most = receives ? info->rx_attr->iov_limit : info->tx_attr->iov_limit;
 	bool usable = peer->state == PEER_OPEN && !peer->error && !peer->out.closing;
-	struct errand *errand = usable && count <= clt_min(most, ERRAND_IOV_LIMIT)
-					? clt_pool_get(&remote->bulk_errands)
-					: NULL;
+	struct inner_op *op = usable && count <= clt_min(most, INNER_IOV_LIMIT)
+				      ? clt_pool_get(&ofi->bulk_ops)
+				      : NULL;
 
-	if (!errand)
+	if (!op)
 		return NULL;
-	*errand = (struct errand){ .kind = kind, .peer = peer };
+	*op = (struct inner_op){ .kind = kind, .peer = peer };
 	for (size_t i = 0; i < count && usable; i++) {
-		errand->len += iov[i].iov_len;
+		op->len += iov[i].iov_len;
 		usable = !iov[i].iov_len ||
-			 errand_borrow(errand, iov[i], CLEAT_READ | (lands ? CLEAT_WRITE : 0));
+			 inner_op_borrow(op, iov[i], CLEAT_READ | (receives ? CLEAT_WRITE : 0));
 	}
-	if (!usable || !errand->len || errand->len > info->ep_attr->max_msg_size) {
-		errand_free(remote, errand);
+	if (!usable || !op->len || op->len > info->ep_attr->max_msg_size) {
+		inner_op_free(ofi, op);
 		return NULL;
 	}
-	errand->owner = owner;
-	remote->owned += owner != 0;
-	return errand;
+	op->owner = owner;
+	ofi->owned += owner != 0;
+	return op;
 }
 
 /* A format's leading zeros are bits that do not count, and tcp keeps one more for itself. */
-static uint64_t draw_key(struct remote *remote)
+static uint64_t draw_key(struct ofi *ofi)
 {
-	uint64_t format = remote->inner.info->ep_attr->mem_tag_format;
+	uint64_t format = ofi->inner.info->ep_attr->mem_tag_format;
 
-	return remote_draw(remote) >> (format ? __builtin_clzll(format) : 0) >> 1 | REMOTE_KEY_BIT;
+	return ofi_draw(ofi) >> (format ? __builtin_clzll(format) : 0) >> 1 | BULK_KEY_BIT;
 }
 
-static ssize_t receive(struct errand *landing)
+static ssize_t receive(struct inner_op *bulk_recv)
 {
-	return fi_trecvv(landing->peer->remote->inner.ep, landing->iov, landing->desc,
-			 landing->count, FI_ADDR_UNSPEC, landing->key, 0, &landing->context);
+	return fi_trecvv(bulk_recv->peer->ofi->inner.ep, bulk_recv->iov, bulk_recv->desc,
+			 bulk_recv->count, FI_ADDR_UNSPEC, bulk_recv->key, 0, &bulk_recv->context);
 }
 
-static bool post_landing(struct peer *peer, struct errand *landing)
+static bool post_bulk_recv(struct peer *peer, struct inner_op *bulk_recv)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 
-	landing->key = draw_key(remote);
-	if (receive(landing)) {
-		errand_free(remote, landing);
+	bulk_recv->key = draw_key(ofi);
+	if (receive(bulk_recv)) {
+		inner_op_free(ofi, bulk_recv);
 		return false;
 	}
-	TAILQ_INSERT_TAIL(&peer->in.landings, landing, node);
-	remote->outstanding++;
+	TAILQ_INSERT_TAIL(&peer->in.bulk_recvs, bulk_recv, node);
+	ofi->outstanding++;
 	return true;
 }
 
-bool remote_expect(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
+bool ofi_bulk_recv(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
 		   uint64_t *key)
 {
 	struct peer *peer = link->transport;
-	struct errand *landing;
+	struct inner_op *bulk_recv;
 	bool posted;
 
-	clt_lock(&peer->remote->lock);
-	landing = prepare(peer, ERRAND_LANDING, iov, count, owner);
-	posted = landing && post_landing(peer, landing);
+	clt_lock(&peer->ofi->lock);
+	bulk_recv = prepare(peer, INNER_BULK_RECV, iov, count, owner);
+	posted = bulk_recv && post_bulk_recv(peer, bulk_recv);
 	if (posted)
-		*key = landing->key;
-	clt_unlock(&peer->remote->lock);
+		*key = bulk_recv->key;
+	clt_unlock(&peer->ofi->lock);
 	return posted;
 }
 
-bool remote_deliver(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
-		    uint64_t key)
+bool ofi_bulk_send(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
+		   uint64_t key)
 {
 	struct peer *peer = link->transport;
-	struct errand *delivery;
+	struct inner_op *bulk_send;
 
-	clt_lock(&peer->remote->lock);
-	delivery = prepare(peer, ERRAND_DELIVERY, iov, count, owner);
-	if (delivery) {
-		delivery->key = key;
-		TAILQ_INSERT_TAIL(&peer->out.deliveries, delivery, node);
+	clt_lock(&peer->ofi->lock);
+	bulk_send = prepare(peer, INNER_BULK_SEND, iov, count, owner);
+	if (bulk_send) {
+		bulk_send->key = key;
+		TAILQ_INSERT_TAIL(&peer->out.bulk_sends, bulk_send, node);
 		traffic_queue(peer);
 		traffic_send(peer);
 	}
-	clt_unlock(&peer->remote->lock);
-	return delivery;
+	clt_unlock(&peer->ofi->lock);
+	return bulk_send;
 }
 
-void remote_withdraw(struct link *link, uint64_t key)
+void ofi_withdraw(struct link *link, uint64_t key)
 {
 	struct peer *peer = link->transport;
-	struct errand *landing;
+	struct inner_op *bulk_recv;
 
-	clt_lock(&peer->remote->lock);
-	TAILQ_FOREACH (landing, &peer->in.landings, node) {
-		if (landing->key == key && !landing->done) {
-			landing->withdrawn = true;
-			receive_cancel(peer->remote, landing);
+	clt_lock(&peer->ofi->lock);
+	TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node) {
+		if (bulk_recv->key == key && !bulk_recv->done) {
+			bulk_recv->withdrawn = true;
+			receive_cancel(peer->ofi, bulk_recv);
 		}
 	}
-	clt_unlock(&peer->remote->lock);
+	clt_unlock(&peer->ofi->lock);
 }
 
-static void recall_landing(struct errand *landing)
+static void recall_bulk_recv(struct inner_op *bulk_recv)
 {
-	if (!landing->recalled && !landing->done)
-		receive_cancel(landing->peer->remote, landing);
-	landing->recalled = true;
+	if (!bulk_recv->recalled && !bulk_recv->done)
+		receive_cancel(bulk_recv->peer->ofi, bulk_recv);
+	bulk_recv->recalled = true;
 }
 
 bool bulk_let_go(struct peer *peer)
 {
-	struct errand *landing;
+	struct inner_op *bulk_recv;
 	bool in_use = false;
 
-	TAILQ_FOREACH (landing, &peer->in.landings, node) {
-		recall_landing(landing);
-		in_use |= landing->borrows && !landing->sink;
+	TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node) {
+		recall_bulk_recv(bulk_recv);
+		in_use |= bulk_recv->borrows && !bulk_recv->sink;
 	}
 	return in_use;
 }
 
-static bool holds_owned(const struct errand_list *list, uint64_t owner)
+static bool holds_owned(const struct inner_op_list *list, uint64_t owner)
 {
-	const struct errand *errand;
+	const struct inner_op *op;
 
-	TAILQ_FOREACH (errand, list, node)
-		if (errand->owner == owner)
+	TAILQ_FOREACH (op, list, node)
+		if (op->owner == owner)
 			return true;
 	return false;
 }
 
 /* Returns whether any of the buffers is still in use. Other ports may go on using them. */
-static bool recall(const struct port *port, uint64_t owner)
+static bool recall(const struct iface *iface, uint64_t owner)
 {
-	struct remote *remote = port->remote;
-	struct errand *landing;
+	struct ofi *ofi = iface->ofi;
+	struct inner_op *bulk_recv;
 	bool in_use = false;
 	struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node) {
-		if (peer->port != port)
+	LIST_FOREACH (peer, &ofi->peers, node) {
+		if (peer->iface != iface)
 			continue;
-		TAILQ_FOREACH (landing, &peer->in.landings, node)
-			if (landing->owner == owner)
-				recall_landing(landing);
-		in_use |= holds_owned(&peer->in.landings, owner) ||
-			  holds_owned(&peer->out.deliveries, owner) ||
+		TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
+			if (bulk_recv->owner == owner)
+				recall_bulk_recv(bulk_recv);
+		in_use |= holds_owned(&peer->in.bulk_recvs, owner) ||
+			  holds_owned(&peer->out.bulk_sends, owner) ||
 			  holds_owned(&peer->out.posted, owner);
 	}
 	return in_use;
 }
 
-void remote_recall(struct port *port, uint64_t owner)
+void ofi_recall(struct iface *iface, uint64_t owner)
 {
-	struct remote *remote = port->remote;
+	struct ofi *ofi = iface->ofi;
 
 	/* The transfers and their sockets are the parent's, whose keeper may have had the lock. */
-	if (port_is_inherited(port))
+	if (iface_is_inherited(iface))
 		return;
-	clt_lock(&remote->lock);
-	while (remote->owned && recall(port, owner))
-		keeper_stand_in(remote);
-	clt_unlock(&remote->lock);
+	clt_lock(&ofi->lock);
+	while (ofi->owned && recall(iface, owner))
+		net_thread_take_turn(ofi);
+	clt_unlock(&ofi->lock);
 }
 
 /* The sender has the key, and bytes that nothing receives would hold up all that follow them. */
-static bool divert(struct errand *landing)
+static bool divert(struct inner_op *bulk_recv)
 {
-	const struct peer *peer = landing->peer;
+	const struct peer *peer = bulk_recv->peer;
 
-	if (!landing->recalled || landing->sink || landing->withdrawn || peer->error ||
+	if (!bulk_recv->recalled || bulk_recv->sink || bulk_recv->withdrawn || peer->error ||
 	    peer->in.closed)
 		return false;
-	landing->sink = clt_alloc_raw(landing->len);
-	landing->count = 0;
-	if (landing->sink &&
-	    errand_borrow(landing, (struct iovec){ landing->sink, landing->len },
-			  CLEAT_READ | CLEAT_WRITE) &&
-	    !receive(landing))
+	bulk_recv->sink = clt_alloc_raw(bulk_recv->len);
+	bulk_recv->count = 0;
+	if (bulk_recv->sink &&
+	    inner_op_borrow(bulk_recv, (struct iovec){ bulk_recv->sink, bulk_recv->len },
+			    CLEAT_READ | CLEAT_WRITE) &&
+	    !receive(bulk_recv))
 		return true;
-	errand_give_back(landing);
+	inner_op_give_back(bulk_recv);
 	return false;
 }
 
 /* Between its cancel and its sink, a landing's transfer would look like a stray. */
-static bool is_diverting(const struct remote *remote)
+static bool is_diverting(const struct ofi *ofi)
 {
-	const struct errand *landing;
+	const struct inner_op *bulk_recv;
 	const struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node)
-		TAILQ_FOREACH (landing, &peer->in.landings, node)
-			if (landing->recalled && !landing->sink && !landing->done)
+	LIST_FOREACH (peer, &ofi->peers, node)
+		TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
+			if (bulk_recv->recalled && !bulk_recv->sink && !bulk_recv->done)
 				return true;
 	return false;
 }
 
-void bulk_discard_stray(struct remote *remote)
+void bulk_discard_stray(struct ofi *ofi)
 {
 	const struct fi_msg_tagged any = { .addr = FI_ADDR_UNSPEC,
 					   .ignore = UINT64_MAX >> 1,
-					   .context = &remote->discard.context };
+					   .context = &ofi->discard.context };
 
-	if (!remote->inner.is_tcp || remote->is_discarding || is_diverting(remote))
+	if (!ofi->inner.is_tcp || ofi->is_discarding || is_diverting(ofi))
 		return;
-	remote->discard.kind = ERRAND_DISCARD;
-	remote->is_discarding =
-		!fi_trecvmsg(remote->inner.ep, &any, FI_PEEK | FI_DISCARD | FI_COMPLETION);
+	ofi->discard.kind = INNER_DISCARD;
+	ofi->is_discarding =
+		!fi_trecvmsg(ofi->inner.ep, &any, FI_PEEK | FI_DISCARD | FI_COMPLETION);
 }
 
 /* One that failed is never counted, and so neither is any after it. */
-static void count_landings(struct peer *peer)
+static void count_bulk_recvs(struct peer *peer)
 {
-	struct errand *landing;
+	struct inner_op *bulk_recv;
 
-	while ((landing = TAILQ_FIRST(&peer->in.landings)) && landing->done && !landing->failed) {
-		TAILQ_REMOVE(&peer->in.landings, landing, node);
-		errand_free(peer->remote, landing);
+	while ((bulk_recv = TAILQ_FIRST(&peer->in.bulk_recvs)) && bulk_recv->done &&
+	       !bulk_recv->failed) {
+		TAILQ_REMOVE(&peer->in.bulk_recvs, bulk_recv, node);
+		inner_op_free(peer->ofi, bulk_recv);
 		if (peer->link)
-			atomic_fetch_add_explicit(&peer->link->landed, 1, memory_order_release);
+			atomic_fetch_add_explicit(&peer->link->bulk_received, 1,
+						  memory_order_release);
 	}
 	if (peer->link)
-		port_ring(peer->link);
+		iface_ring(peer->link);
 }
 
-void bulk_landed(struct errand *landing, size_t len, int error)
+void bulk_received(struct inner_op *bulk_recv, size_t len, int error)
 {
-	struct peer *peer = landing->peer;
-	struct remote *remote = peer->remote;
+	struct peer *peer = bulk_recv->peer;
+	struct ofi *ofi = peer->ofi;
 
-	errand_give_back(landing);
-	if (error == FI_ECANCELED && divert(landing))
+	inner_op_give_back(bulk_recv);
+	if (error == FI_ECANCELED && divert(bulk_recv))
 		return;
-	landing->done = true;
-	landing->failed = !landing->withdrawn && (error || len != landing->len);
-	remote->outstanding--;
-	remote->idle_polls = 0;
-	remote->unsettled |= peer->error || peer->in.closed;
-	if (landing->failed && !peer->error && !peer->in.closed) {
+	bulk_recv->done = true;
+	bulk_recv->failed = !bulk_recv->withdrawn && (error || len != bulk_recv->len);
+	ofi->outstanding--;
+	ofi->idle_polls = 0;
+	ofi->must_reap |= peer->error || peer->in.closed;
+	if (bulk_recv->failed && !peer->error && !peer->in.closed) {
 		clt_warn("a transfer from another host failed: %s",
 			 error ? fi_strerror(error) : "it was too short");
 		if (error)
@@ -260,9 +262,9 @@ void bulk_landed(struct errand *landing, size_t len, int error)
 			peer_fail(peer, EPROTO, "it sent a malformed transfer");
 	}
 	if (!error) {
-		peer->in.heard_at = peer->active_at = remote->now;
-		peer->in.landed++;
+		peer->in.heard_at = peer->active_at = ofi->now;
+		peer->in.bulk_received++;
 		peer->in.gap_ticks = 0;
 	}
-	count_landings(peer);
+	count_bulk_recvs(peer);
 }

@@ -15,72 +15,72 @@ enum {
 	LASTING_MS = 3000
 };
 
-static bool has_caller(const struct remote *remote)
+static bool has_caller(const struct ofi *ofi)
 {
-	struct pollfd listener = { .fd = remote->listener, .events = POLLIN };
+	struct pollfd listener = { .fd = ofi->listener, .events = POLLIN };
 
 	return poll(&listener, 1, 0) > 0;
 }
 
-static bool has_blocked_peer(const struct remote *remote)
+static bool has_blocked_peer(const struct ofi *ofi)
 {
 	const struct peer *peer;
 
-	TAILQ_FOREACH (peer, &remote->queue, queue_node)
+	TAILQ_FOREACH (peer, &ofi->queue, queue_node)
 		if (peer->out.blocked)
 			return true;
 	return false;
 }
 
-static bool none_is_free(const struct remote *remote)
+static bool none_is_free(const struct ofi *ofi)
 {
-	int fd = fcntl(remote->keeper.kick_fd, F_DUPFD_CLOEXEC, 0);
+	int fd = fcntl(ofi->net_thread.kick_fd, F_DUPFD_CLOEXEC, 0);
 
 	if (fd >= 0)
 		close(fd);
 	return fd < 0 && (errno == EMFILE || errno == ENFILE);
 }
 
-bool descriptors_are_exhausted(const struct remote *remote)
+bool descriptors_are_exhausted(const struct ofi *ofi)
 {
-	return remote->short_since && remote->now - remote->short_since > LASTING_MS;
+	return ofi->short_since && ofi->now - ofi->short_since > LASTING_MS;
 }
 
-static void give_up(struct remote *remote)
+static void give_up(struct ofi *ofi)
 {
 	struct peer *peer;
 
-	TAILQ_FOREACH (peer, &remote->queue, queue_node)
+	TAILQ_FOREACH (peer, &ofi->queue, queue_node)
 		if (peer->out.blocked)
 			peer_fail(peer, EMFILE, "this process has no descriptor left (ulimit -n)");
 	/* The caller is let in just to be refused. */
-	if (has_caller(remote))
+	if (has_caller(ofi))
 		clt_reserve_spend(-EMFILE, CLT_FLOOR_ACCEPT);
 }
 
-void descriptors_provide(struct remote *remote)
+void descriptors_provide(struct ofi *ofi)
 {
 	bool is_wanted;
 
-	if (!remote->inner.is_tcp || !remote->keeper.running)
+	if (!ofi->inner.is_tcp || !ofi->net_thread.running)
 		return;
-	is_wanted = has_caller(remote) || has_blocked_peer(remote);
-	if (!is_wanted && !remote->short_since)
+	is_wanted = has_caller(ofi) || has_blocked_peer(ofi);
+	if (!is_wanted && !ofi->short_since)
 		return;
-	if (!none_is_free(remote)) {
-		remote->short_since = 0;
+	if (!none_is_free(ofi)) {
+		ofi->short_since = 0;
 		return;
 	}
 	if (is_wanted && clt_reserve_lend(1))
-		remote->short_since = 0;
-	else if (!remote->short_since)
-		remote->short_since = clt_max(remote->now, 1);
-	else if (descriptors_are_exhausted(remote))
-		give_up(remote);
+		ofi->short_since = 0;
+	else if (!ofi->short_since)
+		ofi->short_since = clt_max(ofi->now, 1);
+	else if (descriptors_are_exhausted(ofi))
+		give_up(ofi);
 	/* Before the reserve or the program takes what was freed. */
 	if (is_wanted) {
-		traffic_send_all(remote);
-		traffic_pump(remote);
-		keeper_alert(remote);
+		traffic_send_all(ofi);
+		traffic_pump(ofi);
+		net_thread_alert(ofi);
 	}
 }

@@ -15,14 +15,14 @@ enum {
 
 static bool has_frames_under_way(const struct peer *peer)
 {
-	return !peer->error && peer->connection && !peer->in.closed &&
+	return !peer->error && peer->shm && !peer->in.closed &&
 	       (pack_has_frames(peer) || peer->out.arrived != peer->out.ring.sequence);
 }
 
 /* What the peer's kernel has taken needs no more from this process. */
 static bool needs_this_process(const struct peer *peer)
 {
-	const struct inner *inner = &peer->remote->inner;
+	const struct inner *inner = &peer->ofi->inner;
 
 	return !inner->is_tcp || peer->state != PEER_OPEN || peer->is_doubted ||
 	       pack_has_frames(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
@@ -30,12 +30,12 @@ static bool needs_this_process(const struct peer *peer)
 }
 
 /* Asks for word of the frames that have not been answered for, and says whether to wait for it. */
-static bool must_stay(struct remote *remote, bool is_late)
+static bool must_stay(struct ofi *ofi, bool is_late)
 {
 	bool found = false;
 	struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node) {
+	LIST_FOREACH (peer, &ofi->peers, node) {
 		if (!has_frames_under_way(peer))
 			continue;
 		peer->out.asks |= peer->is_leaving ? 0 : LINK_ASK_ARRIVAL;
@@ -47,51 +47,51 @@ static bool must_stay(struct remote *remote, bool is_late)
 }
 
 /* exit may have been called from a signal handler, on a thread that holds the lock. */
-static void leave(struct remote *remote, uint64_t deadline)
+static void leave(struct ofi *ofi, uint64_t deadline)
 {
 	bool is_late = false;
 
-	while (!clt_lock_try(&remote->lock)) {
+	while (!clt_lock_try(&ofi->lock)) {
 		if (clt_now_ns() > deadline)
 			return;
 		usleep(1);
 	}
-	while (must_stay(remote, is_late)) {
-		keeper_stand_in(remote);
+	while (must_stay(ofi, is_late)) {
+		net_thread_take_turn(ofi);
 		is_late = clt_now_ns() > deadline;
 		if (is_late) {
-			clt_unlock(&remote->lock);
+			clt_unlock(&ofi->lock);
 			usleep(WATCH_TICK_MS * 1000);
-			clt_lock(&remote->lock);
+			clt_lock(&ofi->lock);
 		}
 	}
-	clt_unlock(&remote->lock);
-	keeper_stop(remote);
+	clt_unlock(&ofi->lock);
+	net_thread_stop(ofi);
 }
 
-static struct remote *take_any(void)
+static struct ofi *take_any(void)
 {
-	struct remote *remote;
+	struct ofi *ofi;
 
 	clt_service_lock();
-	LIST_FOREACH (remote, &remotes, node)
-		if (remote_is_own(remote) && !remote->is_leaving)
+	LIST_FOREACH (ofi, &ofis, node)
+		if (ofi_is_own(ofi) && !ofi->is_leaving)
 			break;
-	if (remote) {
-		remote->is_leaving = true;
-		remote->users++;
+	if (ofi) {
+		ofi->is_leaving = true;
+		ofi->users++;
 	}
 	clt_service_unlock();
-	return remote;
+	return ofi;
 }
 
 __attribute__((destructor)) static void leave_all(void)
 {
 	uint64_t deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
 
-	for (struct remote *remote; !LIST_EMPTY(&remotes) && (remote = take_any());)
-		leave(remote, deadline);
+	for (struct ofi *ofi; !LIST_EMPTY(&ofis) && (ofi = take_any());)
+		leave(ofi, deadline);
 	deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
-	while (remotes_in_burial && clt_now_ns() < deadline)
+	while (ofis_closing && clt_now_ns() < deadline)
 		usleep(1);
 }

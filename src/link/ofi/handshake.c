@@ -40,17 +40,17 @@ static uint64_t flip_token(struct secret secret, const struct greeting *greeting
 static void prepare(struct peer *peer, enum packet_kind kind, const struct address *name)
 {
 	peer->out.due = kind;
-	peer->greeting = (struct greeting){ .nonce = remote_draw(peer->remote),
-					    .timeout_ms = peer->remote->patience_ms,
+	peer->greeting = (struct greeting){ .nonce = ofi_draw(peer->ofi),
+					    .timeout_ms = peer->ofi->patience_ms,
 					    .name = *name };
 	traffic_queue(peer);
 }
 
-static void introduce(struct peer *peer, enum packet_kind kind, const struct port *port,
+static void introduce(struct peer *peer, enum packet_kind kind, const struct iface *iface,
 		      struct secret secret)
 {
 	peer->secret = secret;
-	prepare(peer, kind, &port->config.name);
+	prepare(peer, kind, &iface->config.name);
 	peer->greeting.name.token = flip_token(secret, &peer->greeting);
 }
 
@@ -59,15 +59,15 @@ void handshake_prepare_beat(struct peer *peer)
 {
 	if (peer->state != PEER_OPEN || peer->out.due != PACKET_FRAMES)
 		return;
-	peer->out.beat_at = peer->remote->now;
-	prepare(peer, PACKET_BEAT, &peer->remote->inner.name);
+	peer->out.beat_at = peer->ofi->now;
+	prepare(peer, PACKET_BEAT, &peer->ofi->inner.name);
 }
 
 static bool read_greeting(const struct packet *packet, struct greeting *greeting)
 {
 	struct address *name = &greeting->name;
 
-	if (packet->errand.len != sizeof(packet->head) + sizeof(*greeting))
+	if (packet->op.len != sizeof(packet->head) + sizeof(*greeting))
 		return false;
 	memcpy(greeting, packet->body, sizeof(*greeting));
 	return name->inner_len <= sizeof(name->inner);
@@ -90,56 +90,55 @@ static void open_link(struct peer *peer, const struct greeting *greeting)
 }
 
 /* Destroys the peer if it fails. */
-static int attach(struct peer *peer, struct port *port, uint64_t number)
+static int attach(struct peer *peer, struct iface *iface, uint64_t number)
 {
-	int error = clt_table_set(&peer->remote->by_number, number, peer);
+	int error = clt_table_set(&peer->ofi->by_number, number, peer);
 
 	peer->in.number = number;
 	if (!error)
-		error = peer_add_link(peer, port);
+		error = peer_add_link(peer, iface);
 	if (error)
 		peer_destroy(peer);
 	return error;
 }
 
 /* A port number is the same on many hosts, and so is the job's key. */
-static uint64_t host_of(const struct remote *remote, const struct address *name)
+static uint64_t host_of(const struct ofi *ofi, const struct address *name)
 {
-	return remote->inner.has_socket_name ? socket_host(name->inner) : 0;
+	return ofi->inner.has_socket_name ? socket_host(name->inner) : 0;
 }
 
-static uint64_t pair_key(const struct peer *peer, const struct port *port)
+static uint64_t pair_key(const struct peer *peer, const struct iface *iface)
 {
-	const struct address *own = &port->config.name;
+	const struct address *own = &iface->config.name;
 
 	return clt_mix(clt_mix(peer->route_key + peer->name.id) + own->id) +
 	       ((uint64_t)peer->name.context << 16 | own->context);
 }
 
-static int call(struct port *port, const struct address *target, struct link **link)
+static int call(struct iface *iface, const struct address *target, struct link **link)
 {
 	struct peer *peer;
-	int error = peer_create(port->remote, target, &peer);
+	int error = peer_create(iface->ofi, target, &peer);
 
 	if (error)
 		return error;
-	introduce(peer, PACKET_HELLO, port, (struct secret){ target->token, port->config.key });
+	introduce(peer, PACKET_HELLO, iface, (struct secret){ target->token, iface->config.key });
 	peer->greeting.lost_link =
-		(uintptr_t)clt_table_get(&peer->remote->lost, pair_key(peer, port));
-	peer->greeting.refusal =
-		(uintptr_t)clt_table_get(&peer->remote->lost, ~pair_key(peer, port));
+		(uintptr_t)clt_table_get(&peer->ofi->lost, pair_key(peer, iface));
+	peer->greeting.refusal = (uintptr_t)clt_table_get(&peer->ofi->lost, ~pair_key(peer, iface));
 	peer->out.sequence = 1;
-	peer->greeting.target_host = host_of(peer->remote, target);
+	peer->greeting.target_host = host_of(peer->ofi, target);
 	peer->greeting.target_id = target->id;
 	peer->greeting.target_context = target->context;
 	peer->greeting.has_token = target->token != 0;
 	peer->out.number = hello_number(peer->secret, &peer->greeting);
-	error = attach(peer, port, number_to_caller(peer->secret, peer->out.number));
+	error = attach(peer, iface, number_to_caller(peer->secret, peer->out.number));
 	if (error)
 		return error;
 	*link = peer->link;
 	traffic_send(peer);
-	keeper_alert(peer->remote);
+	net_thread_alert(peer->ofi);
 	return 0;
 }
 
@@ -149,31 +148,31 @@ void handshake_call_again(struct peer *peer)
 	traffic_queue(peer);
 }
 
-int remote_connect(struct port *port, const struct address *peer, struct link **link)
+int ofi_connect(struct iface *iface, const struct address *peer, struct link **link)
 {
 	struct address target = *peer;
 	int error;
 
-	if (!peer->token && !port->config.remote.has_key) {
+	if (!peer->token && !iface->config.remote.has_key) {
 		clt_warn("a peer on another host is known only by host and port, so both need the "
 			 "job's key: set FI_CLEAT_KEY, or auth_key");
 		return -EACCES;
 	}
 	if (address_has_port(peer))
 		socket_set_port(target.inner, peer->id);
-	clt_lock(&port->remote->lock);
-	error = call(port, &target, link);
-	clt_unlock(&port->remote->lock);
+	clt_lock(&iface->ofi->lock);
+	error = call(iface, &target, link);
+	clt_unlock(&iface->ofi->lock);
 	return error;
 }
 
 static void drop_unsent_hello(struct peer *peer)
 {
-	struct errand *first = TAILQ_FIRST(&peer->out.packed);
+	struct inner_op *first = TAILQ_FIRST(&peer->out.packed);
 
 	if (first && packet_of(first)->head.kind == PACKET_HELLO) {
 		TAILQ_REMOVE(&peer->out.packed, first, node);
-		errand_free(peer->remote, first);
+		inner_op_free(peer->ofi, first);
 	}
 }
 
@@ -186,23 +185,23 @@ bool handshake_finish(struct peer *peer, const struct packet *packet)
 	peer->out.number = number_from_caller(peer->secret, peer->in.number, greeting.nonce);
 	if (peer->out.due == PACKET_HELLO)
 		peer->out.due = PACKET_FRAMES;
-	if (peer->port)
-		clt_table_remove(&peer->remote->lost, ~pair_key(peer, peer->port));
+	if (peer->iface)
+		clt_table_remove(&peer->ofi->lost, ~pair_key(peer, peer->iface));
 	drop_unsent_hello(peer);
 	open_link(peer, &greeting);
 	if (peer->link)
-		port_ring(peer->link);
+		iface_ring(peer->link);
 	traffic_queue(peer);
 	return true;
 }
 
-static void refuse(struct remote *remote, uint64_t number, const struct address *caller, int error)
+static void refuse(struct ofi *ofi, uint64_t number, const struct address *caller, int error)
 {
 	struct peer *peer;
 
-	if (remote->refusals == MOST_REFUSALS || peer_create(remote, caller, &peer))
+	if (ofi->refusals == MOST_REFUSALS || peer_create(ofi, caller, &peer))
 		return;
-	remote->refusals++;
+	ofi->refusals++;
 	peer->state = PEER_REFUSED;
 	peer->out.number = number;
 	prepare(peer, PACKET_REFUSAL, &(struct address){ 0 });
@@ -213,27 +212,27 @@ static void refuse(struct remote *remote, uint64_t number, const struct address 
  */
 void handshake_note_loss(struct peer *peer)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 	void *number = (void *)(uintptr_t)peer->in.number;
 
-	if (peer->state == PEER_REFUSED || peer->in.closed || !peer->port || !number ||
+	if (peer->state == PEER_REFUSED || peer->in.closed || !peer->iface || !number ||
 	    (peer->out.closed && peer->out.arrived == peer->out.ring.sequence))
 		return;
 	if (peer->state == PEER_CALLING) {
 		if (peer->was_refused || peer->error == ECONNREFUSED)
 			return;
 		if (pack_has_frames(peer))
-			clt_table_set(&remote->lost, ~pair_key(peer, peer->port),
+			clt_table_set(&ofi->lost, ~pair_key(peer, peer->iface),
 				      (void *)(uintptr_t)peer->error);
 	}
-	clt_table_set(&remote->lost, peer->in.number, number);
-	clt_table_set(&remote->lost, pair_key(peer, peer->port), number);
+	clt_table_set(&ofi->lost, peer->in.number, number);
+	clt_table_set(&ofi->lost, pair_key(peer, peer->iface), number);
 	if (peer->error != ECONNRESET && !peer->was_refused)
-		refuse(remote, peer->in.number, &peer->name, ECONNABORTED);
+		refuse(ofi, peer->in.number, &peer->name, ECONNABORTED);
 }
 
 /* Returns whether there is a link with that number whose engine has yet to hear of its end. */
-static bool hear_refusal(struct remote *remote, uint64_t number, int error)
+static bool hear_refusal(struct ofi *ofi, uint64_t number, int error)
 {
 	const char *cause = error == EMFILE ? "it has no descriptor left (ulimit -n)" : NULL;
 	bool found = false;
@@ -243,7 +242,7 @@ static bool hear_refusal(struct remote *remote, uint64_t number, int error)
 		clt_warn("a peer on another host refused our token or authorization key");
 	else if (error != ECONNREFUSED && error != ECONNABORTED && error != EMFILE)
 		error = ECONNRESET;
-	LIST_FOREACH (peer, &remote->peers, node) {
+	LIST_FOREACH (peer, &ofi->peers, node) {
 		if (peer->out.number == number && peer->state != PEER_REFUSED) {
 			peer->was_refused = true;
 			peer_fail(peer, error, cause);
@@ -264,41 +263,41 @@ static int turn_away(struct peer *peer)
 	return -EMFILE;
 }
 
-static bool has_welcomed(const struct remote *remote, uint64_t number)
+static bool has_welcomed(const struct ofi *ofi, uint64_t number)
 {
 	const struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node)
+	LIST_FOREACH (peer, &ofi->peers, node)
 		if (peer->out.number == number && peer->state != PEER_REFUSED)
 			return true;
 	return false;
 }
 
-static int welcome(struct port *port, struct secret secret, uint64_t hello,
+static int welcome(struct iface *iface, struct secret secret, uint64_t hello,
 		   const struct greeting *greeting)
 {
 	struct peer *peer;
 	int error;
 
-	if (has_welcomed(port->remote, number_to_caller(secret, hello)))
+	if (has_welcomed(iface->ofi, number_to_caller(secret, hello)))
 		return 0;
-	if (greeting->lost_link && hear_refusal(port->remote, greeting->lost_link, ECONNABORTED))
+	if (greeting->lost_link && hear_refusal(iface->ofi, greeting->lost_link, ECONNABORTED))
 		return -ECONNABORTED;
-	error = peer_create(port->remote, &greeting->name, &peer);
+	error = peer_create(iface->ofi, &greeting->name, &peer);
 	if (error)
 		return error;
-	if (descriptors_are_exhausted(port->remote))
+	if (descriptors_are_exhausted(iface->ofi))
 		return turn_away(peer);
-	introduce(peer, PACKET_WELCOME, port, secret);
+	introduce(peer, PACKET_WELCOME, iface, secret);
 	peer->out.number = number_to_caller(secret, hello);
 	peer->in.sequence = 1;
-	error = attach(peer, port,
+	error = attach(peer, iface,
 		       number_from_caller(secret, peer->out.number, peer->greeting.nonce));
 	if (error)
 		return error;
 	open_link(peer, greeting);
 	clt_service_lock();
-	port_deliver(peer->link);
+	iface_add_arrival(peer->link);
 	clt_service_unlock();
 	/* The engine would otherwise take what comes next for the start of the stream. */
 	if (greeting->refusal) {
@@ -309,15 +308,15 @@ static int welcome(struct port *port, struct secret secret, uint64_t hello,
 }
 
 /* The caller has the name of one context, and may call any other behind that name. */
-static bool find_secret(const struct port *target, uint64_t hello, const struct greeting *greeting,
+static bool find_secret(const struct iface *target, uint64_t hello, const struct greeting *greeting,
 			struct secret *secret)
 {
-	const struct port *port;
+	const struct iface *iface;
 
-	LIST_FOREACH (port, &target->remote->ports, remote_node) {
-		*secret = (struct secret){ greeting->has_token ? port->config.name.token : 0,
+	LIST_FOREACH (iface, &target->ofi->ifaces, ofi_node) {
+		*secret = (struct secret){ greeting->has_token ? iface->config.name.token : 0,
 					   target->config.key };
-		if (port->config.name.id == greeting->target_id &&
+		if (iface->config.name.id == greeting->target_id &&
 		    (secret->token || target->config.remote.has_key) &&
 		    hello_number(*secret, greeting) == hello)
 			return true;
@@ -325,29 +324,29 @@ static bool find_secret(const struct port *target, uint64_t hello, const struct 
 	return false;
 }
 
-static int answer_hello(struct remote *remote, uint64_t hello, const struct greeting *greeting)
+static int answer_hello(struct ofi *ofi, uint64_t hello, const struct greeting *greeting)
 {
 	struct secret secret;
-	struct port *port;
+	struct iface *iface;
 
-	if (greeting->target_host != host_of(remote, &remote->inner.name)) {
+	if (greeting->target_host != host_of(ofi, &ofi->inner.name)) {
 		clt_warn("refused a peer that called another IP address than this endpoint's");
 		return -ECONNREFUSED;
 	}
-	LIST_FOREACH (port, &remote->ports, remote_node)
-		if (port->config.name.id == greeting->target_id &&
-		    port->config.name.context == greeting->target_context)
+	LIST_FOREACH (iface, &ofi->ifaces, ofi_node)
+		if (iface->config.name.id == greeting->target_id &&
+		    iface->config.name.context == greeting->target_context)
 			break;
-	if (!port)
+	if (!iface)
 		return -ECONNREFUSED;
-	if (find_secret(port, hello, greeting, &secret))
-		return welcome(port, secret, hello, greeting);
+	if (find_secret(iface, hello, greeting, &secret))
+		return welcome(iface, secret, hello, greeting);
 	clt_warn("refused a peer on another host: it has the wrong %s",
 		 greeting->has_token ? "token or authorization key" : "authorization key");
 	return -EACCES;
 }
 
-void handshake_answer(struct remote *remote, const struct packet *packet)
+void handshake_answer(struct ofi *ofi, const struct packet *packet)
 {
 	const struct packet_head *head = &packet->head;
 	struct greeting greeting;
@@ -356,11 +355,11 @@ void handshake_answer(struct remote *remote, const struct packet *packet)
 	if (!read_greeting(packet, &greeting))
 		return;
 	if (head->kind == PACKET_REFUSAL)
-		hear_refusal(remote, head->number, greeting.refusal);
+		hear_refusal(ofi, head->number, greeting.refusal);
 	else if (head->kind == PACKET_HELLO)
-		error = answer_hello(remote, head->number, &greeting);
+		error = answer_hello(ofi, head->number, &greeting);
 	else if (head->kind == PACKET_BEAT)
-		error = clt_table_get(&remote->lost, head->number) ? -ECONNABORTED : -ECONNRESET;
+		error = clt_table_get(&ofi->lost, head->number) ? -ECONNABORTED : -ECONNRESET;
 	if (error)
-		refuse(remote, head->number, &greeting.name, -error);
+		refuse(ofi, head->number, &greeting.name, -error);
 }

@@ -268,8 +268,7 @@ static bool has_verbs_device(void)
 	return result != GLOB_NOMATCH;
 }
 
-int inner_open(struct inner *inner, const struct remote_config *config,
-	       const struct address *source)
+int inner_open(struct inner *inner, const struct net_config *config, const struct address *source)
 {
 	static const char *const fastest_first[] = { "cxi", "efa", "verbs", "tcp", NULL };
 	static const char *const without_verbs[] = { "cxi", "tcp", NULL };

@@ -29,8 +29,7 @@ struct inner {
  * source, which may be NULL, is a socket address to bind to; its host or its port may be 0. Gives
  * -FI_ENODATA if no provider or interface fits. Starts zeroed.
  */
-int inner_open(struct inner *inner, const struct remote_config *config,
-	       const struct address *source);
+int inner_open(struct inner *inner, const struct net_config *config, const struct address *source);
 
 /* Ends every operation. Registrations are to be closed between this and inner_close. */
 void inner_stop(struct inner *inner);

@@ -17,7 +17,7 @@ enum {
 
 static bool continues_burst(struct peer *peer, uint64_t *now)
 {
-	if (peer->burst.polls != peer->remote->polls)
+	if (peer->burst.polls != peer->ofi->polls)
 		return false;
 	*now = clt_now_ns();
 	return *now - peer->burst.last_ns < PAUSE_NS;
@@ -25,32 +25,32 @@ static bool continues_burst(struct peer *peer, uint64_t *now)
 
 static void send_or_hold(struct peer *peer)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 	uint64_t now = 0;
 
 	peer->burst.length = continues_burst(peer, &now) ? peer->burst.length + 1 : 1;
 	if (peer->burst.length > SENT_BEFORE_HOLDING && now - peer->burst.sent_ns < HOLD_NS) {
 		peer->burst.last_ns = now;
-		keeper_alert(remote);
+		net_thread_alert(ofi);
 		return;
 	}
 	traffic_send(peer);
-	peer->burst.polls = remote->polls;
+	peer->burst.polls = ofi->polls;
 	peer->burst.last_ns = peer->burst.sent_ns = clt_now_ns();
 }
 
 static void attend(struct link *link)
 {
 	struct peer *peer = link->transport;
-	struct port *port = link->port;
+	struct iface *iface = link->iface;
 
-	port->remote_skips = 0;
+	iface->net_skips = 0;
 	if (!pack_has_news(peer))
 		return;
 	traffic_queue(peer);
-	if (port->gathering)
-		port->gathered = true;
-	else if (peer->remote->inner.is_tcp && pack_has_frames(peer))
+	if (iface->gathering)
+		iface->gathered = true;
+	else if (peer->ofi->inner.is_tcp && pack_has_frames(peer))
 		send_or_hold(peer);
 	else
 		traffic_send(peer);
@@ -62,7 +62,7 @@ static void notify(struct link *link)
 
 	if (link->tx.more)
 		return;
-	clt_lock(&peer->remote->lock);
+	clt_lock(&peer->ofi->lock);
 	peer->out.asks |= link->tx.asks;
 	peer->out.arrival_awaited |= link->tx.asks & LINK_ASK_ARRIVAL;
 	link->tx.asks = 0;
@@ -70,54 +70,54 @@ static void notify(struct link *link)
 	attend(link);
 	if (peer->out.ring.sequence == link->tx.sequence)
 		staging_rewind(&link->tx.staging);
-	clt_unlock(&peer->remote->lock);
+	clt_unlock(&peer->ofi->lock);
 }
 
-void remote_ask_for_credit(struct link *link)
+void ofi_ask_for_credit(struct link *link)
 {
 	struct peer *peer = link->transport;
 
-	clt_lock(&peer->remote->lock);
+	clt_lock(&peer->ofi->lock);
 	if (peer->out.asked_until != link->tx.sequence) {
 		peer->out.asks |= LINK_ASK_CREDIT;
 		traffic_queue(peer);
 		traffic_send(peer);
 	}
-	clt_unlock(&peer->remote->lock);
+	clt_unlock(&peer->ofi->lock);
 }
 
 /* The inner provider does not say that a connection has gone, but takes no packet for it. */
-bool remote_vouch(struct link *link)
+bool ofi_check_alive(struct link *link)
 {
 	struct peer *peer = link->transport;
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 	bool is_there;
 
-	clt_lock(&remote->lock);
+	clt_lock(&ofi->lock);
 	if (!peer->is_doubted && !peer->out.packets_posted && !peer->in.closed &&
-	    remote->now - peer->out.sent_at >= WATCH_TICK_MS) {
+	    ofi->now - peer->out.sent_at >= WATCH_TICK_MS) {
 		handshake_prepare_beat(peer);
 		traffic_send(peer);
 	}
 	is_there = !peer->is_doubted && !peer->error && !peer->in.closed;
 	if (is_there)
-		atomic_fetch_and(&peer->connection->side[FAR].closed, ~SIDE_SUSPECT);
-	clt_unlock(&remote->lock);
+		atomic_fetch_and(&peer->shm->side[FAR].closed, ~SIDE_SUSPECT);
+	clt_unlock(&ofi->lock);
 	return is_there;
 }
 
 /* The name is constant. */
-void remote_describe(const struct link *link, char text[LINK_TEXT_SIZE])
+void ofi_describe(const struct link *link, char text[LINK_TEXT_SIZE])
 {
 	peer_describe(link->transport, text);
 }
 
-static bool any_borrows(const struct errand_list *list)
+static bool any_borrows(const struct inner_op_list *list)
 {
-	const struct errand *errand;
+	const struct inner_op *op;
 
-	TAILQ_FOREACH (errand, list, node)
-		if (errand->borrows)
+	TAILQ_FOREACH (op, list, node)
+		if (op->borrows)
 			return true;
 	return false;
 }
@@ -125,45 +125,45 @@ static bool any_borrows(const struct errand_list *list)
 /* Frames in the ring point into the port's memory and the program's, so they are copied out. */
 static bool needs_buffers(struct peer *peer)
 {
-	bool is_landing = bulk_let_go(peer);
+	bool is_receiving = bulk_let_go(peer);
 
 	while (!peer->error && pack_has_frames(peer))
 		if (!traffic_pack(peer))
 			return true;
-	return is_landing || any_borrows(&peer->out.packed) || any_borrows(&peer->out.posted);
+	return is_receiving || any_borrows(&peer->out.packed) || any_borrows(&peer->out.posted);
 }
 
-void remote_let_go(struct link *link, bool aborts)
+void ofi_let_go(struct link *link, bool aborts)
 {
 	struct peer *peer = link->transport;
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 
-	clt_lock(&remote->lock);
+	clt_lock(&ofi->lock);
 	if (aborts)
 		peer_fail(peer, ECONNABORTED, NULL);
 	peer->out.closing = true;
-	peer->out.closing_at = peer->active_at = remote->now;
-	errands_free(remote, &peer->out.deliveries);
+	peer->out.closing_at = peer->active_at = ofi->now;
+	inner_ops_free(ofi, &peer->out.bulk_sends);
 	traffic_queue(peer);
 	traffic_send(peer);
 	while (needs_buffers(peer))
-		keeper_stand_in(remote);
-	clt_unlock(&remote->lock);
+		net_thread_take_turn(ofi);
+	clt_unlock(&ofi->lock);
 }
 
 /* The peer stays until the other side has answered, and reads what is left in the ring. */
 static void close_link(struct link *link)
 {
 	struct peer *peer = link->transport;
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 
-	remote_let_go(link, false);
-	clt_lock(&remote->lock);
-	errands_free(remote, &peer->in.unread);
+	ofi_let_go(link, false);
+	clt_lock(&ofi->lock);
+	inner_ops_free(ofi, &peer->in.unread);
 	peer->link = NULL;
-	remote->unsettled = true;
-	keeper_alert(remote);
-	clt_unlock(&remote->lock);
+	ofi->must_reap = true;
+	net_thread_alert(ofi);
+	clt_unlock(&ofi->lock);
 }
 
-const struct link_ops remote_link_ops = { .notify = notify, .close = close_link };
+const struct link_ops ofi_link_ops = { .notify = notify, .close = close_link };

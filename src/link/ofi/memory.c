@@ -23,14 +23,14 @@ static struct packet *allocate(size_t size)
 	return packet;
 }
 
-static struct packet *create(struct remote *remote)
+static struct packet *create(struct ofi *ofi)
 {
-	struct packet *packet = allocate(remote->packet_size);
+	struct packet *packet = allocate(ofi->packet_size);
 	int error;
 
-	if (!packet || !remote->inner.registers)
+	if (!packet || !ofi->inner.registers)
 		return packet;
-	error = inner_register(&remote->inner, &packet->head, remote->packet_size,
+	error = inner_register(&ofi->inner, &packet->head, ofi->packet_size,
 			       CLEAT_READ | CLEAT_WRITE, &packet->mr);
 	if (!error)
 		return packet;
@@ -39,33 +39,33 @@ static struct packet *create(struct remote *remote)
 	return NULL;
 }
 
-struct packet *packet_get(struct remote *remote)
+struct packet *packet_get(struct ofi *ofi)
 {
-	struct errand *errand = TAILQ_FIRST(&remote->spare);
-	struct packet *packet = errand ? packet_of(errand) : create(remote);
+	struct inner_op *op = TAILQ_FIRST(&ofi->spare);
+	struct packet *packet = op ? packet_of(op) : create(ofi);
 
 	if (!packet)
 		return NULL;
-	if (errand) {
-		TAILQ_REMOVE(&remote->spare, errand, node);
-		remote->spare_count--;
+	if (op) {
+		TAILQ_REMOVE(&ofi->spare, op, node);
+		ofi->spare_count--;
 	}
-	errand = &packet->errand;
-	errand->done = errand->is_filling = false;
-	errand->count = 1;
-	errand->iov[0] = (struct iovec){ &packet->head, remote->packet_size };
-	errand->desc[0] = packet->mr ? fi_mr_desc(packet->mr) : NULL;
+	op = &packet->op;
+	op->done = op->is_filling = false;
+	op->count = 1;
+	op->iov[0] = (struct iovec){ &packet->head, ofi->packet_size };
+	op->desc[0] = packet->mr ? fi_mr_desc(packet->mr) : NULL;
 	return packet;
 }
 
 struct packet *packet_copy(const struct packet *packet)
 {
-	struct packet *copy = allocate(packet->errand.len);
+	struct packet *copy = allocate(packet->op.len);
 
 	if (copy) {
 		copy->is_copy = true;
-		copy->errand.len = packet->errand.len;
-		memcpy(&copy->head, &packet->head, packet->errand.len);
+		copy->op.len = packet->op.len;
+		memcpy(&copy->head, &packet->head, packet->op.len);
 	}
 	return copy;
 }
@@ -77,9 +77,9 @@ static void packet_destroy(struct packet *packet)
 	free(packet);
 }
 
-bool errand_borrow(struct errand *errand, struct iovec buffer, unsigned access)
+bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access)
 {
-	struct cleat_cache *cache = errand->peer->remote->inner.cache;
+	struct cleat_cache *cache = op->peer->ofi->inner.cache;
 	struct cleat_region *region = NULL;
 	int error = cache ? cleat_cache_get(cache, buffer.iov_base, buffer.iov_len, access, &region)
 			  : 0;
@@ -89,61 +89,61 @@ bool errand_borrow(struct errand *errand, struct iovec buffer, unsigned access)
 			 fi_strerror(-error));
 		return false;
 	}
-	errand->iov[errand->count] = buffer;
-	errand->desc[errand->count] = region ? fi_mr_desc(cleat_region_handle(region)) : NULL;
-	errand->region[errand->count++] = region;
-	errand->peer->borrowed += !errand->borrows;
-	errand->borrows = true;
+	op->iov[op->count] = buffer;
+	op->desc[op->count] = region ? fi_mr_desc(cleat_region_handle(region)) : NULL;
+	op->region[op->count++] = region;
+	op->peer->borrowed += !op->borrows;
+	op->borrows = true;
 	return true;
 }
 
-void errand_give_back(struct errand *errand)
+void inner_op_give_back(struct inner_op *op)
 {
-	if (!errand->borrows)
+	if (!op->borrows)
 		return;
-	for (size_t i = 0; i < errand->count; i++) {
-		if (errand->region[i])
-			cleat_cache_put(errand->peer->remote->inner.cache, errand->region[i]);
-		errand->region[i] = NULL;
+	for (size_t i = 0; i < op->count; i++) {
+		if (op->region[i])
+			cleat_cache_put(op->peer->ofi->inner.cache, op->region[i]);
+		op->region[i] = NULL;
 	}
-	errand->peer->remote->owned -= errand->owner != 0;
-	errand->owner = 0;
-	errand->borrows = false;
-	errand->peer->borrowed--;
+	op->peer->ofi->owned -= op->owner != 0;
+	op->owner = 0;
+	op->borrows = false;
+	op->peer->borrowed--;
 }
 
 /* The latest to be used is the next, as it is still in the processor's cache. */
-void errand_free(struct remote *remote, struct errand *errand)
+void inner_op_free(struct ofi *ofi, struct inner_op *op)
 {
-	errand_give_back(errand);
-	if (errand->kind == ERRAND_LANDING || errand->kind == ERRAND_DELIVERY) {
-		free(errand->sink);
-		clt_pool_put(&remote->bulk_errands, errand);
-	} else if (packet_of(errand)->is_copy || remote->spare_count == MOST_SPARE) {
-		packet_destroy(packet_of(errand));
+	inner_op_give_back(op);
+	if (op->kind == INNER_BULK_RECV || op->kind == INNER_BULK_SEND) {
+		free(op->sink);
+		clt_pool_put(&ofi->bulk_ops, op);
+	} else if (packet_of(op)->is_copy || ofi->spare_count == MOST_SPARE) {
+		packet_destroy(packet_of(op));
 	} else {
-		TAILQ_INSERT_HEAD(&remote->spare, errand, node);
-		remote->spare_count++;
+		TAILQ_INSERT_HEAD(&ofi->spare, op, node);
+		ofi->spare_count++;
 	}
 }
 
-void errands_free(struct remote *remote, struct errand_list *list)
+void inner_ops_free(struct ofi *ofi, struct inner_op_list *list)
 {
-	struct errand *errand, *next;
+	struct inner_op *op, *next;
 
-	TAILQ_FOREACH_SAFE (errand, list, node, next)
-		errand_free(remote, errand);
+	TAILQ_FOREACH_SAFE (op, list, node, next)
+		inner_op_free(ofi, op);
 	TAILQ_INIT(list);
 }
 
-void packets_destroy(struct remote *remote)
+void packets_destroy(struct ofi *ofi)
 {
-	struct errand *errand, *next;
+	struct inner_op *op, *next;
 
-	errands_free(remote, &remote->receives);
-	errands_free(remote, &remote->filling);
-	errands_free(remote, &remote->abandoned);
-	TAILQ_FOREACH_SAFE (errand, &remote->spare, node, next)
-		packet_destroy(packet_of(errand));
-	clt_pool_destroy(&remote->bulk_errands);
+	inner_ops_free(ofi, &ofi->receives);
+	inner_ops_free(ofi, &ofi->filling);
+	inner_ops_free(ofi, &ofi->abandoned);
+	TAILQ_FOREACH_SAFE (op, &ofi->spare, node, next)
+		packet_destroy(packet_of(op));
+	clt_pool_destroy(&ofi->bulk_ops);
 }

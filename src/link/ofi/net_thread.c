@@ -17,117 +17,116 @@ enum {
 	ALERT_NAP_MS = 1,
 	ALERT_NAPS = 20,
 	STANDBY_NAP_MS = 10,
-	STAND_IN_NAP_US = 50,
+	TURN_NAP_US = 50,
 	MOST_CATCH_UP = 10000, /* pumps, in case peers never pause */
 };
 
-static void kick(struct keeper *keeper)
+static void kick(struct net_thread *net_thread)
 {
-	keeper->nap_ms = 0;
-	if (keeper->running)
-		eventfd_write(keeper->kick_fd, 1);
+	net_thread->nap_ms = 0;
+	if (net_thread->running)
+		eventfd_write(net_thread->kick_fd, 1);
 }
 
-void keeper_alert(struct remote *remote)
+void net_thread_alert(struct ofi *ofi)
 {
-	struct keeper *keeper = &remote->keeper;
+	struct net_thread *net_thread = &ofi->net_thread;
 
-	keeper->alerts = ALERT_NAPS;
-	if (keeper->nap_ms < 0 || keeper->nap_ms > ALERT_NAP_MS)
-		kick(keeper);
+	net_thread->alerts = ALERT_NAPS;
+	if (net_thread->nap_ms < 0 || net_thread->nap_ms > ALERT_NAP_MS)
+		kick(net_thread);
 }
 
-void keeper_hand_over(struct remote *remote)
+void net_thread_hand_over(struct ofi *ofi)
 {
-	if (!remote->resting && !remote->keeper.watching && remote->keeper.nap_ms)
-		kick(&remote->keeper);
-	remote->resting = true;
+	if (!ofi->resting && !ofi->net_thread.watching && ofi->net_thread.nap_ms)
+		kick(&ofi->net_thread);
+	ofi->resting = true;
 }
 
 /* Returns whether there may be more to do at once. */
-static bool serve(struct remote *remote, bool pump)
+static bool serve(struct ofi *ofi, bool pump)
 {
-	bool more = pump && traffic_pump(remote);
+	bool more = pump && traffic_pump(ofi);
 
 	/* Nothing is sent until the clock has caught up: see traffic_send. */
-	for (unsigned i = 0; i < MOST_CATCH_UP && watch_has_slept(remote) && traffic_pump(remote);
-	     i++)
+	for (unsigned i = 0; i < MOST_CATCH_UP && watch_has_slept(ofi) && traffic_pump(ofi); i++)
 		continue;
 	/* The inner domain takes one thread at a time, so the cache has none of its own. */
-	if (remote->inner.cache)
-		cleat_cache_progress(remote->inner.cache);
-	watch_peers(remote);
-	traffic_send_all(remote);
-	return more || (pump && (remote->unsettled || remote->doubts_receives));
+	if (ofi->inner.cache)
+		cleat_cache_progress(ofi->inner.cache);
+	watch_peers(ofi);
+	traffic_send_all(ofi);
+	return more || (pump && (ofi->must_reap || ofi->doubts_receives));
 }
 
-void keeper_stand_in(struct remote *remote)
+void net_thread_take_turn(struct ofi *ofi)
 {
-	bool more = serve(remote, true);
+	bool more = serve(ofi, true);
 
-	clt_unlock(&remote->lock);
+	clt_unlock(&ofi->lock);
 	if (!more)
-		usleep(STAND_IN_NAP_US);
-	clt_lock(&remote->lock);
+		usleep(TURN_NAP_US);
+	clt_lock(&ofi->lock);
 }
 
 /* By its edges, since the descriptor of libfabric 1.17's tcp stays readable for good. */
-static void set_watching(struct remote *remote, bool watching)
+static void set_watching(struct ofi *ofi, bool watching)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
-	struct keeper *keeper = &remote->keeper;
+	struct net_thread *net_thread = &ofi->net_thread;
 
-	if (watching != keeper->watching && remote->inner.wait_fd >= 0 &&
-	    !CLT_SYS(epoll_ctl(keeper->epoll_fd, watching ? EPOLL_CTL_ADD : EPOLL_CTL_DEL,
-			       remote->inner.wait_fd, &event)))
-		keeper->watching = watching;
+	if (watching != net_thread->watching && ofi->inner.wait_fd >= 0 &&
+	    !CLT_SYS(epoll_ctl(net_thread->epoll_fd, watching ? EPOLL_CTL_ADD : EPOLL_CTL_DEL,
+			       ofi->inner.wait_fd, &event)))
+		net_thread->watching = watching;
 }
 
-static bool may_sleep(struct remote *remote)
+static bool may_sleep(struct ofi *ofi)
 {
-	struct fid *cq = &remote->inner.cq->fid;
+	struct fid *cq = &ofi->inner.cq->fid;
 
-	return !remote->keeper.watching || fi_trywait(remote->inner.fabric, &cq, 1) != -FI_EAGAIN;
+	return !ofi->net_thread.watching || fi_trywait(ofi->inner.fabric, &cq, 1) != -FI_EAGAIN;
 }
 
-static int choose_nap(struct remote *remote, bool polled)
+static int choose_nap(struct ofi *ofi, bool polled)
 {
-	struct keeper *keeper = &remote->keeper;
-	bool has_peers = !LIST_EMPTY(&remote->peers);
+	struct net_thread *net_thread = &ofi->net_thread;
+	bool has_peers = !LIST_EMPTY(&ofi->peers);
 
-	if (keeper->alerts) {
-		keeper->alerts--;
+	if (net_thread->alerts) {
+		net_thread->alerts--;
 		return ALERT_NAP_MS;
 	}
-	if (!polled && !keeper->watching && has_peers)
+	if (!polled && !net_thread->watching && has_peers)
 		return ALERT_NAP_MS;
-	if (!keeper->watching || !TAILQ_EMPTY(&remote->queue))
+	if (!net_thread->watching || !TAILQ_EMPTY(&ofi->queue))
 		return STANDBY_NAP_MS;
 	/* Only tcp is known to show each step of a new connection on its descriptor. */
-	return has_peers || remote->short_since || remote->expects_strays || remote->inner.cache ||
-			       !remote->inner.is_tcp || remote->receive_count < FREE_RECEIVES
+	return has_peers || ofi->short_since || ofi->expects_strays || ofi->inner.cache ||
+			       !ofi->inner.is_tcp || ofi->receive_count < FREE_RECEIVES
 		       ? WATCH_TICK_MS
 		       : -1;
 }
 
-static int take_turn(struct remote *remote)
+static int take_turn(struct ofi *ofi)
 {
-	struct keeper *keeper = &remote->keeper;
-	bool polled = keeper->polls_seen != remote->polls && !remote->resting;
+	struct net_thread *net_thread = &ofi->net_thread;
+	bool polled = net_thread->polls_seen != ofi->polls && !ofi->resting;
 
-	keeper->polls_seen = remote->polls;
-	keeper->nap_ms = 0;
-	set_watching(remote, !polled);
-	if (!serve(remote, !polled) && may_sleep(remote))
-		keeper->nap_ms = choose_nap(remote, polled);
-	return keeper->nap_ms;
+	net_thread->polls_seen = ofi->polls;
+	net_thread->nap_ms = 0;
+	set_watching(ofi, !polled);
+	if (!serve(ofi, !polled) && may_sleep(ofi))
+		net_thread->nap_ms = choose_nap(ofi, polled);
+	return net_thread->nap_ms;
 }
 
 /* Returns whether it was kicked. */
-static bool nap(struct keeper *keeper, int ms)
+static bool nap(struct net_thread *net_thread, int ms)
 {
 	struct epoll_event events[2];
-	int count = epoll_wait(keeper->epoll_fd, events, CLT_COUNT(events), ms);
+	int count = epoll_wait(net_thread->epoll_fd, events, CLT_COUNT(events), ms);
 
 	return (count > 0 && events[0].data.u32) || (count > 1 && events[1].data.u32);
 }
@@ -135,97 +134,97 @@ static bool nap(struct keeper *keeper, int ms)
 /* Waiting for the lock would take the core from its holder, so short naps may just be repeated. */
 static void *keep(void *argument)
 {
-	struct remote *remote = argument;
-	struct keeper *keeper = &remote->keeper;
+	struct ofi *ofi = argument;
+	struct net_thread *net_thread = &ofi->net_thread;
 
-	if (keeper->starts_asleep)
-		nap(keeper, -1);
-	clt_lock(&remote->lock);
-	while (!keeper->stopping) {
-		int ms = take_turn(remote),
-		    patience = ms > 0 && !keeper->watching ? WATCH_TICK_MS : 0;
+	if (net_thread->starts_asleep)
+		nap(net_thread, -1);
+	clt_lock(&ofi->lock);
+	while (!net_thread->stopping) {
+		int ms = take_turn(ofi),
+		    patience = ms > 0 && !net_thread->watching ? WATCH_TICK_MS : 0;
 
-		if (atomic_load(&remote->is_orphan) && remote_retire(remote)) {
-			clt_unlock(&remote->lock);
-			remote_bury(remote);
+		if (atomic_load(&ofi->is_orphan) && ofi_unlist_if_idle(ofi)) {
+			clt_unlock(&ofi->lock);
+			ofi_destroy(ofi);
 			return NULL;
 		}
-		clt_unlock(&remote->lock);
+		clt_unlock(&ofi->lock);
 		for (;; patience -= ms) {
-			if (nap(keeper, ms) || patience <= ms) {
-				clt_lock(&remote->lock);
+			if (nap(net_thread, ms) || patience <= ms) {
+				clt_lock(&ofi->lock);
 				break;
 			}
-			if (clt_lock_try(&remote->lock))
+			if (clt_lock_try(&ofi->lock))
 				break;
 		}
 	}
-	clt_unlock(&remote->lock);
+	clt_unlock(&ofi->lock);
 	return NULL;
 }
 
-static void close_descriptors(const struct keeper *keeper)
+static void close_descriptors(const struct net_thread *net_thread)
 {
-	if (keeper->epoll_fd >= 0)
-		close(keeper->epoll_fd);
-	if (keeper->kick_fd >= 0)
-		close(keeper->kick_fd);
+	if (net_thread->epoll_fd >= 0)
+		close(net_thread->epoll_fd);
+	if (net_thread->kick_fd >= 0)
+		close(net_thread->kick_fd);
 }
 
 /*
  * tcp fills a pool of 17 MB at its first receive, which a job on one host never needs. So the first
  * turn waits for a caller. No one knows the name yet, so whatever is readable now is no call.
  */
-static void start_asleep(struct remote *remote)
+static void start_asleep(struct ofi *ofi)
 {
-	struct keeper *keeper = &remote->keeper;
+	struct net_thread *net_thread = &ofi->net_thread;
 
-	set_watching(remote, true);
-	nap(keeper, 0);
-	keeper->starts_asleep = keeper->watching;
-	keeper->nap_ms = keeper->watching ? -1 : 0;
+	set_watching(ofi, true);
+	nap(net_thread, 0);
+	net_thread->starts_asleep = net_thread->watching;
+	net_thread->nap_ms = net_thread->watching ? -1 : 0;
 }
 
-int keeper_start(struct remote *remote, bool name_is_known)
+int net_thread_start(struct ofi *ofi, bool name_is_known)
 {
 	struct epoll_event kicked = { .events = EPOLLIN | EPOLLET, .data.u32 = true };
-	struct keeper *keeper = &remote->keeper;
+	struct net_thread *net_thread = &ofi->net_thread;
 	int error;
 
-	keeper->epoll_fd = CLT_SYS(epoll_create1(EPOLL_CLOEXEC));
-	keeper->kick_fd = CLT_SYS(eventfd(0, EFD_CLOEXEC));
-	error = keeper->epoll_fd < 0 ? keeper->epoll_fd : keeper->kick_fd;
+	net_thread->epoll_fd = CLT_SYS(epoll_create1(EPOLL_CLOEXEC));
+	net_thread->kick_fd = CLT_SYS(eventfd(0, EFD_CLOEXEC));
+	error = net_thread->epoll_fd < 0 ? net_thread->epoll_fd : net_thread->kick_fd;
 	if (error >= 0)
-		error = CLT_SYS(
-			epoll_ctl(keeper->epoll_fd, EPOLL_CTL_ADD, keeper->kick_fd, &kicked));
-	if (!error && remote->inner.is_tcp && !name_is_known)
-		start_asleep(remote);
-	keeper->running = true;
+		error = CLT_SYS(epoll_ctl(net_thread->epoll_fd, EPOLL_CTL_ADD, net_thread->kick_fd,
+					  &kicked));
+	if (!error && ofi->inner.is_tcp && !name_is_known)
+		start_asleep(ofi);
+	net_thread->running = true;
 	if (!error)
-		error = clt_thread_start(&keeper->thread, "cleat-keeper", keep, remote);
+		error = clt_thread_start(&net_thread->thread, "cleat-keeper", keep, ofi);
 	if (error) {
-		keeper->running = false;
-		close_descriptors(keeper);
+		net_thread->running = false;
+		close_descriptors(net_thread);
 	}
 	return error;
 }
 
-void keeper_stop(struct remote *remote)
+void net_thread_stop(struct ofi *ofi)
 {
-	struct keeper *keeper = &remote->keeper;
+	struct net_thread *net_thread = &ofi->net_thread;
 	bool running;
 
-	clt_lock(&remote->lock);
-	running = keeper->running;
-	keeper->stopping = true;
-	kick(keeper);
-	keeper->running = false;
-	clt_unlock(&remote->lock);
+	clt_lock(&ofi->lock);
+	running = net_thread->running;
+	net_thread->stopping = true;
+	kick(net_thread);
+	net_thread->running = false;
+	clt_unlock(&ofi->lock);
 	if (!running)
 		return;
-	if (pthread_equal(keeper->thread, pthread_self()))
-		pthread_detach(keeper->thread);
+	if (pthread_equal(net_thread->thread, pthread_self()))
+		pthread_detach(net_thread->thread);
 	else
-		pthread_join(keeper->thread, NULL);
-	close_descriptors(keeper);
+		pthread_join(net_thread->thread, NULL);
+	close_descriptors(net_thread);
 }

@@ -21,13 +21,13 @@ enum {
 	SHORTEST_TIMEOUT_MS = 1000, /* beats leave only at ticks */
 };
 
-struct remote_list remotes;
-atomic_uint remotes_in_burial;
+struct ofi_list ofis;
+atomic_uint ofis_closing;
 
 /* The contexts behind one name share its inner address. A port number needs its own. */
-static bool suits(const struct remote *remote, const struct port_config *config)
+static bool suits(const struct ofi *ofi, const struct iface_config *config)
 {
-	const struct address *name = &remote->inner.name;
+	const struct address *name = &ofi->inner.name;
 	struct address wanted = config->name;
 
 	if (address_has_port(&wanted))
@@ -35,40 +35,40 @@ static bool suits(const struct remote *remote, const struct port_config *config)
 	if (wanted.inner_len == name->inner_len &&
 	    !memcmp(wanted.inner, name->inner, name->inner_len))
 		return true;
-	return !address_has_port(&wanted) && remote->group && remote->group == config->remote.group;
+	return !address_has_port(&wanted) && ofi->group && ofi->group == config->remote.group;
 }
 
-static struct remote *join(const struct port_config *config)
+static struct ofi *join(const struct iface_config *config)
 {
-	struct remote *remote;
+	struct ofi *ofi;
 
 	clt_service_lock();
-	LIST_FOREACH (remote, &remotes, node)
-		if (remote_is_own(remote) && suits(remote, config))
+	LIST_FOREACH (ofi, &ofis, node)
+		if (ofi_is_own(ofi) && suits(ofi, config))
 			break;
-	if (remote)
-		remote->users++;
+	if (ofi)
+		ofi->users++;
 	clt_service_unlock();
-	return remote;
+	return ofi;
 }
 
-static void destroy(struct remote *remote)
+static void destroy(struct ofi *ofi)
 {
 	struct peer *peer, *next;
 	struct inner_route *route;
 
-	keeper_stop(remote);
-	inner_stop(&remote->inner);
-	LIST_FOREACH_SAFE (peer, &remote->peers, node, next)
+	net_thread_stop(ofi);
+	inner_stop(&ofi->inner);
+	LIST_FOREACH_SAFE (peer, &ofi->peers, node, next)
 		peer_destroy(peer);
-	for (size_t at = 0; (route = clt_table_next(&remote->routes, &at));)
+	for (size_t at = 0; (route = clt_table_next(&ofi->routes, &at));)
 		free(route);
-	clt_table_clear(&remote->routes);
-	clt_table_clear(&remote->by_number);
-	clt_table_clear(&remote->lost);
-	packets_destroy(remote);
-	inner_close(&remote->inner);
-	free(remote);
+	clt_table_clear(&ofi->routes);
+	clt_table_clear(&ofi->by_number);
+	clt_table_clear(&ofi->lost);
+	packets_destroy(ofi);
+	inner_close(&ofi->inner);
+	free(ofi);
 }
 
 static uint32_t usable_timeout(const char *name, uint32_t ms)
@@ -82,14 +82,14 @@ static uint32_t usable_timeout(const char *name, uint32_t ms)
 
 static void close_listeners(void)
 {
-	struct remote *remote;
+	struct ofi *ofi;
 
-	LIST_FOREACH (remote, &remotes, node) {
-		if (remote->listener >= 0)
-			close(remote->listener);
-		remote->listener = -1;
+	LIST_FOREACH (ofi, &ofis, node) {
+		if (ofi->listener >= 0)
+			close(ofi->listener);
+		ofi->listener = -1;
 	}
-	remotes_in_burial = 0;
+	ofis_closing = 0;
 }
 
 static void handle_forks(void)
@@ -98,64 +98,64 @@ static void handle_forks(void)
 }
 
 /* A child that kept it would make this process, once dead, look as if it were only paused. */
-static void keep_listener_from_children(struct remote *remote)
+static void keep_listener_from_children(struct ofi *ofi)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, handle_forks);
-	remote->listener = socket_find_listener(&remote->inner.name);
-	if (remote->listener >= 0)
-		fcntl(remote->listener, F_SETFD, FD_CLOEXEC);
+	ofi->listener = socket_find_listener(&ofi->inner.name);
+	if (ofi->listener >= 0)
+		fcntl(ofi->listener, F_SETFD, FD_CLOEXEC);
 }
 
-static int start(struct remote *remote, const struct port_config *config)
+static int start(struct ofi *ofi, const struct iface_config *config)
 {
 	const struct address *source = address_has_port(&config->name) ? &config->name : NULL;
-	int error = clt_random(&remote->secret, sizeof(remote->secret));
+	int error = clt_random(&ofi->secret, sizeof(ofi->secret));
 
-	remote->lock.needed = true;
-	remote->timeout_ms = usable_timeout("FI_CLEAT_TIMEOUT", config->remote.timeout_ms);
-	remote->host_timeout_ms =
+	ofi->lock.needed = true;
+	ofi->timeout_ms = usable_timeout("FI_CLEAT_TIMEOUT", config->remote.timeout_ms);
+	ofi->host_timeout_ms =
 		usable_timeout("FI_CLEAT_HOST_TIMEOUT", config->remote.host_timeout_ms);
 	/* 0 wraps round, and so is the longest. */
-	remote->patience_ms = clt_min(remote->timeout_ms - 1, remote->host_timeout_ms - 1) + 1;
-	remote->listener = -1;
-	remote->group = source ? NULL : config->remote.group;
-	remote->generation = clt_service_generation();
-	remote->users = 1;
-	TAILQ_INIT(&remote->queue);
-	TAILQ_INIT(&remote->spare);
-	TAILQ_INIT(&remote->receives);
-	TAILQ_INIT(&remote->filling);
-	TAILQ_INIT(&remote->abandoned);
-	clt_pool_init(&remote->bulk_errands, sizeof(struct errand));
+	ofi->patience_ms = clt_min(ofi->timeout_ms - 1, ofi->host_timeout_ms - 1) + 1;
+	ofi->listener = -1;
+	ofi->group = source ? NULL : config->remote.group;
+	ofi->generation = clt_service_generation();
+	ofi->users = 1;
+	TAILQ_INIT(&ofi->queue);
+	TAILQ_INIT(&ofi->spare);
+	TAILQ_INIT(&ofi->receives);
+	TAILQ_INIT(&ofi->filling);
+	TAILQ_INIT(&ofi->abandoned);
+	clt_pool_init(&ofi->bulk_ops, sizeof(struct inner_op));
 	if (!error)
-		error = inner_open(&remote->inner, &config->remote, source);
-	remote->packet_size = remote->inner.is_tcp ? TCP_PACKET_SIZE : PINNED_PACKET_SIZE;
-	if (!error && remote->inner.is_tcp)
-		keep_listener_from_children(remote);
-	return error ? error : keeper_start(remote, source != NULL);
+		error = inner_open(&ofi->inner, &config->remote, source);
+	ofi->packet_size = ofi->inner.is_tcp ? TCP_PACKET_SIZE : PINNED_PACKET_SIZE;
+	if (!error && ofi->inner.is_tcp)
+		keep_listener_from_children(ofi);
+	return error ? error : net_thread_start(ofi, source != NULL);
 }
 
-static int create(const struct port_config *config, struct remote **created)
+static int create(const struct iface_config *config, struct ofi **created)
 {
-	struct remote *remote = clt_alloc(sizeof(*remote));
-	int error = remote ? start(remote, config) : -ENOMEM;
+	struct ofi *ofi = clt_alloc(sizeof(*ofi));
+	int error = ofi ? start(ofi, config) : -ENOMEM;
 
 	if (error) {
-		if (remote)
-			destroy(remote);
+		if (ofi)
+			destroy(ofi);
 		return error;
 	}
 	clt_service_lock();
-	LIST_INSERT_HEAD(&remotes, remote, node);
+	LIST_INSERT_HEAD(&ofis, ofi, node);
 	clt_service_unlock();
-	*created = remote;
+	*created = ofi;
 	return 0;
 }
 
 /* A machine with no network still runs local jobs, but what the user named must be there. */
-static int without_network(const struct remote_config *config)
+static int without_network(const struct net_config *config)
 {
 	if (!*config->provider && !*config->interface) {
 		clt_info("no provider reaches other hosts, so only this one is served");
@@ -167,112 +167,111 @@ static int without_network(const struct remote_config *config)
 	return -ENODEV;
 }
 
-int remote_open(struct port *port)
+int ofi_open(struct iface *iface)
 {
-	struct port_config *config = &port->config;
+	struct iface_config *config = &iface->config;
 	struct address *name = &config->name;
 	bool has_port = address_has_port(name);
 	int error = 0;
 
 	if (!config->remote.wanted || (has_port && socket_is_loopback(name->inner)))
 		return 0;
-	port->remote = join(config);
-	if (!port->remote)
-		error = create(config, &port->remote);
-	if (!port->remote)
+	iface->ofi = join(config);
+	if (!iface->ofi)
+		error = create(config, &iface->ofi);
+	if (!iface->ofi)
 		return error == -FI_ENODATA ? without_network(&config->remote) : error;
-	name->inner_len = port->remote->inner.name.inner_len;
-	memcpy(name->inner, port->remote->inner.name.inner, sizeof(name->inner));
+	name->inner_len = iface->ofi->inner.name.inner_len;
+	memcpy(name->inner, iface->ofi->inner.name.inner, sizeof(name->inner));
 	if (has_port)
 		name->id = socket_port(name->inner);
 	return 0;
 }
 
-void remote_listen(struct port *port)
+void ofi_listen(struct iface *iface)
 {
-	clt_lock(&port->remote->lock);
-	LIST_INSERT_HEAD(&port->remote->ports, port, remote_node);
-	clt_unlock(&port->remote->lock);
+	clt_lock(&iface->ofi->lock);
+	LIST_INSERT_HEAD(&iface->ofi->ifaces, iface, ofi_node);
+	clt_unlock(&iface->ofi->lock);
 }
 
-void remote_stop_listening(struct port *port)
+void ofi_stop_listening(struct iface *iface)
 {
-	clt_lock(&port->remote->lock);
-	LIST_REMOVE(port, remote_node);
-	clt_unlock(&port->remote->lock);
+	clt_lock(&iface->ofi->lock);
+	LIST_REMOVE(iface, ofi_node);
+	clt_unlock(&iface->ofi->lock);
 }
 
 /* A peer that stays silent is paused or cut off, which can last any time. */
-static bool awaits_peer_of(const struct remote *remote, const struct port *port)
+static bool awaits_peer_of(const struct ofi *ofi, const struct iface *iface)
 {
 	const struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node)
-		if (peer->port == port && peer->state != PEER_ENDED &&
-		    remote->now - clt_max(peer->in.heard_at, peer->out.closing_at) <
-			    CLOSE_PATIENCE_MS)
+	LIST_FOREACH (peer, &ofi->peers, node)
+		if (peer->iface == iface && peer->state != PEER_ENDED &&
+		    ofi->now - clt_max(peer->in.heard_at, peer->out.closing_at) < CLOSE_PATIENCE_MS)
 			return true;
 	return false;
 }
 
-static bool has_live_peer(const struct remote *remote)
+static bool has_live_peer(const struct ofi *ofi)
 {
 	const struct peer *peer;
 
-	LIST_FOREACH (peer, &remote->peers, node)
+	LIST_FOREACH (peer, &ofi->peers, node)
 		if (peer->state == PEER_CALLING || peer->state == PEER_OPEN)
 			return true;
 	return false;
 }
 
-bool remote_retire(struct remote *remote)
+bool ofi_unlist_if_idle(struct ofi *ofi)
 {
 	bool is_idle;
 
 	clt_service_lock();
-	is_idle = !remote->users && !has_live_peer(remote);
+	is_idle = !ofi->users && !has_live_peer(ofi);
 	if (is_idle) {
-		LIST_REMOVE(remote, node);
-		remotes_in_burial++;
-	} else if (!remote->users) {
-		remote->group = NULL;
+		LIST_REMOVE(ofi, node);
+		ofis_closing++;
+	} else if (!ofi->users) {
+		ofi->group = NULL;
 	}
-	atomic_store(&remote->is_orphan, !remote->users && !is_idle);
+	atomic_store(&ofi->is_orphan, !ofi->users && !is_idle);
 	clt_service_unlock();
 	return is_idle;
 }
 
-void remote_close(struct port *port)
+void ofi_close(struct iface *iface)
 {
-	struct remote *remote = port->remote;
+	struct ofi *ofi = iface->ofi;
 	struct peer *peer;
 	bool is_last;
 
-	clt_lock(&remote->lock);
-	while (awaits_peer_of(remote, port))
-		keeper_stand_in(remote);
-	LIST_FOREACH (peer, &remote->peers, node)
-		if (peer->port == port)
-			peer->port = NULL;
+	clt_lock(&ofi->lock);
+	while (awaits_peer_of(ofi, iface))
+		net_thread_take_turn(ofi);
+	LIST_FOREACH (peer, &ofi->peers, node)
+		if (peer->iface == iface)
+			peer->iface = NULL;
 	clt_service_lock();
-	remote->users--;
+	ofi->users--;
 	clt_service_unlock();
-	is_last = remote_retire(remote);
-	clt_unlock(&remote->lock);
+	is_last = ofi_unlist_if_idle(ofi);
+	clt_unlock(&ofi->lock);
 	if (is_last)
-		remote_bury(remote);
-	port->remote = NULL;
+		ofi_destroy(ofi);
+	iface->ofi = NULL;
 }
 
-void remote_bury(struct remote *remote)
+void ofi_destroy(struct ofi *ofi)
 {
-	destroy(remote);
-	remotes_in_burial--;
+	destroy(ofi);
+	ofis_closing--;
 }
 
-bool remote_reaches(const struct port *port, const struct address *peer)
+bool ofi_reaches(const struct iface *iface, const struct address *peer)
 {
-	const struct inner *inner = port->remote ? &port->remote->inner : NULL;
+	const struct inner *inner = iface->ofi ? &iface->ofi->inner : NULL;
 
 	if (!inner || !peer->inner_len)
 		return false;
@@ -282,69 +281,69 @@ bool remote_reaches(const struct port *port, const struct address *peer)
 		!(inner->has_socket_name && socket_same_host(peer->inner, inner->name.inner)));
 }
 
-static bool port_is_armed(const struct port *port)
+static bool iface_is_armed(const struct iface *iface)
 {
-	return atomic_load_explicit(&port->doorbell->summary, memory_order_relaxed) == BELL_ARMED;
+	return atomic_load_explicit(&iface->doorbell->summary, memory_order_relaxed) == BELL_ARMED;
 }
 
-void remote_poll(struct port *port)
+void ofi_poll(struct iface *iface)
 {
-	struct remote *remote = port->remote;
+	struct ofi *ofi = iface->ofi;
 
-	port->remote_skips = 0;
-	if (!clt_lock_try(&remote->lock))
+	iface->net_skips = 0;
+	if (!clt_lock_try(&ofi->lock))
 		return;
-	traffic_send_all(remote);
-	traffic_pump(remote);
-	port->gathered = !TAILQ_EMPTY(&remote->queue);
-	if (remote->idle_polls < IDLE_POLLS_BEFORE_QUIET || remote->outstanding) {
-		remote->idle_polls++;
-		remote->polls++;
+	traffic_send_all(ofi);
+	traffic_pump(ofi);
+	iface->gathered = !TAILQ_EMPTY(&ofi->queue);
+	if (ofi->idle_polls < IDLE_POLLS_BEFORE_QUIET || ofi->outstanding) {
+		ofi->idle_polls++;
+		ofi->polls++;
 		/* A sleeper looks once more after it has armed the bell. */
-		remote->resting &= port_is_armed(port);
+		ofi->resting &= iface_is_armed(iface);
 	} else {
-		port->remote_skips = SKIPS_WHEN_QUIET;
-		keeper_hand_over(remote);
+		iface->net_skips = SKIPS_WHEN_QUIET;
+		net_thread_hand_over(ofi);
 	}
-	clt_unlock(&remote->lock);
+	clt_unlock(&ofi->lock);
 }
 
-void remote_flush(struct port *port)
+void ofi_flush(struct iface *iface)
 {
-	port->gathered = false;
-	clt_lock(&port->remote->lock);
-	traffic_send_all(port->remote);
-	clt_unlock(&port->remote->lock);
+	iface->gathered = false;
+	clt_lock(&iface->ofi->lock);
+	traffic_send_all(iface->ofi);
+	clt_unlock(&iface->ofi->lock);
 }
 
-void remote_rest(struct port *port)
+void ofi_rest(struct iface *iface)
 {
-	clt_lock(&port->remote->lock);
-	keeper_hand_over(port->remote);
-	clt_unlock(&port->remote->lock);
+	clt_lock(&iface->ofi->lock);
+	net_thread_hand_over(iface->ofi);
+	clt_unlock(&iface->ofi->lock);
 }
 
-void remote_read_stats(struct port *port, struct remote_stats *stats)
+void ofi_read_stats(struct iface *iface, struct net_stats *stats)
 {
 	struct cleat_cache_stats cache = { 0 };
 
-	*stats = (struct remote_stats){ 0 };
-	if (!port->remote)
+	*stats = (struct net_stats){ 0 };
+	if (!iface->ofi)
 		return;
-	stats->packets = clt_peek(&port->remote_counts.packets);
-	stats->frames = clt_peek(&port->remote_counts.frames);
-	if (port->remote->inner.cache)
-		cleat_cache_stats(port->remote->inner.cache, &cache);
+	stats->packets = clt_peek(&iface->net_counts.packets);
+	stats->frames = clt_peek(&iface->net_counts.frames);
+	if (iface->ofi->inner.cache)
+		cleat_cache_stats(iface->ofi->inner.cache, &cache);
 	stats->cache_hits = cache.hits;
 	stats->cache_misses = cache.misses;
 }
 
-void remote_flush_cache(struct port *port)
+void ofi_flush_cache(struct iface *iface)
 {
-	if (!port->remote)
+	if (!iface->ofi)
 		return;
-	clt_lock(&port->remote->lock);
-	if (port->remote->inner.cache)
-		cleat_cache_flush(port->remote->inner.cache);
-	clt_unlock(&port->remote->lock);
+	clt_lock(&iface->ofi->lock);
+	if (iface->ofi->inner.cache)
+		cleat_cache_flush(iface->ofi->inner.cache);
+	clt_unlock(&iface->ofi->lock);
 }

@@ -16,7 +16,7 @@ struct packer {
 	struct packet *packet;
 	size_t records_size, tail_size, room;
 	size_t run_count, most_runs;
-	struct iovec run[ERRAND_IOV_LIMIT - 1];
+	struct iovec run[INNER_IOV_LIMIT - 1];
 };
 
 static bool peek(const struct peer *peer, struct frame_head *head)
@@ -44,7 +44,7 @@ static bool owes_answer(const struct peer *peer)
 
 static bool may_close(const struct peer *peer)
 {
-	return peer->out.closing && TAILQ_EMPTY(&peer->out.deliveries) && !pack_has_frames(peer);
+	return peer->out.closing && TAILQ_EMPTY(&peer->out.bulk_sends) && !pack_has_frames(peer);
 }
 
 bool pack_has_news(const struct peer *peer)
@@ -72,8 +72,8 @@ static bool add_to_tail(struct packer *packer, char *bytes, size_t len)
 
 static const char *staged_payload(const struct peer *peer, uint64_t offset)
 {
-	return offset < SPARE_SIZE ? peer->connection->from[NEAR].spare + offset
-				   : (const char *)peer->port->staging.segment + offset;
+	return offset < SPARE_SIZE ? peer->shm->from[NEAR].spare + offset
+				   : (const char *)peer->iface->staging.segment + offset;
 }
 
 static bool add_frame(struct packer *packer, struct frame_head head)
@@ -115,21 +115,21 @@ static bool add_frame(struct packer *packer, struct frame_head head)
 static void attach_tail(struct packer *packer)
 {
 	struct packet *packet = packer->packet;
-	struct errand *errand = &packet->errand;
-	struct iovec *own = &errand->iov[0];
-	size_t lent = 0;
+	struct inner_op *op = &packet->op;
+	struct iovec *own = &op->iov[0];
+	size_t zcopy = 0;
 
 	packet->head.tail_padding = -own->iov_len % CLT_CACHE_LINE;
 	memset((char *)own->iov_base + own->iov_len, 0, packet->head.tail_padding);
 	own->iov_len += packet->head.tail_padding;
-	errand->len = own->iov_len + packer->tail_size;
-	while (lent < packer->run_count && !packer->peer->out.closing &&
-	       errand_borrow(errand, packer->run[lent], CLEAT_READ))
-		lent++;
-	if (lent == packer->run_count)
+	op->len = own->iov_len + packer->tail_size;
+	while (zcopy < packer->run_count && !packer->peer->out.closing &&
+	       inner_op_borrow(op, packer->run[zcopy], CLEAT_READ))
+		zcopy++;
+	if (zcopy == packer->run_count)
 		return;
-	errand_give_back(errand);
-	errand->count = 1;
+	inner_op_give_back(op);
+	op->count = 1;
 	for (size_t i = 0; i < packer->run_count; i++) {
 		memcpy((char *)own->iov_base + own->iov_len, packer->run[i].iov_base,
 		       packer->run[i].iov_len);
@@ -139,27 +139,27 @@ static void attach_tail(struct packer *packer)
 
 static void add_frames(struct peer *peer, struct packet *packet)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 	struct packer packer = {
 		.peer = peer,
 		.packet = packet,
-		.room = remote->packet_size - sizeof(packet->head) - CLT_CACHE_LINE,
-		.most_runs = clt_min(remote->inner.info->tx_attr->iov_limit, ERRAND_IOV_LIMIT) - 1,
+		.room = ofi->packet_size - sizeof(packet->head) - CLT_CACHE_LINE,
+		.most_runs = clt_min(ofi->inner.info->tx_attr->iov_limit, INNER_IOV_LIMIT) - 1,
 	};
 	struct frame_head head;
 
 	while (!peer->in.closed && peek(peer, &head) && add_frame(&packer, head))
 		continue;
 	packet->head.records_size = packer.records_size;
-	packet->errand.len = packet->errand.iov[0].iov_len += packer.records_size;
+	packet->op.len = packet->op.iov[0].iov_len += packer.records_size;
 	/* The end of a lent message may be short enough to travel in its frame. */
 	packet->is_awaited = packer.tail_size || peer->out.after_tail;
 	if (packer.tail_size)
 		attach_tail(&packer);
 	if (packer.records_size) {
 		peer->out.after_tail = packer.tail_size;
-		peer->active_at = remote->now;
-		remote->idle_polls = 0;
+		peer->active_at = ofi->now;
+		ofi->idle_polls = 0;
 	}
 }
 
@@ -176,7 +176,7 @@ static unsigned take_asks(struct peer *peer)
 		peer->out.asks = 0;
 	}
 	if (peer->out.weight >= WEIGHT_BEFORE_ASKING ||
-	    unanswered >= RING_SLOTS(clt_min(peer->out.ring.stage, LAST_REQUEST_STAGE)) / 4)
+	    unanswered >= RING_SLOTS(clt_min(peer->out.ring.level, LAST_REQUEST_LEVEL)) / 4)
 		asks |= LINK_ASK_CREDIT;
 	if (asks & LINK_ASK_CREDIT) {
 		peer->out.asked_until = sent;
@@ -189,7 +189,7 @@ static void add_answers(struct peer *peer, struct packet_head *head)
 {
 	head->credit = peer->out.told = side_credit(peer, NEAR);
 	head->arrived = peer->in.ring.sequence;
-	head->delivered = peer->out.delivered;
+	head->bulk_sent = peer->out.bulk_sent;
 	peer->in.asks &= ~LINK_ASK_ARRIVAL;
 	if (sequence_reached(head->credit.consumed, peer->in.asked_until))
 		peer->in.asks = 0;
@@ -198,30 +198,30 @@ static void add_answers(struct peer *peer, struct packet_head *head)
 void pack(struct peer *peer, struct packet *packet)
 {
 	struct packet_head *head = &packet->head;
-	struct errand *errand = &packet->errand;
+	struct inner_op *op = &packet->op;
 
 	*head = (struct packet_head){ .version = PACKET_VERSION,
 				      .kind = peer->out.due,
 				      .sequence = peer->out.due == PACKET_HELLO
 							  ? 0
 							  : peer->out.sequence++ };
-	errand->kind = ERRAND_SEND;
-	errand->peer = peer;
-	errand->iov[0].iov_len = sizeof(*head);
-	peer->out.sent_at = peer->remote->now;
+	op->kind = INNER_SEND;
+	op->peer = peer;
+	op->iov[0].iov_len = sizeof(*head);
+	peer->out.sent_at = peer->ofi->now;
 	if (head->kind == PACKET_FRAMES) {
 		add_frames(peer, packet);
 		peer->out.closed = may_close(peer);
 		head->flags = take_asks(peer) | (peer->out.closed ? PACKET_LAST : 0);
 	} else {
 		memcpy(packet->body, &peer->greeting, sizeof(peer->greeting));
-		errand->len = errand->iov[0].iov_len += sizeof(peer->greeting);
+		op->len = op->iov[0].iov_len += sizeof(peer->greeting);
 		packet->is_awaited = false;
 		head->flags = peer->is_doubted ? LINK_ASK_ARRIVAL : 0;
 		peer->out.due = PACKET_FRAMES;
 		peer->out.closed |= head->kind == PACKET_REFUSAL;
 	}
 	packet->until = peer->out.ring.sequence;
-	if (peer->connection)
+	if (peer->shm)
 		add_answers(peer, head);
 }

@@ -42,7 +42,7 @@ struct packet_head {
 	union credit credit;
 	uint32_t arrived; /* frames that the sender of this packet has received */
 	uint32_t records_size;
-	uint32_t delivered; /* bulk transfers that have left it, which could be lost unnoticed */
+	uint32_t bulk_sent; /* bulk transfers that have left it, which could be lost unnoticed */
 	uint32_t reserved;
 };
 

@@ -14,12 +14,12 @@
 #include "base/sys.h"
 #include "link/ofi/sockets.h"
 
-static uint64_t route_key(const struct remote *remote, const struct address *name)
+static uint64_t route_key(const struct ofi *ofi, const struct address *name)
 {
 	uint64_t words[sizeof(name->inner) / sizeof(uint64_t)] = { 0 };
 
 	memcpy(words, name->inner, name->inner_len);
-	return secret_digest(remote->secret, words, CLT_COUNT(words));
+	return secret_digest(ofi->secret, words, CLT_COUNT(words));
 }
 
 /* Strangers give names too, and libfabric takes an address's length from its family. */
@@ -29,25 +29,24 @@ static bool is_like_own(const struct inner *inner, const struct address *name)
 	       (!inner->has_socket_name || socket_same_family(name->inner, inner->name.inner));
 }
 
-static int insert_route(struct remote *remote, const struct address *name,
-			struct inner_route **inserted)
+static int insert_route(struct ofi *ofi, const struct address *name, struct inner_route **inserted)
 {
 	struct inner_route *route = clt_alloc(sizeof(*route));
 
-	if (!route || clt_table_reserve(&remote->routes, remote->routes.count + 1)) {
+	if (!route || clt_table_reserve(&ofi->routes, ofi->routes.count + 1)) {
 		free(route);
 		return -ENOMEM;
 	}
-	route->key = route_key(remote, name);
-	if (!is_like_own(&remote->inner, name) ||
-	    fi_av_insert(remote->inner.av, name->inner, 1, &route->addr, 0, NULL) != 1) {
+	route->key = route_key(ofi, name);
+	if (!is_like_own(&ofi->inner, name) ||
+	    fi_av_insert(ofi->inner.av, name->inner, 1, &route->addr, 0, NULL) != 1) {
 		clt_warn("%s cannot reach a peer: it uses another provider or address family",
-			 remote->inner.info->fabric_attr->prov_name);
+			 ofi->inner.info->fabric_attr->prov_name);
 		free(route);
 		return -EHOSTUNREACH;
 	}
 	*inserted = route;
-	return clt_table_set(&remote->routes, route->key, route);
+	return clt_table_set(&ofi->routes, route->key, route);
 }
 
 /*
@@ -56,98 +55,98 @@ static int insert_route(struct remote *remote, const struct address *name,
  */
 static void leave_route(struct peer *peer)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 	struct inner_route *route = peer->route;
 	struct peer *other;
 
 	peer->route = NULL;
 	if (!route || --route->users ||
-	    (peer->error == ESHUTDOWN && (remote->inner.is_rxm || !remote->inner.is_tcp)))
+	    (peer->error == ESHUTDOWN && (ofi->inner.is_rxm || !ofi->inner.is_tcp)))
 		return;
-	if (remote->inner.ep)
-		fi_av_remove(remote->inner.av, &route->addr, 1, 0);
-	if (remote->inner.is_rxm)
-		LIST_FOREACH (other, &remote->peers, node)
+	if (ofi->inner.ep)
+		fi_av_remove(ofi->inner.av, &route->addr, 1, 0);
+	if (ofi->inner.is_rxm)
+		LIST_FOREACH (other, &ofi->peers, node)
 			other->is_disconnected |= other->route_key == route->key;
-	clt_table_remove(&remote->routes, route->key);
+	clt_table_remove(&ofi->routes, route->key);
 	free(route);
 }
 
-int peer_create(struct remote *remote, const struct address *name, struct peer **created)
+int peer_create(struct ofi *ofi, const struct address *name, struct peer **created)
 {
-	struct inner_route *route = clt_table_get(&remote->routes, route_key(remote, name));
+	struct inner_route *route = clt_table_get(&ofi->routes, route_key(ofi, name));
 	struct peer *peer = clt_alloc(sizeof(*peer));
 	int error = peer ? 0 : -ENOMEM;
 
 	/* So that no shortage can keep a loss from being noted. */
 	if (!error)
-		error = clt_table_reserve(&remote->lost,
-					  remote->lost.count + 3 * (remote->by_number.count + 1));
+		error = clt_table_reserve(&ofi->lost,
+					  ofi->lost.count + 3 * (ofi->by_number.count + 1));
 	if (!error && !route)
-		error = insert_route(remote, name, &route);
+		error = insert_route(ofi, name, &route);
 	if (error) {
 		free(peer);
 		return error;
 	}
-	if (LIST_EMPTY(&remote->peers))
-		watch_advance_clock(remote);
+	if (LIST_EMPTY(&ofi->peers))
+		watch_advance_clock(ofi);
 	route->users++;
-	peer->remote = remote;
+	peer->ofi = ofi;
 	peer->route = route;
 	peer->route_key = route->key;
 	peer->name = *name;
 	peer->probe.fd = -1;
-	peer->active_at = peer->in.heard_at = remote->now;
+	peer->active_at = peer->in.heard_at = ofi->now;
 	TAILQ_INIT(&peer->out.packed);
 	TAILQ_INIT(&peer->out.posted);
-	TAILQ_INIT(&peer->out.deliveries);
+	TAILQ_INIT(&peer->out.bulk_sends);
 	TAILQ_INIT(&peer->in.early);
 	TAILQ_INIT(&peer->in.unread);
-	TAILQ_INIT(&peer->in.landings);
-	LIST_INSERT_HEAD(&remote->peers, peer, node);
+	TAILQ_INIT(&peer->in.bulk_recvs);
+	LIST_INSERT_HEAD(&ofi->peers, peer, node);
 	*created = peer;
 	return 0;
 }
 
-int peer_add_link(struct peer *peer, struct port *port)
+int peer_add_link(struct peer *peer, struct iface *iface)
 {
 	struct link *link;
 	void *memory;
-	int error = clt_map(sizeof(struct connection), PROT_READ | PROT_WRITE,
+	int error = clt_map(sizeof(struct link_shm), PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0, &memory);
 
 	if (error)
 		return error;
 	/* A link that is little used is to touch only the first page. */
-	madvise(memory, sizeof(struct connection), MADV_NOHUGEPAGE);
-	peer->connection = memory;
+	madvise(memory, sizeof(struct link_shm), MADV_NOHUGEPAGE);
+	peer->shm = memory;
 	clt_service_lock();
-	link = port_new_link(port);
+	link = iface_new_link(iface);
 	clt_service_unlock();
 	if (!link)
 		return -ENOMEM;
-	atomic_store(&peer->connection->side[NEAR].wants, WANT_FRAME_BELL);
-	atomic_store(&peer->connection->side[FAR].wants, WANT_FRAME_BELL | WANT_CREDIT_BELL);
-	link_init(link, peer->connection, NEAR);
+	atomic_store(&peer->shm->side[NEAR].wants, WANT_FRAME_BELL);
+	atomic_store(&peer->shm->side[FAR].wants, WANT_FRAME_BELL | WANT_CREDIT_BELL);
+	link_init(link, peer->shm, NEAR);
 	link->remote = true;
-	link->ops = &remote_link_ops;
+	link->ops = &ofi_link_ops;
 	link->transport = peer;
 	peer->link = link;
-	peer->port = port;
+	peer->iface = iface;
 	return 0;
 }
 
 /* The fence pairs with the port's, between its asking for bells and its last look. */
 void peer_ring(const struct peer *peer, unsigned wants)
 {
-	if (peer->link && atomic_fetch_or(&peer->connection->side[NEAR].wants, 0) & wants)
-		port_ring(peer->link);
+	if (peer->link && atomic_fetch_or(&peer->shm->side[NEAR].wants, 0) & wants)
+		iface_ring(peer->link);
 }
 
 void peer_suspect(const struct peer *peer)
 {
-	if (peer->connection)
-		atomic_fetch_or(&peer->connection->side[FAR].closed, SIDE_SUSPECT);
+	if (peer->shm)
+		atomic_fetch_or(&peer->shm->side[FAR].closed, SIDE_SUSPECT);
 }
 
 void peer_fail(struct peer *peer, int error, const char *cause)
@@ -157,7 +156,7 @@ void peer_fail(struct peer *peer, int error, const char *cause)
 		peer->cause = cause;
 	}
 	peer_suspect(peer);
-	peer->remote->unsettled = true;
+	peer->ofi->must_reap = true;
 }
 
 /* A beat is answered by the peer, refused by a successor, or finds no one listening. */
@@ -166,11 +165,11 @@ void peer_doubt(struct peer *peer)
 	if (peer->is_doubted)
 		return;
 	peer->is_doubted = true;
-	peer->active_at = peer->doubted_at = peer->remote->now;
+	peer->active_at = peer->doubted_at = peer->ofi->now;
 	peer->probe.next_at = 0;
 	peer_suspect(peer);
 	handshake_prepare_beat(peer);
-	keeper_alert(peer->remote);
+	net_thread_alert(peer->ofi);
 }
 
 /* Only over tcp can we find out whether the peer has died, which is the lesser failure. */
@@ -178,7 +177,7 @@ void peer_damage(struct peer *peer)
 {
 	if (peer->in.closed || peer->state == PEER_REFUSED) {
 		peer_fail(peer, ECONNRESET, "the connection broke");
-	} else if (!peer->remote->inner.is_tcp) {
+	} else if (!peer->ofi->inner.is_tcp) {
 		peer_fail(peer, ECONNABORTED, "the inner provider failed a transfer");
 	} else if (!peer->error && !peer->is_damaged) {
 		peer->is_doubted = false;
@@ -189,7 +188,7 @@ void peer_damage(struct peer *peer)
 
 void peer_hear(struct peer *peer)
 {
-	peer->in.heard_at = peer->remote->now;
+	peer->in.heard_at = peer->ofi->now;
 	if (clt_likely(!peer->is_doubted))
 		return;
 	/* Until a tick has passed, it may be a dead peer's last packet. */
@@ -197,7 +196,7 @@ void peer_hear(struct peer *peer)
 		peer->is_doubted = false;
 		traffic_queue(peer);
 		if (peer->link)
-			port_ring(peer->link);
+			iface_ring(peer->link);
 	} else if (peer->in.heard_at - peer->doubted_at > WATCH_TICK_MS) {
 		peer_fail(peer, ECONNABORTED, "the connection broke in mid-transfer");
 	}
@@ -207,7 +206,7 @@ void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE])
 {
 	char place[SOCKET_TEXT_SIZE];
 
-	if (peer->remote->inner.has_socket_name) {
+	if (peer->ofi->inner.has_socket_name) {
 		socket_describe(peer->name.inner, place);
 		snprintf(text, LINK_TEXT_SIZE, "the endpoint at %s", place);
 	} else {
@@ -218,67 +217,67 @@ void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE])
 
 static void stop_bulk(struct peer *peer)
 {
-	struct errand *landing;
+	struct inner_op *bulk_recv;
 
-	errands_free(peer->remote, &peer->out.deliveries);
-	peer->remote->expects_strays |= !peer->in.closed && !TAILQ_EMPTY(&peer->in.landings);
-	TAILQ_FOREACH (landing, &peer->in.landings, node)
-		if (!landing->done)
-			receive_cancel(peer->remote, landing);
+	inner_ops_free(peer->ofi, &peer->out.bulk_sends);
+	peer->ofi->expects_strays |= !peer->in.closed && !TAILQ_EMPTY(&peer->in.bulk_recvs);
+	TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
+		if (!bulk_recv->done)
+			receive_cancel(peer->ofi, bulk_recv);
 }
 
 void peer_hear_last(struct peer *peer)
 {
 	peer->in.closed = peer->out.closing = true;
 	stop_bulk(peer);
-	peer->remote->unsettled = true;
+	peer->ofi->must_reap = true;
 }
 
 static void cut_off(struct peer *peer)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 
-	if (clt_table_get(&remote->by_number, peer->in.number) == peer)
-		clt_table_remove(&remote->by_number, peer->in.number);
-	remote->refusals -= peer->state == PEER_REFUSED;
+	if (clt_table_get(&ofi->by_number, peer->in.number) == peer)
+		clt_table_remove(&ofi->by_number, peer->in.number);
+	ofi->refusals -= peer->state == PEER_REFUSED;
 	peer->state = PEER_ENDED;
 	traffic_unqueue(peer);
-	errands_free(remote, &peer->out.packed);
-	errands_free(remote, &peer->in.early);
+	inner_ops_free(ofi, &peer->out.packed);
+	inner_ops_free(ofi, &peer->in.early);
 	watch_stop_probing(peer);
 	leave_route(peer);
 }
 
-static void abandon(struct remote *remote, struct errand_list *list)
+static void abandon(struct ofi *ofi, struct inner_op_list *list)
 {
-	struct errand *errand;
+	struct inner_op *op;
 
-	TAILQ_FOREACH (errand, list, node) {
-		errand_give_back(errand);
-		errand->abandoned = true;
-		remote->outstanding -= !errand->done;
+	TAILQ_FOREACH (op, list, node) {
+		inner_op_give_back(op);
+		op->abandoned = true;
+		ofi->outstanding -= !op->done;
 	}
-	TAILQ_CONCAT(&remote->abandoned, list, node);
+	TAILQ_CONCAT(&ofi->abandoned, list, node);
 }
 
-void peer_abandon_errands(struct peer *peer)
+void peer_abandon_ops(struct peer *peer)
 {
-	abandon(peer->remote, &peer->out.posted);
-	abandon(peer->remote, &peer->in.landings);
-	peer->remote->unsettled = true;
+	abandon(peer->ofi, &peer->out.posted);
+	abandon(peer->ofi, &peer->in.bulk_recvs);
+	peer->ofi->must_reap = true;
 }
 
 void peer_destroy(struct peer *peer)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 
 	cut_off(peer);
-	errands_free(remote, &peer->out.posted);
-	errands_free(remote, &peer->out.deliveries);
-	errands_free(remote, &peer->in.unread);
-	errands_free(remote, &peer->in.landings);
-	if (peer->connection)
-		munmap(peer->connection, sizeof(struct connection));
+	inner_ops_free(ofi, &peer->out.posted);
+	inner_ops_free(ofi, &peer->out.bulk_sends);
+	inner_ops_free(ofi, &peer->in.unread);
+	inner_ops_free(ofi, &peer->in.bulk_recvs);
+	if (peer->shm)
+		munmap(peer->shm, sizeof(struct link_shm));
 	LIST_REMOVE(peer, node);
 	free(peer);
 }
@@ -292,12 +291,12 @@ static void tell_end(struct peer *peer)
 {
 	peer->end_told = true;
 	if (peer->in.closed) {
-		atomic_fetch_or(&peer->connection->side[FAR].closed, SIDE_CLOSED);
+		atomic_fetch_or(&peer->shm->side[FAR].closed, SIDE_CLOSED);
 	} else {
 		atomic_store(&peer->link->cause, peer->cause);
 		atomic_store(&peer->link->lost, peer->error);
 	}
-	port_ring(peer->link);
+	iface_ring(peer->link);
 }
 
 /* No engine is left to say so. */
@@ -312,7 +311,7 @@ static void log_loss_after_close(const struct peer *peer)
 	clt_gave_up("messages of a closed endpoint may not have reached %s: %s", text, peer->cause);
 }
 
-static void settle(struct peer *peer)
+static void reap(struct peer *peer)
 {
 	if (!peer->error && has_said_all(peer) && (peer->in.closed || peer->state == PEER_REFUSED))
 		peer->error = peer->in.closed ? ESHUTDOWN : ECONNREFUSED;
@@ -329,11 +328,11 @@ static void settle(struct peer *peer)
 		peer_destroy(peer);
 }
 
-void peers_settle(struct remote *remote)
+void peers_reap(struct ofi *ofi)
 {
 	struct peer *peer, *next;
 
-	remote->unsettled = false;
-	LIST_FOREACH_SAFE (peer, &remote->peers, node, next)
-		settle(peer);
+	ofi->must_reap = false;
+	LIST_FOREACH_SAFE (peer, &ofi->peers, node, next)
+		reap(peer);
 }

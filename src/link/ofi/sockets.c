@@ -101,9 +101,9 @@ unsigned socket_port(const void *socket)
 	return ntohs(copy_of(socket).in.sin_port);
 }
 
-void socket_set_port(void *socket, unsigned port)
+void socket_set_port(void *socket, unsigned iface)
 {
-	in_port_t bytes = htons(port);
+	in_port_t bytes = htons(iface);
 
 	memcpy((char *)socket + offsetof(struct sockaddr_in, sin_port), &bytes, sizeof(bytes));
 }

@@ -20,7 +20,7 @@ bool socket_is_routable(const void *socket);
 bool socket_same_family(const void *one, const void *other);
 bool socket_same_host(const void *one, const void *other);
 unsigned socket_port(const void *socket);
-void socket_set_port(void *socket, unsigned port);
+void socket_set_port(void *socket, unsigned iface);
 
 /* The host of an endpoint elsewhere whose name is this socket address. */
 uint64_t socket_host(const void *socket);

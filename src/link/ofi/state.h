@@ -20,41 +20,41 @@
 #include "link/ofi/secret.h"
 
 enum {
-	ERRAND_IOV_LIMIT = 4,
+	INNER_IOV_LIMIT = 4,
 	FREE_RECEIVES = 8,
 	NEAR = 0, /* the engine's side of a connection */
 	FAR = 1,
 };
 
-enum errand_kind {
-	ERRAND_RECEIVE,
-	ERRAND_SEND,
-	ERRAND_LANDING,
-	ERRAND_DELIVERY,
-	ERRAND_DISCARD,
+enum inner_op_kind {
+	INNER_RECV,
+	INNER_SEND,
+	INNER_BULK_RECV,
+	INNER_BULK_SEND,
+	INNER_DISCARD,
 };
 
 /* One operation of the inner provider. */
-struct errand {
+struct inner_op {
 	struct fi_context2 context;
-	enum errand_kind kind;
+	enum inner_op_kind kind;
 	bool done, failed, withdrawn, recalled, abandoned;
 	bool is_filling; /* a receive that a packet has begun to arrive in */
 	bool borrows;    /* it uses a program's buffer */
 	struct peer *peer;
-	TAILQ_ENTRY(errand) node;
+	TAILQ_ENTRY(inner_op) node;
 	size_t count, len;
 	uint64_t key, owner; /* of a bulk transfer */
 	void *sink;          /* takes the bytes of a landing that was recalled */
-	struct iovec iov[ERRAND_IOV_LIMIT];
-	void *desc[ERRAND_IOV_LIMIT];
-	struct cleat_region *region[ERRAND_IOV_LIMIT];
+	struct iovec iov[INNER_IOV_LIMIT];
+	void *desc[INNER_IOV_LIMIT];
+	struct cleat_region *region[INNER_IOV_LIMIT];
 };
 
-TAILQ_HEAD(errand_list, errand);
+TAILQ_HEAD(inner_op_list, inner_op);
 
 struct packet {
-	struct errand errand;
+	struct inner_op op;
 	struct fid_mr *mr;
 	bool is_copy;    /* of a short one, and no larger */
 	bool is_awaited; /* it may hold the last frame of a message that was lent */
@@ -72,7 +72,7 @@ struct inner_route {
 
 /* The transport's place in one of a connection's rings. */
 struct ring_cursor {
-	uint32_t sequence, stage, stage_start;
+	uint32_t sequence, level, level_start;
 };
 
 enum peer_state {
@@ -84,10 +84,10 @@ enum peer_state {
 
 /* The other end of a link. Times are the remote's clock. */
 struct peer {
-	struct remote *remote;
-	struct port *port; /* NULL once that has closed */
-	struct link *link; /* likewise */
-	struct connection *connection;
+	struct ofi *ofi;
+	struct iface *iface; /* NULL once that has closed */
+	struct link *link;   /* likewise */
+	struct link_shm *shm;
 	struct inner_route *route;
 	uint64_t route_key;
 	struct address name;
@@ -119,10 +119,10 @@ struct peer {
 		union credit told;
 		bool closing, closed, blocked;
 		uint64_t sent_at, blocked_at, beat_at, closing_at;
-		struct errand_list packed; /* the inner provider could not take them yet */
-		struct errand_list posted, deliveries;
-		unsigned packets_posted, deliveries_posted;
-		uint32_t delivered;
+		struct inner_op_list packed; /* the inner provider could not take them yet */
+		struct inner_op_list posted, bulk_sends;
+		unsigned packets_posted, bulk_sends_posted;
+		uint32_t bulk_sent;
 	} out;
 
 	struct {
@@ -133,13 +133,13 @@ struct peer {
 		uint32_t asked_until;
 		bool closed;
 		uint64_t heard_at, host_heard_at;
-		uint32_t delivered,
-			landed;           /* bulk transfers that have left it, and that have come */
-		unsigned gap_ticks;       /* in which it was heard while something was missing */
-		struct errand_list early; /* packets that have overtaken another, in order */
+		uint32_t bulk_sent,
+			bulk_received; /* bulk transfers that have left it, and that have come */
+		unsigned gap_ticks;    /* in which it was heard while something was missing */
+		struct inner_op_list early; /* packets that have overtaken another, in order */
 		size_t early_count;
-		struct errand_list unread; /* packets that frames in the ring point into */
-		struct errand_list landings;
+		struct inner_op_list unread; /* packets that frames in the ring point into */
+		struct inner_op_list bulk_recvs;
 	} in;
 
 	struct {
@@ -153,7 +153,7 @@ struct peer {
 	} probe;
 };
 
-struct keeper {
+struct net_thread {
 	bool starts_asleep; /* constant */
 	pthread_t thread;
 	bool running, stopping;
@@ -164,7 +164,7 @@ struct keeper {
 	uint64_t polls_seen;
 };
 
-struct remote {
+struct ofi {
 	struct clt_lock lock;
 	struct inner inner;
 	uint64_t polls;           /* by engines, while there is traffic */
@@ -176,13 +176,13 @@ struct remote {
 	struct clt_table by_number, routes;
 
 	size_t packet_size, spare_count, receive_count;
-	struct errand_list spare, abandoned;
-	struct errand_list receives, filling; /* the first are counted, and taken to be free */
-	bool doubts_receives;                 /* the next pump is to find out whether any is */
-	struct clt_pool bulk_errands;
+	struct inner_op_list spare, abandoned;
+	struct inner_op_list receives, filling; /* the first are counted, and taken to be free */
+	bool doubts_receives;                   /* the next pump is to find out whether any is */
+	struct clt_pool bulk_ops;
 	bool expects_strays; /* a landing was given up although its sender may be alive */
 	bool is_discarding;
-	struct errand discard;
+	struct inner_op discard;
 
 	/* A clock in milliseconds that stands still while the process is stopped. */
 	uint64_t now, clock_ns, ticked_at;
@@ -192,13 +192,13 @@ struct remote {
 	uint64_t short_since; /* a connection has had no descriptor since then; otherwise 0 */
 	/* The numbers of links that were lost, each by itself and by its pair of endpoints. */
 	struct clt_table lost;
-	bool unsettled; /* some peer may be at its end */
+	bool must_reap; /* some peer may be at its end */
 	size_t refusals;
 	LIST_HEAD(, peer) peers;
-	LIST_HEAD(, port) ports;
+	LIST_HEAD(, iface) ifaces;
 	struct secret secret; /* for nonces and keys */
 	uint64_t draws;
-	struct keeper keeper;
+	struct net_thread net_thread;
 
 	/* Under the service lock. */
 	const void *group;
@@ -206,39 +206,39 @@ struct remote {
 	unsigned generation;
 	bool is_leaving;       /* the process is exiting */
 	atomic_bool is_orphan; /* it has no user, but has peers to finish with */
-	LIST_ENTRY(remote) node;
+	LIST_ENTRY(ofi) node;
 };
 
 /* Under the service lock. */
-extern LIST_HEAD(remote_list, remote) remotes;
-extern atomic_uint remotes_in_burial; /* off the list, but not yet closed */
+extern LIST_HEAD(ofi_list, ofi) ofis;
+extern atomic_uint ofis_closing; /* off the list, but not yet closed */
 
-static inline bool remote_is_own(const struct remote *remote)
+static inline bool ofi_is_own(const struct ofi *ofi)
 {
-	return remote->generation == clt_service_generation();
+	return ofi->generation == clt_service_generation();
 }
 
-static inline struct packet *packet_of(struct errand *errand)
+static inline struct packet *packet_of(struct inner_op *op)
 {
-	return CLT_CONTAINER(errand, struct packet, errand);
+	return CLT_CONTAINER(op, struct packet, op);
 }
 
 /* It completes with FI_ECANCELED, unless its bytes have begun to arrive. */
-static inline void receive_cancel(struct remote *remote, struct errand *receive)
+static inline void receive_cancel(struct ofi *ofi, struct inner_op *receive)
 {
-	fi_cancel(&remote->inner.ep->fid, &receive->context);
+	fi_cancel(&ofi->inner.ep->fid, &receive->context);
 }
 
-static inline uint64_t remote_draw(struct remote *remote)
+static inline uint64_t ofi_draw(struct ofi *ofi)
 {
-	return secret_derive(remote->secret, ++remote->draws, 0);
+	return secret_derive(ofi->secret, ++ofi->draws, 0);
 }
 
 static inline struct frame *cursor_slot(const struct peer *peer, unsigned writer,
 					const struct ring_cursor *cursor)
 {
-	return &connection_ring(peer->connection, writer,
-				cursor->stage)[cursor->sequence & (RING_SLOTS(cursor->stage) - 1)];
+	return &link_shm_ring(peer->shm, writer,
+			      cursor->level)[cursor->sequence & (RING_SLOTS(cursor->level) - 1)];
 }
 
 /* Steps past a frame of that kind. */
@@ -246,32 +246,32 @@ static inline void cursor_step(struct ring_cursor *cursor, unsigned kind)
 {
 	cursor->sequence++;
 	if (kind == FRAME_GROW) {
-		cursor->stage++;
-		cursor->stage_start = cursor->sequence;
+		cursor->level++;
+		cursor->level_start = cursor->sequence;
 	}
 }
 
 /* What the engine has consumed, and what the peer has. */
 static inline union credit side_credit(const struct peer *peer, unsigned side)
 {
-	return (union credit){ .bits = atomic_load_explicit(&peer->connection->side[side].credit,
+	return (union credit){ .bits = atomic_load_explicit(&peer->shm->side[side].credit,
 							    memory_order_acquire) };
 }
 
 /* memory.c */
-struct packet *packet_get(struct remote *remote);
+struct packet *packet_get(struct ofi *ofi);
 struct packet *packet_copy(const struct packet *packet);
 /* Adds a program's buffer to the errand. False if it cannot be registered. */
-bool errand_borrow(struct errand *errand, struct iovec buffer, unsigned access);
-void errand_give_back(struct errand *errand);
-void errand_free(struct remote *remote, struct errand *errand);
-void errands_free(struct remote *remote, struct errand_list *list);
-void packets_destroy(struct remote *remote);
+bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access);
+void inner_op_give_back(struct inner_op *op);
+void inner_op_free(struct ofi *ofi, struct inner_op *op);
+void inner_ops_free(struct ofi *ofi, struct inner_op_list *list);
+void packets_destroy(struct ofi *ofi);
 
 /* peer.c */
-int peer_create(struct remote *remote, const struct address *name, struct peer **created);
-int peer_add_link(struct peer *peer, struct port *port);
-/* Takes effect in peers_settle, once all that has arrived has been read. */
+int peer_create(struct ofi *ofi, const struct address *name, struct peer **created);
+int peer_add_link(struct peer *peer, struct iface *iface);
+/* Takes effect in peers_reap, once all that has arrived has been read. */
 void peer_fail(struct peer *peer, int error, const char *cause);
 /* Its connection has gone. New operations wait until it is known whether the peer has too. */
 void peer_doubt(struct peer *peer);
@@ -279,20 +279,20 @@ void peer_doubt(struct peer *peer);
 void peer_damage(struct peer *peer);
 /* Any packet has come from it. */
 void peer_hear(struct peer *peer);
-/* Sets SIDE_SUSPECT, so that the next operation calls remote_vouch. */
+/* Sets SIDE_SUSPECT, so that the next operation calls ofi_check_alive. */
 void peer_suspect(const struct peer *peer);
 void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE]);
-void peers_settle(struct remote *remote);
+void peers_reap(struct ofi *ofi);
 /* The peer has sent its last packet. */
 void peer_hear_last(struct peer *peer);
 /* Gives up the errands that the inner provider will neither finish nor go on with. */
-void peer_abandon_errands(struct peer *peer);
+void peer_abandon_ops(struct peer *peer);
 void peer_destroy(struct peer *peer);
 /* Rings the bell if the port wants one of these. */
 void peer_ring(const struct peer *peer, unsigned wants);
 
 /* handshake.c */
-void handshake_answer(struct remote *remote, const struct packet *packet);
+void handshake_answer(struct ofi *ofi, const struct packet *packet);
 bool handshake_finish(struct peer *peer, const struct packet *packet);
 void handshake_prepare_beat(struct peer *peer);
 /* The HELLO may have gone into a connection that was breaking. */
@@ -307,15 +307,15 @@ bool pack_has_news(const struct peer *peer);
 void pack(struct peer *peer, struct packet *packet);
 
 /* unpack.c */
-void unpack(struct remote *remote, struct packet *packet);
+void unpack(struct ofi *ofi, struct packet *packet);
 void unpack_release(struct peer *peer);
 
 /* bulk.c */
 /* For a link that is closing. Returns whether a transfer still has a program's buffer. */
 bool bulk_let_go(struct peer *peer);
 /* Drops a transfer for a lost link or a dead process, which would hold up its connection. */
-void bulk_discard_stray(struct remote *remote);
-void bulk_landed(struct errand *landing, size_t len, int error);
+void bulk_discard_stray(struct ofi *ofi);
+void bulk_received(struct inner_op *bulk_recv, size_t len, int error);
 
 /* traffic.c */
 void traffic_queue(struct peer *peer);
@@ -323,42 +323,42 @@ void traffic_unqueue(struct peer *peer);
 void traffic_send(struct peer *peer);
 /* Packs one more packet, to be sent when it can be. False if memory is short. */
 bool traffic_pack(struct peer *peer);
-void traffic_send_all(struct remote *remote);
+void traffic_send_all(struct ofi *ofi);
 /* Returns whether there may be more to do. */
-bool traffic_pump(struct remote *remote);
+bool traffic_pump(struct ofi *ofi);
 
 /* link.c */
-extern const struct link_ops remote_link_ops;
+extern const struct link_ops ofi_link_ops;
 
 /* watch.c */
 enum {
 	WATCH_TICK_MS = 50
 };
 /* Whether this process has been stopped, and the keeper has yet to catch up. */
-bool watch_has_slept(const struct remote *remote);
-void watch_advance_clock(struct remote *remote);
+bool watch_has_slept(const struct ofi *ofi);
+void watch_advance_clock(struct ofi *ofi);
 /* To be called at least once a tick while there are peers. */
-void watch_peers(struct remote *remote);
+void watch_peers(struct ofi *ofi);
 void watch_stop_probing(struct peer *peer);
 
 /* descriptors.c */
 /* Finds the inner provider's connections a descriptor, or gives them up. */
-void descriptors_provide(struct remote *remote);
-bool descriptors_are_exhausted(const struct remote *remote);
+void descriptors_provide(struct ofi *ofi);
+bool descriptors_are_exhausted(const struct ofi *ofi);
 
 /* remote.c */
 /* Under the lock. True if it has no user or peer left: the caller then buries it, unlocked. */
-bool remote_retire(struct remote *remote);
-void remote_bury(struct remote *remote);
+bool ofi_unlist_if_idle(struct ofi *ofi);
+void ofi_destroy(struct ofi *ofi);
 
 /* keeper.c */
-int keeper_start(struct remote *remote, bool name_is_known);
-void keeper_stop(struct remote *remote);
+int net_thread_start(struct ofi *ofi, bool name_is_known);
+void net_thread_stop(struct ofi *ofi);
 /* Something waits that the program may never come back for. */
-void keeper_alert(struct remote *remote);
+void net_thread_alert(struct ofi *ofi);
 /* The program polls no more. */
-void keeper_hand_over(struct remote *remote);
+void net_thread_hand_over(struct ofi *ofi);
 /* One turn of a wait that does the keeper's work itself. Lets go of the lock for a moment. */
-void keeper_stand_in(struct remote *remote);
+void net_thread_take_turn(struct ofi *ofi);
 
 #endif

@@ -7,7 +7,7 @@
 /* For each peer, so that one that has stopped cannot fill the inner provider's queue. */
 enum {
 	MOST_PACKETS = 16,
-	MOST_DELIVERIES = 4,
+	MOST_BULK_SENDS = 4,
 };
 
 enum {
@@ -18,7 +18,7 @@ enum {
 void traffic_queue(struct peer *peer)
 {
 	if (!peer->is_queued && peer->state != PEER_ENDED) {
-		TAILQ_INSERT_TAIL(&peer->remote->queue, peer, queue_node);
+		TAILQ_INSERT_TAIL(&peer->ofi->queue, peer, queue_node);
 		peer->is_queued = true;
 	}
 }
@@ -26,7 +26,7 @@ void traffic_queue(struct peer *peer)
 void traffic_unqueue(struct peer *peer)
 {
 	if (peer->is_queued)
-		TAILQ_REMOVE(&peer->remote->queue, peer, queue_node);
+		TAILQ_REMOVE(&peer->ofi->queue, peer, queue_node);
 	peer->is_queued = false;
 }
 
@@ -35,7 +35,7 @@ void traffic_unqueue(struct peer *peer)
 static bool may_pass(const struct peer *peer, ssize_t result)
 {
 	return result == -FI_EAGAIN || clt_is_shortage(result) ||
-	       (result && peer->remote->inner.is_tcp && peer->state == PEER_OPEN);
+	       (result && peer->ofi->inner.is_tcp && peer->state == PEER_OPEN);
 }
 
 /* Returns whether the inner provider took the errand. */
@@ -44,11 +44,11 @@ static bool was_taken(struct peer *peer, ssize_t result)
 	bool blocked = may_pass(peer, result);
 
 	if (blocked && !peer->out.blocked) {
-		peer->out.blocked_at = peer->remote->now;
-		keeper_alert(peer->remote);
+		peer->out.blocked_at = peer->ofi->now;
+		net_thread_alert(peer->ofi);
 	}
 	peer->out.blocked = blocked;
-	if (blocked && peer->remote->inner.is_tcp && peer->state == PEER_OPEN &&
+	if (blocked && peer->ofi->inner.is_tcp && peer->state == PEER_OPEN &&
 	    TAILQ_EMPTY(&peer->out.posted))
 		peer_doubt(peer);
 	if (result && !blocked) {
@@ -58,10 +58,10 @@ static bool was_taken(struct peer *peer, ssize_t result)
 	return !result;
 }
 
-static void note_posted(struct peer *peer, struct errand *errand, unsigned *count)
+static void note_posted(struct peer *peer, struct inner_op *op, unsigned *count)
 {
-	TAILQ_INSERT_TAIL(&peer->out.posted, errand, node);
-	peer->remote->outstanding++;
+	TAILQ_INSERT_TAIL(&peer->out.posted, op, node);
+	peer->ofi->outstanding++;
 	++*count;
 }
 
@@ -74,7 +74,7 @@ static void note_returned(const struct peer *peer, const struct packet *packet)
 		return;
 	atomic_store_explicit(&link->returned, packet->until, memory_order_release);
 	if (packet->is_awaited)
-		port_ring(link);
+		iface_ring(link);
 }
 
 /*
@@ -83,29 +83,29 @@ static void note_returned(const struct peer *peer, const struct packet *packet)
  */
 static bool may_inject(const struct peer *peer, const struct packet *packet)
 {
-	return packet->errand.len <= peer->remote->inner.info->tx_attr->inject_size &&
-	       packet->errand.count == 1 && packet->head.kind == PACKET_FRAMES &&
-	       !peer->out.closed && TAILQ_EMPTY(&peer->out.posted);
+	return packet->op.len <= peer->ofi->inner.info->tx_attr->inject_size &&
+	       packet->op.count == 1 && packet->head.kind == PACKET_FRAMES && !peer->out.closed &&
+	       TAILQ_EMPTY(&peer->out.posted);
 }
 
 static bool post_packet(struct peer *peer, struct packet *packet)
 {
-	struct fid_ep *ep = peer->remote->inner.ep;
-	struct errand *errand = &packet->errand;
+	struct fid_ep *ep = peer->ofi->inner.ep;
+	struct inner_op *op = &packet->op;
 	fi_addr_t addr = peer->route->addr;
 	bool inject = may_inject(peer, packet);
 
 	packet->head.number = peer->out.number;
-	if (!was_taken(peer, inject ? fi_inject(ep, &packet->head, errand->len, addr)
-				    : fi_sendv(ep, errand->iov, errand->desc, errand->count, addr,
-					       &errand->context)))
+	if (!was_taken(peer,
+		       inject ? fi_inject(ep, &packet->head, op->len, addr)
+			      : fi_sendv(ep, op->iov, op->desc, op->count, addr, &op->context)))
 		return false;
-	TAILQ_REMOVE(&peer->out.packed, errand, node);
+	TAILQ_REMOVE(&peer->out.packed, op, node);
 	if (inject) {
 		note_returned(peer, packet);
-		errand_free(peer->remote, errand);
+		inner_op_free(peer->ofi, op);
 	} else {
-		note_posted(peer, errand, &peer->out.packets_posted);
+		note_posted(peer, op, &peer->out.packets_posted);
 	}
 	return true;
 }
@@ -113,15 +113,15 @@ static bool post_packet(struct peer *peer, struct packet *packet)
 /* A HELLO that is repeated goes ahead of the frames of a link that has closed meanwhile. */
 bool traffic_pack(struct peer *peer)
 {
-	struct packet *packet = packet_get(peer->remote);
+	struct packet *packet = packet_get(peer->ofi);
 
 	if (!packet)
 		return false;
 	pack(peer, packet);
 	if (packet->head.kind == PACKET_HELLO)
-		TAILQ_INSERT_HEAD(&peer->out.packed, &packet->errand, node);
+		TAILQ_INSERT_HEAD(&peer->out.packed, &packet->op, node);
 	else
-		TAILQ_INSERT_TAIL(&peer->out.packed, &packet->errand, node);
+		TAILQ_INSERT_TAIL(&peer->out.packed, &packet->op, node);
 	return true;
 }
 
@@ -144,19 +144,18 @@ static bool send_packets(struct peer *peer)
 	return true;
 }
 
-static bool send_deliveries(struct peer *peer)
+static bool post_bulk_sends(struct peer *peer)
 {
-	struct errand *errand;
+	struct inner_op *op;
 
 	/* A new connection may lead to a successor, which has no landing for them. */
-	while ((errand = TAILQ_FIRST(&peer->out.deliveries)) && !peer->is_doubted &&
-	       peer->out.deliveries_posted < MOST_DELIVERIES) {
-		if (!was_taken(peer, fi_tsendv(peer->remote->inner.ep, errand->iov, errand->desc,
-					       errand->count, peer->route->addr, errand->key,
-					       &errand->context)))
+	while ((op = TAILQ_FIRST(&peer->out.bulk_sends)) && !peer->is_doubted &&
+	       peer->out.bulk_sends_posted < MOST_BULK_SENDS) {
+		if (!was_taken(peer, fi_tsendv(peer->ofi->inner.ep, op->iov, op->desc, op->count,
+					       peer->route->addr, op->key, &op->context)))
 			return false;
-		TAILQ_REMOVE(&peer->out.deliveries, errand, node);
-		note_posted(peer, errand, &peer->out.deliveries_posted);
+		TAILQ_REMOVE(&peer->out.bulk_sends, op, node);
+		note_posted(peer, op, &peer->out.bulk_sends_posted);
 	}
 	return true;
 }
@@ -167,169 +166,169 @@ static bool send_deliveries(struct peer *peer)
  */
 void traffic_send(struct peer *peer)
 {
-	if (clt_unlikely(watch_has_slept(peer->remote)))
+	if (clt_unlikely(watch_has_slept(peer->ofi)))
 		return;
-	if (peer->error || (send_packets(peer) && send_deliveries(peer)))
+	if (peer->error || (send_packets(peer) && post_bulk_sends(peer)))
 		traffic_unqueue(peer);
 }
 
-void traffic_send_all(struct remote *remote)
+void traffic_send_all(struct ofi *ofi)
 {
 	struct peer *peer, *next;
 
-	TAILQ_FOREACH_SAFE (peer, &remote->queue, queue_node, next)
+	TAILQ_FOREACH_SAFE (peer, &ofi->queue, queue_node, next)
 		traffic_send(peer);
 }
 
 /* Lent buffers go back in the order of their frames. */
 static void retire_sent(struct peer *peer)
 {
-	struct errand *errand;
+	struct inner_op *op;
 
-	while ((errand = TAILQ_FIRST(&peer->out.posted)) && errand->done) {
-		if (errand->kind == ERRAND_SEND)
-			note_returned(peer, packet_of(errand));
-		TAILQ_REMOVE(&peer->out.posted, errand, node);
-		errand_free(peer->remote, errand);
+	while ((op = TAILQ_FIRST(&peer->out.posted)) && op->done) {
+		if (op->kind == INNER_SEND)
+			note_returned(peer, packet_of(op));
+		TAILQ_REMOVE(&peer->out.posted, op, node);
+		inner_op_free(peer->ofi, op);
 	}
 }
 
-static void finish_send(struct errand *errand, int error)
+static void finish_send(struct inner_op *op, int error)
 {
-	struct peer *peer = errand->peer;
+	struct peer *peer = op->peer;
 
 	if (error && !peer->error && !peer->in.closed)
 		clt_warn("a send to another host failed: %s", fi_strerror(error));
 	/* A HELLO is repeated until it is answered. */
-	if (error && !(peer->state == PEER_CALLING && peer->remote->inner.is_tcp))
+	if (error && !(peer->state == PEER_CALLING && peer->ofi->inner.is_tcp))
 		peer_damage(peer);
-	peer->out.delivered += errand->kind == ERRAND_DELIVERY;
-	peer->out.packets_posted -= errand->kind == ERRAND_SEND;
-	peer->out.deliveries_posted -= errand->kind == ERRAND_DELIVERY;
-	peer->remote->outstanding--;
-	errand->done = true;
-	errand_give_back(errand);
+	peer->out.bulk_sent += op->kind == INNER_BULK_SEND;
+	peer->out.packets_posted -= op->kind == INNER_SEND;
+	peer->out.bulk_sends_posted -= op->kind == INNER_BULK_SEND;
+	peer->ofi->outstanding--;
+	op->done = true;
+	inner_op_give_back(op);
 	retire_sent(peer);
 	if (pack_has_news(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
-	    !TAILQ_EMPTY(&peer->out.deliveries))
+	    !TAILQ_EMPTY(&peer->out.bulk_sends))
 		traffic_queue(peer);
-	peer->remote->unsettled |= peer->error || peer->out.closed;
+	peer->ofi->must_reap |= peer->error || peer->out.closed;
 }
 
 /*
  * A sender that stops in mid-packet keeps its receive, so such a one is replaced. Receives are
  * matched in order: all before one that has a packet are filling. NULL stands for the list's end.
  */
-static void note_filling_before(struct remote *remote, const struct errand *end)
+static void note_filling_before(struct ofi *ofi, const struct inner_op *end)
 {
-	struct errand *errand;
+	struct inner_op *op;
 
-	while ((errand = TAILQ_FIRST(&remote->receives)) != end) {
-		TAILQ_REMOVE(&remote->receives, errand, node);
-		TAILQ_INSERT_TAIL(&remote->filling, errand, node);
-		errand->is_filling = true;
-		remote->receive_count--;
+	while ((op = TAILQ_FIRST(&ofi->receives)) != end) {
+		TAILQ_REMOVE(&ofi->receives, op, node);
+		TAILQ_INSERT_TAIL(&ofi->filling, op, node);
+		op->is_filling = true;
+		ofi->receive_count--;
 	}
 }
 
-static void finish_receive(struct remote *remote, struct errand *errand, size_t len, int error)
+static void finish_receive(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 {
-	if (!error && !errand->is_filling)
-		note_filling_before(remote, errand);
-	TAILQ_REMOVE(errand->is_filling ? &remote->filling : &remote->receives, errand, node);
-	remote->receive_count -= !errand->is_filling;
-	remote->doubts_receives = false;
-	errand->len = len;
+	if (!error && !op->is_filling)
+		note_filling_before(ofi, op);
+	TAILQ_REMOVE(op->is_filling ? &ofi->filling : &ofi->receives, op, node);
+	ofi->receive_count -= !op->is_filling;
+	ofi->doubts_receives = false;
+	op->len = len;
 	if (error)
-		errand_free(remote, errand);
+		inner_op_free(ofi, op);
 	else
-		unpack(remote, packet_of(errand));
+		unpack(ofi, packet_of(op));
 }
 
 /* An injected packet that fails has no errand. The gap that it leaves ends its link. */
-static void finish(struct remote *remote, struct errand *errand, size_t len, int error)
+static void finish(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 {
-	if (!errand || errand->abandoned)
+	if (!op || op->abandoned)
 		return;
-	if (errand->kind == ERRAND_RECEIVE)
-		finish_receive(remote, errand, len, error);
-	else if (errand->kind == ERRAND_LANDING)
-		bulk_landed(errand, len, error);
-	else if (errand->kind == ERRAND_DISCARD)
-		remote->is_discarding = false;
+	if (op->kind == INNER_RECV)
+		finish_receive(ofi, op, len, error);
+	else if (op->kind == INNER_BULK_RECV)
+		bulk_received(op, len, error);
+	else if (op->kind == INNER_DISCARD)
+		ofi->is_discarding = false;
 	else
-		finish_send(errand, error);
+		finish_send(op, error);
 }
 
-static void post_receives(struct remote *remote)
+static void post_receives(struct ofi *ofi)
 {
 	struct packet *packet;
 
-	while (remote->receive_count < FREE_RECEIVES && (packet = packet_get(remote))) {
-		struct errand *errand = &packet->errand;
+	while (ofi->receive_count < FREE_RECEIVES && (packet = packet_get(ofi))) {
+		struct inner_op *op = &packet->op;
 
-		errand->kind = ERRAND_RECEIVE;
-		if (fi_recv(remote->inner.ep, &packet->head, remote->packet_size, errand->desc[0],
-			    FI_ADDR_UNSPEC, &errand->context)) {
-			errand_free(remote, errand);
+		op->kind = INNER_RECV;
+		if (fi_recv(ofi->inner.ep, &packet->head, ofi->packet_size, op->desc[0],
+			    FI_ADDR_UNSPEC, &op->context)) {
+			inner_op_free(ofi, op);
 			return;
 		}
-		TAILQ_INSERT_TAIL(&remote->receives, errand, node);
-		remote->receive_count++;
+		TAILQ_INSERT_TAIL(&ofi->receives, op, node);
+		ofi->receive_count++;
 	}
 }
 
 /* Returns how many completions it took, or BATCH if more may be waiting. */
-static size_t read_completions(struct remote *remote)
+static size_t read_completions(struct ofi *ofi)
 {
 	struct fi_cq_msg_entry entries[BATCH];
 	ssize_t count;
 
 	/* After an old EAGAIN, libfabric 1.17 never closes a connection that ends unannounced. */
 	errno = 0;
-	count = fi_cq_read(remote->inner.cq, entries, BATCH);
+	count = fi_cq_read(ofi->inner.cq, entries, BATCH);
 	if (count == -FI_EAVAIL) {
 		/* Later versions of libfabric have a longer entry. */
 		struct fi_cq_err_entry failure[2] = { 0 };
 
-		if (fi_cq_readerr(remote->inner.cq, failure, 0) > 0)
-			finish(remote, failure->op_context, 0, failure->err ? failure->err : EIO);
+		if (fi_cq_readerr(ofi->inner.cq, failure, 0) > 0)
+			finish(ofi, failure->op_context, 0, failure->err ? failure->err : EIO);
 		return BATCH;
 	}
 	for (ssize_t i = 0; i < count; i++)
-		finish(remote, entries[i].op_context, entries[i].len, 0);
+		finish(ofi, entries[i].op_context, entries[i].len, 0);
 	return count > 0 ? (size_t)count : 0;
 }
 
 /* Receives are replaced before a read and not after, where they would delay the message. */
-static bool read_batches(struct remote *remote)
+static bool read_batches(struct ofi *ofi)
 {
 	size_t count, batches = 0;
 
 	do {
-		post_receives(remote);
-		count = read_completions(remote);
+		post_receives(ofi);
+		count = read_completions(ofi);
 	} while (count == BATCH && ++batches < BATCHES_PER_PUMP);
-	if (remote->unsettled && !count)
-		peers_settle(remote);
+	if (ofi->must_reap && !count)
+		peers_reap(ofi);
 	return count || batches;
 }
 
 /* Only a receive that is not filling can be cancelled, and the newest is the last to fill. */
-static void test_receives(struct remote *remote)
+static void test_receives(struct ofi *ofi)
 {
-	if (remote->receive_count)
-		receive_cancel(remote, TAILQ_LAST(&remote->receives, errand_list));
-	read_batches(remote);
-	if (remote->doubts_receives)
-		note_filling_before(remote, NULL);
-	remote->doubts_receives = false;
+	if (ofi->receive_count)
+		receive_cancel(ofi, TAILQ_LAST(&ofi->receives, inner_op_list));
+	read_batches(ofi);
+	if (ofi->doubts_receives)
+		note_filling_before(ofi, NULL);
+	ofi->doubts_receives = false;
 }
 
-bool traffic_pump(struct remote *remote)
+bool traffic_pump(struct ofi *ofi)
 {
-	if (!remote->doubts_receives)
-		return read_batches(remote);
-	test_receives(remote);
+	if (!ofi->doubts_receives)
+		return read_batches(ofi);
+	test_receives(ofi);
 	return true;
 }

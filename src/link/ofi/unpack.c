@@ -24,26 +24,26 @@ static bool refuse(struct peer *peer, const char *cause)
 	return false;
 }
 
-static struct packet *shrink(struct remote *remote, struct packet *packet)
+static struct packet *shrink(struct ofi *ofi, struct packet *packet)
 {
 	struct packet *copy =
-		packet->is_copy || packet->errand.len > LONGEST_COPIED ? NULL : packet_copy(packet);
+		packet->is_copy || packet->op.len > LONGEST_COPIED ? NULL : packet_copy(packet);
 
 	if (!copy)
 		return packet;
-	errand_free(remote, &packet->errand);
+	inner_op_free(ofi, &packet->op);
 	return copy;
 }
 
 void unpack_release(struct peer *peer)
 {
 	uint32_t consumed = side_credit(peer, NEAR).consumed;
-	struct errand *errand;
+	struct inner_op *op;
 
-	while ((errand = TAILQ_FIRST(&peer->in.unread)) &&
-	       sequence_reached(consumed, packet_of(errand)->until)) {
-		TAILQ_REMOVE(&peer->in.unread, errand, node);
-		errand_free(peer->remote, errand);
+	while ((op = TAILQ_FIRST(&peer->in.unread)) &&
+	       sequence_reached(consumed, packet_of(op)->until)) {
+		TAILQ_REMOVE(&peer->in.unread, op, node);
+		inner_op_free(peer->ofi, op);
 	}
 }
 
@@ -53,7 +53,7 @@ static bool has_slot(const struct peer *peer)
 	const struct ring_cursor *ring = &peer->in.ring;
 
 	return clt_min(ring->sequence - side_credit(peer, NEAR).consumed,
-		       ring->sequence - ring->stage_start) < RING_SLOTS(ring->stage);
+		       ring->sequence - ring->level_start) < RING_SLOTS(ring->level);
 }
 
 static bool take(size_t *at, size_t len, size_t end)
@@ -86,7 +86,7 @@ static size_t read_record(struct unpacker *unpacker, struct frame_head *head)
 static void keep_packet(struct unpacker *unpacker)
 {
 	if (!unpacker->kept && !TAILQ_EMPTY(&unpacker->peer->in.unread))
-		unpacker->packet = shrink(unpacker->peer->remote, unpacker->packet);
+		unpacker->packet = shrink(unpacker->peer->ofi, unpacker->packet);
 	unpacker->kept = true;
 }
 
@@ -100,7 +100,7 @@ static bool unpack_frame(struct unpacker *unpacker)
 
 	if (payload_at == SIZE_MAX)
 		return refuse(peer, "a frame does not fit it");
-	if (!has_slot(peer) || (head.kind == FRAME_GROW && peer->in.ring.stage + 1 == RING_STAGES))
+	if (!has_slot(peer) || (head.kind == FRAME_GROW && peer->in.ring.level + 1 == RING_LEVELS))
 		return refuse(peer, "it overruns the ring");
 	memcpy(frame->word, unpacker->packet->body + words_at, head.words * sizeof(uint64_t));
 	if (head.len <= frame_room(head.words)) {
@@ -113,7 +113,7 @@ static bool unpack_frame(struct unpacker *unpacker)
 	head.stamp = frame_stamp(peer->in.ring.sequence);
 	atomic_store_explicit(&frame->head, frame_head_pack(head), memory_order_release);
 	cursor_step(&peer->in.ring, head.kind);
-	peer->port->remote_counts.frames++;
+	peer->iface->net_counts.frames++;
 	return true;
 }
 
@@ -124,7 +124,7 @@ static void unpack_frames(struct peer *peer, struct packet *packet)
 	struct unpacker unpacker = { .peer = peer,
 				     .packet = packet,
 				     .tail_at = records_size + packet->head.tail_padding,
-				     .end = packet->errand.len - sizeof(packet->head) };
+				     .end = packet->op.len - sizeof(packet->head) };
 
 	if (records_size % sizeof(uint64_t) || unpacker.tail_at > unpacker.end)
 		refuse(peer, "it is shorter than it says");
@@ -132,14 +132,14 @@ static void unpack_frames(struct peer *peer, struct packet *packet)
 		while (unpacker.at < records_size && unpack_frame(&unpacker))
 			continue;
 	peer_ring(peer, WANT_FRAME_BELL);
-	peer->port->remote_counts.packets++;
-	peer->active_at = peer->remote->now;
-	peer->remote->idle_polls = 0;
+	peer->iface->net_counts.packets++;
+	peer->active_at = peer->ofi->now;
+	peer->ofi->idle_polls = 0;
 	unpacker.packet->until = peer->in.ring.sequence;
 	if (unpacker.kept)
-		TAILQ_INSERT_TAIL(&peer->in.unread, &unpacker.packet->errand, node);
+		TAILQ_INSERT_TAIL(&peer->in.unread, &unpacker.packet->op, node);
 	else
-		errand_free(peer->remote, &unpacker.packet->errand);
+		inner_op_free(peer->ofi, &unpacker.packet->op);
 }
 
 static bool lies_between(uint32_t value, uint32_t first, uint32_t last)
@@ -158,12 +158,12 @@ static bool take_answers(struct peer *peer, const struct packet_head *head)
 	if (peer->link && head->arrived != peer->out.arrived) {
 		atomic_store_explicit(&peer->link->arrived, head->arrived, memory_order_release);
 		if (peer->out.arrival_awaited)
-			port_ring(peer->link);
+			iface_ring(peer->link);
 	}
 	peer->out.arrived = head->arrived;
 	peer->out.arrival_awaited &= head->arrived != sent || pack_has_frames(peer);
 	if (head->credit.bits != known.bits) {
-		atomic_store_explicit(&peer->connection->side[FAR].credit, head->credit.bits,
+		atomic_store_explicit(&peer->shm->side[FAR].credit, head->credit.bits,
 				      memory_order_release);
 		peer_ring(peer, WANT_CREDIT_BELL);
 	}
@@ -190,7 +190,7 @@ static void take_packet(struct peer *peer, struct packet *packet)
 	bool good;
 
 	peer->in.sequence++;
-	peer->in.delivered = head.delivered;
+	peer->in.bulk_sent = head.bulk_sent;
 	if (peer->state == PEER_CALLING)
 		good = handshake_finish(peer, packet) || refuse(peer, "it is not a welcome");
 	else
@@ -198,36 +198,36 @@ static void take_packet(struct peer *peer, struct packet *packet)
 	if (good && head.kind == PACKET_FRAMES && head.records_size && peer->link)
 		unpack_frames(peer, packet);
 	else
-		errand_free(peer->remote, &packet->errand);
+		inner_op_free(peer->ofi, &packet->op);
 	if (good)
 		take_flags(peer, head.flags);
 }
 
 static void keep_early(struct peer *peer, struct packet *packet)
 {
-	struct errand *before = TAILQ_LAST(&peer->in.early, errand_list);
+	struct inner_op *before = TAILQ_LAST(&peer->in.early, inner_op_list);
 
-	packet = shrink(peer->remote, packet);
+	packet = shrink(peer->ofi, packet);
 	while (before && sequence_reached(packet_of(before)->head.sequence, packet->head.sequence))
-		before = TAILQ_PREV(before, errand_list, node);
+		before = TAILQ_PREV(before, inner_op_list, node);
 	if (before)
-		TAILQ_INSERT_AFTER(&peer->in.early, before, &packet->errand, node);
+		TAILQ_INSERT_AFTER(&peer->in.early, before, &packet->op, node);
 	else
-		TAILQ_INSERT_HEAD(&peer->in.early, &packet->errand, node);
+		TAILQ_INSERT_HEAD(&peer->in.early, &packet->op, node);
 	if (++peer->in.early_count > MOST_EARLY)
 		peer_fail(peer, ECONNABORTED, "packets from it were lost");
 }
 
 static struct packet *next_early(struct peer *peer)
 {
-	struct errand *errand = TAILQ_FIRST(&peer->in.early);
+	struct inner_op *op = TAILQ_FIRST(&peer->in.early);
 
-	if (!errand || packet_of(errand)->head.sequence != peer->in.sequence)
+	if (!op || packet_of(op)->head.sequence != peer->in.sequence)
 		return NULL;
-	TAILQ_REMOVE(&peer->in.early, errand, node);
+	TAILQ_REMOVE(&peer->in.early, op, node);
 	peer->in.early_count--;
 	peer->in.gap_ticks = 0;
-	return packet_of(errand);
+	return packet_of(op);
 }
 
 /* After one bad packet the rest could only be misread. */
@@ -236,20 +236,20 @@ static bool is_listened_to(const struct peer *peer)
 	return peer->error != EPROTO;
 }
 
-void unpack(struct remote *remote, struct packet *packet)
+void unpack(struct ofi *ofi, struct packet *packet)
 {
 	const struct packet_head *head = &packet->head;
-	bool is_ours = packet->errand.len >= sizeof(*head) && head->version == PACKET_VERSION;
-	struct peer *peer = is_ours ? clt_table_get(&remote->by_number, head->number) : NULL;
+	bool is_ours = packet->op.len >= sizeof(*head) && head->version == PACKET_VERSION;
+	struct peer *peer = is_ours ? clt_table_get(&ofi->by_number, head->number) : NULL;
 
 	if (!is_ours)
 		clt_warn("dropped a packet that is not Cleat's, or of another version");
 	if (is_ours && !peer)
-		handshake_answer(remote, packet);
+		handshake_answer(ofi, packet);
 	if (peer)
 		peer_hear(peer);
 	if (!peer || !is_listened_to(peer))
-		errand_free(remote, &packet->errand);
+		inner_op_free(ofi, &packet->op);
 	else if (head->sequence != peer->in.sequence)
 		keep_early(peer, packet);
 	else

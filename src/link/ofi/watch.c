@@ -29,17 +29,17 @@ enum {
 	FAREWELL_MS = 1000 /* the wait for an answer that only confirms */
 };
 
-bool watch_has_slept(const struct remote *remote)
+bool watch_has_slept(const struct ofi *ofi)
 {
-	return clt_now_ns() - remote->clock_ns > (uint64_t)SLEPT_MS * 1000000;
+	return clt_now_ns() - ofi->clock_ns > (uint64_t)SLEPT_MS * 1000000;
 }
 
-void watch_advance_clock(struct remote *remote)
+void watch_advance_clock(struct ofi *ofi)
 {
-	uint64_t elapsed_ms = (clt_now_ns() - remote->clock_ns) / 1000000;
+	uint64_t elapsed_ms = (clt_now_ns() - ofi->clock_ns) / 1000000;
 
-	remote->clock_ns += elapsed_ms * 1000000;
-	remote->now += clt_min(elapsed_ms, LONGEST_STEP_MS);
+	ofi->clock_ns += elapsed_ms * 1000000;
+	ofi->now += clt_min(elapsed_ms, LONGEST_STEP_MS);
 }
 
 static uint64_t longest_beat(uint32_t timeout_ms)
@@ -50,42 +50,39 @@ static uint64_t longest_beat(uint32_t timeout_ms)
 
 static uint64_t silence_of(const struct peer *peer)
 {
-	return peer->remote->now - peer->in.heard_at;
+	return peer->ofi->now - peer->in.heard_at;
 }
 
 /* These send no beat, which would find that the connection has gone. */
 static bool awaits_in_silence(const struct peer *peer)
 {
 	return (peer->state == PEER_CALLING || peer->out.packets_posted) &&
-	       peer->remote->now - clt_max(peer->in.heard_at, peer->out.sent_at) >
+	       peer->ofi->now - clt_max(peer->in.heard_at, peer->out.sent_at) >
 		       2 * SHORTEST_BEAT_MS;
 }
 
 /* The last case but one is for a dead peer whose child has kept its connection. */
 static bool is_suspect(const struct peer *peer)
 {
-	const struct remote *remote = peer->remote;
+	const struct ofi *ofi = peer->ofi;
 
-	return remote->inner.is_tcp && !peer->error && peer->state != PEER_REFUSED &&
-	       (awaits_in_silence(peer) ||
-		silence_of(peer) > 2 * longest_beat(remote->patience_ms) ||
-		(peer->out.blocked &&
-		 remote->now - peer->out.blocked_at >= BLOCKED_BEFORE_PROBE_MS));
+	return ofi->inner.is_tcp && !peer->error && peer->state != PEER_REFUSED &&
+	       (awaits_in_silence(peer) || silence_of(peer) > 2 * longest_beat(ofi->patience_ms) ||
+		(peer->out.blocked && ofi->now - peer->out.blocked_at >= BLOCKED_BEFORE_PROBE_MS));
 }
 
 static void probe(struct peer *peer)
 {
-	struct remote *remote = peer->remote;
+	struct ofi *ofi = peer->ofi;
 	int result;
 
 	if (peer->probe.fd < 0) {
-		if (remote->now < peer->probe.next_at)
+		if (ofi->now < peer->probe.next_at)
 			return;
 		/* Each takes a place in the backlog of a peer that is paused. */
-		peer->probe.next_at =
-			remote->now +
-			clt_min(SHORTEST_PROBE_MS + silence_of(peer) / 4, LONGEST_PROBE_MS);
-		peer->probe.fd = socket_probe(&remote->inner.name, &peer->name);
+		peer->probe.next_at = ofi->now + clt_min(SHORTEST_PROBE_MS + silence_of(peer) / 4,
+							 LONGEST_PROBE_MS);
+		peer->probe.fd = socket_probe(&ofi->inner.name, &peer->name);
 	}
 	result = peer->probe.fd < 0 ? peer->probe.fd : socket_probe_result(peer->probe.fd);
 	if (result == -EINPROGRESS)
@@ -105,26 +102,24 @@ void watch_stop_probing(struct peer *peer)
 /* Only a beat can be refused, so one also goes among frames that get no answer. */
 static bool is_beat_due(const struct peer *peer)
 {
-	const struct remote *remote = peer->remote;
+	const struct ofi *ofi = peer->ofi;
 	uint64_t quiet = peer->out.sent_at - clt_min(peer->active_at, peer->out.sent_at);
-	uint64_t longest =
-		clt_min(longest_beat(peer->timeout_ms), longest_beat(remote->patience_ms));
+	uint64_t longest = clt_min(longest_beat(peer->timeout_ms), longest_beat(ofi->patience_ms));
 
-	return remote->now - peer->out.sent_at >=
-		       clt_max(clt_min(quiet, longest), SHORTEST_BEAT_MS) ||
+	return ofi->now - peer->out.sent_at >= clt_max(clt_min(quiet, longest), SHORTEST_BEAT_MS) ||
 	       (peer->active_at > peer->out.beat_at &&
-		remote->now - clt_max(peer->out.beat_at, peer->in.heard_at) >= UNANSWERED_MS);
+		ofi->now - clt_max(peer->out.beat_at, peer->in.heard_at) >= UNANSWERED_MS);
 }
 
 static void beat(struct peer *peer)
 {
-	uint64_t waited = peer->remote->now - peer->out.sent_at;
+	uint64_t waited = peer->ofi->now - peer->out.sent_at;
 
 	if (peer->in.closed || peer->is_queued || peer->out.packets_posted)
 		return;
 	if (peer->state != PEER_CALLING && is_beat_due(peer))
 		handshake_prepare_beat(peer);
-	else if (peer->state == PEER_CALLING && peer->remote->inner.is_tcp &&
+	else if (peer->state == PEER_CALLING && peer->ofi->inner.is_tcp &&
 		 waited >= clt_min(UNANSWERED_MS + silence_of(peer) / 2, LONGEST_BEAT_MS))
 		handshake_call_again(peer);
 }
@@ -132,21 +127,19 @@ static void beat(struct peer *peer)
 /* A connection that carries any live link has had a beat within this time. */
 static void sever(const struct peer *peer)
 {
-	const struct remote *remote = peer->remote;
+	const struct ofi *ofi = peer->ofi;
 
-	if (remote->inner.is_tcp)
-		socket_sever(&remote->inner.name, &peer->name,
-			     2 * longest_beat(remote->patience_ms));
+	if (ofi->inner.is_tcp)
+		socket_sever(&ofi->inner.name, &peer->name, 2 * longest_beat(ofi->patience_ms));
 }
 
 /* Its beats may be waiting behind a long transfer. */
 static bool is_still_sending(const struct peer *peer)
 {
-	const struct remote *remote = peer->remote;
+	const struct ofi *ofi = peer->ofi;
 
-	return remote->inner.is_tcp && peer->state == PEER_OPEN &&
-	       socket_has_heard(&remote->inner.name, &peer->name,
-				longest_beat(remote->patience_ms));
+	return ofi->inner.is_tcp && peer->state == PEER_OPEN &&
+	       socket_has_heard(&ofi->inner.name, &peer->name, longest_beat(ofi->patience_ms));
 }
 
 static bool waits_only_for_farewell(const struct peer *peer)
@@ -160,15 +153,15 @@ static bool waits_only_for_farewell(const struct peer *peer)
 /* Elsewhere than over tcp, the device fails a beat that it has taken and cannot deliver. */
 static bool host_is_silent(struct peer *peer)
 {
-	const struct remote *remote = peer->remote;
-	uint64_t now = remote->now, timeout = remote->host_timeout_ms;
+	const struct ofi *ofi = peer->ofi;
+	uint64_t now = ofi->now, timeout = ofi->host_timeout_ms;
 
 	if (!timeout || silence_of(peer) <= timeout ||
 	    now - peer->in.host_heard_at < timeout / BEATS_PER_TIMEOUT)
 		return false;
 	peer->in.host_heard_at = now;
-	if (remote->inner.is_tcp)
-		return !socket_host_answers(&remote->inner.name, &peer->name, timeout / 2);
+	if (ofi->inner.is_tcp)
+		return !socket_host_answers(&ofi->inner.name, &peer->name, timeout / 2);
 	return peer->out.blocked && !peer->out.packets_posted &&
 	       now - peer->out.blocked_at > timeout;
 }
@@ -182,11 +175,11 @@ static void time_out(struct peer *peer, const char *cause)
 /* A peer may be paused in mid-packet, so only the time in which it answers counts. */
 static bool has_lasting_gap(struct peer *peer, uint64_t tick_ms)
 {
-	const struct inner *inner = &peer->remote->inner;
+	const struct inner *inner = &peer->ofi->inner;
 	unsigned gap_ms = inner->is_tcp && !inner->is_rxm ? TCP_GAP_MS : GAP_MS;
 
 	if (peer->in.closed || (TAILQ_EMPTY(&peer->in.early) &&
-				sequence_reached(peer->in.landed, peer->in.delivered))) {
+				sequence_reached(peer->in.bulk_received, peer->in.bulk_sent))) {
 		peer->in.gap_ticks = 0;
 		return false;
 	}
@@ -200,35 +193,35 @@ static bool has_lasting_gap(struct peer *peer, uint64_t tick_ms)
 
 static void check(struct peer *peer, uint64_t tick_ms)
 {
-	const struct remote *remote = peer->remote;
+	const struct ofi *ofi = peer->ofi;
 
-	if (remote->timeout_ms && silence_of(peer) > remote->timeout_ms && !is_still_sending(peer))
+	if (ofi->timeout_ms && silence_of(peer) > ofi->timeout_ms && !is_still_sending(peer))
 		time_out(peer, "nothing has come from it within FI_CLEAT_TIMEOUT");
 	else if (host_is_silent(peer))
 		time_out(peer, "its host has not answered within FI_CLEAT_HOST_TIMEOUT");
 	else if (has_lasting_gap(peer, tick_ms))
 		peer_fail(peer, ECONNABORTED, "packets from it were lost");
-	else if (waits_only_for_farewell(peer) && remote->now - peer->active_at > FAREWELL_MS)
+	else if (waits_only_for_farewell(peer) && ofi->now - peer->active_at > FAREWELL_MS)
 		peer_fail(peer, ECONNRESET, NULL);
 	else
 		beat(peer);
 	/* So no send succeeds more than two ticks after the last that found a connection. */
-	if (remote->inner.is_tcp && peer->state == PEER_OPEN)
+	if (ofi->inner.is_tcp && peer->state == PEER_OPEN)
 		peer_suspect(peer);
 }
 
 /* ofi_rxm never finishes a transfer that was waiting for an answer when its connection closed. */
-static void tick(struct remote *remote)
+static void tick(struct ofi *ofi)
 {
-	uint64_t tick_ms = remote->now - remote->ticked_at;
+	uint64_t tick_ms = ofi->now - ofi->ticked_at;
 	struct peer *peer;
 
-	remote->ticked_at = remote->now;
-	LIST_FOREACH (peer, &remote->peers, node) {
+	ofi->ticked_at = ofi->now;
+	LIST_FOREACH (peer, &ofi->peers, node) {
 		if (!peer->error)
 			check(peer, tick_ms);
 		else if (peer->is_disconnected)
-			peer_abandon_errands(peer);
+			peer_abandon_ops(peer);
 		else if (peer->borrowed)
 			sever(peer);
 		if (is_suspect(peer))
@@ -236,24 +229,24 @@ static void tick(struct remote *remote)
 		else
 			watch_stop_probing(peer);
 	}
-	if (!LIST_EMPTY(&remote->peers) || remote->expects_strays)
-		bulk_discard_stray(remote);
+	if (!LIST_EMPTY(&ofi->peers) || ofi->expects_strays)
+		bulk_discard_stray(ofi);
 	/* These two are known to complete a cancelled receive at once. */
-	remote->doubts_receives = remote->inner.is_tcp || remote->inner.is_rxm;
+	ofi->doubts_receives = ofi->inner.is_tcp || ofi->inner.is_rxm;
 }
 
-void watch_peers(struct remote *remote)
+void watch_peers(struct ofi *ofi)
 {
 	struct peer *peer;
 	bool is_tick;
 
-	watch_advance_clock(remote);
-	TAILQ_FOREACH (peer, &remote->queue, queue_node)
+	watch_advance_clock(ofi);
+	TAILQ_FOREACH (peer, &ofi->queue, queue_node)
 		if (is_suspect(peer))
 			probe(peer);
-	is_tick = remote->now - remote->ticked_at >= WATCH_TICK_MS;
+	is_tick = ofi->now - ofi->ticked_at >= WATCH_TICK_MS;
 	if (is_tick)
-		tick(remote);
-	if (is_tick || LIST_EMPTY(&remote->peers))
-		descriptors_provide(remote);
+		tick(ofi);
+	if (is_tick || LIST_EMPTY(&ofi->peers))
+		descriptors_provide(ofi);
 }

@@ -7,14 +7,14 @@
 enum {
 	GREETING_MAGIC = 0x54414c43,
 	SEGMENT_FD = 0,
-	CONNECTION_FD = 1
+	LINK_SHM_FD = 1
 };
 
 /* The first three fields keep their places in every version. */
-struct local_greeting {
+struct shm_greeting {
 	uint32_t magic, version;
 	int32_t refusal; /* a positive errno value, in an answer */
-	uint32_t slot_size, connection_size, segment_size;
+	uint32_t slot_size, link_shm_size, segment_size;
 	uint64_t bell, key;
 	struct address name;
 };

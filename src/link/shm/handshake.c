@@ -26,34 +26,33 @@ enum {
 	CALL_PAUSE_NS = 1000000,
 };
 
-static int send_greeting(struct local_peer *peer, int refusal, int connection_fd)
+static int send_greeting(struct shm_peer *peer, int refusal, int link_shm_fd)
 {
-	const struct port_config *config = &peer->local->port->config;
-	const int fds[] = { peer->local->segment_file.fd, connection_fd };
-	struct local_greeting greeting = { .magic = GREETING_MAGIC,
-					   .version = LAYOUT_VERSION,
-					   .refusal = refusal };
+	const struct iface_config *config = &peer->shm->iface->config;
+	const int fds[] = { peer->shm->segment_file.fd, link_shm_fd };
+	struct shm_greeting greeting = { .magic = GREETING_MAGIC,
+					 .version = LAYOUT_VERSION,
+					 .refusal = refusal };
 
 	if (refusal)
 		return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), NULL, 0);
 	greeting.slot_size = sizeof(struct frame);
-	greeting.connection_size = sizeof(struct connection);
+	greeting.link_shm_size = sizeof(struct link_shm);
 	greeting.segment_size = sizeof(struct segment);
 	greeting.bell = peer->link->bell;
 	greeting.key = config->key;
 	greeting.name = config->name;
 	return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), fds,
-			       connection_fd < 0 ? 1 : 2);
+			       link_shm_fd < 0 ? 1 : 2);
 }
 
-static int refuse(const struct local_peer *peer, int error, const char *cause)
+static int refuse(const struct shm_peer *peer, int error, const char *cause)
 {
 	clt_warn("no link with process %d: %s", peer->pid, cause);
 	return error;
 }
 
-static int check_greeting(struct local_peer *peer, const struct local_greeting *greeting,
-			  size_t len)
+static int check_greeting(struct shm_peer *peer, const struct shm_greeting *greeting, size_t len)
 {
 	if (greeting->magic != GREETING_MAGIC)
 		return refuse(peer, -EPROTO, "its greeting is not Cleat's");
@@ -63,7 +62,7 @@ static int check_greeting(struct local_peer *peer, const struct local_greeting *
 		return -EPROTO;
 	}
 	if (greeting->refusal == EACCES ||
-	    (!greeting->refusal && greeting->key != peer->local->port->config.key))
+	    (!greeting->refusal && greeting->key != peer->shm->iface->config.key))
 		return refuse(peer, -EACCES, "it has another authorization key");
 	if (clt_is_shortage(-(long)greeting->refusal) && !peer->accepted) {
 		peer->refusal = -greeting->refusal;
@@ -75,7 +74,7 @@ static int check_greeting(struct local_peer *peer, const struct local_greeting *
 	if (greeting->refusal)
 		return refuse(peer, -EPROTO, "it refused our greeting");
 	if (len != sizeof(*greeting) || greeting->slot_size != sizeof(struct frame) ||
-	    greeting->connection_size != sizeof(struct connection) ||
+	    greeting->link_shm_size != sizeof(struct link_shm) ||
 	    greeting->segment_size != sizeof(struct segment) || greeting->bell >= BELL_COUNT ||
 	    greeting->name.inner_len > sizeof(greeting->name.inner))
 		return refuse(peer, -EPROTO, "its greeting is malformed");
@@ -83,7 +82,7 @@ static int check_greeting(struct local_peer *peer, const struct local_greeting *
 }
 
 /* A step that is already done is skipped, since a shortage makes this run again. */
-static int map_shared_memory(struct local_peer *peer, const int fds[CLT_SOCKET_MAX_FDS])
+static int map_shared_memory(struct shm_peer *peer, const int fds[CLT_SOCKET_MAX_FDS])
 {
 	void *memory;
 	int error;
@@ -94,8 +93,8 @@ static int map_shared_memory(struct local_peer *peer, const int fds[CLT_SOCKET_M
 			return error;
 		peer->segment = memory;
 	}
-	if (!peer->link->connection) {
-		error = clt_memfd_map(fds[CONNECTION_FD], sizeof(struct connection), &memory);
+	if (!peer->link->shm) {
+		error = clt_memfd_map(fds[LINK_SHM_FD], sizeof(struct link_shm), &memory);
 		if (error)
 			return error;
 		link_init(peer->link, memory, 1);
@@ -103,10 +102,10 @@ static int map_shared_memory(struct local_peer *peer, const int fds[CLT_SOCKET_M
 	return 0;
 }
 
-static int read_greeting(struct local_peer *peer)
+static int read_greeting(struct shm_peer *peer)
 {
 	struct link *link = peer->link;
-	struct local_greeting greeting = { 0 };
+	struct shm_greeting greeting = { 0 };
 	int fds[CLT_SOCKET_MAX_FDS];
 	ssize_t len = clt_socket_peek(peer->socket.fd, &greeting, sizeof(greeting), fds);
 	int error;
@@ -126,7 +125,7 @@ static int read_greeting(struct local_peer *peer)
 	if (error)
 		return error;
 	peer->bell = greeting.bell;
-	local_name(peer->name, &greeting.name);
+	shm_name(peer->name, &greeting.name);
 	link->rx.segment = (const char *)peer->segment;
 	link->neighbour = peer->segment;
 	link->readable = peer->pid > 0;
@@ -135,12 +134,12 @@ static int read_greeting(struct local_peer *peer)
 }
 
 /* Whether the error is the peer's doing, so that trying again would change nothing. */
-static bool is_final(const struct local_peer *peer, int error)
+static bool is_final(const struct shm_peer *peer, int error)
 {
 	return error == -EPROTO || error == -EACCES || error == -ECONNRESET || peer->refusal;
 }
 
-static bool is_out_of_patience(struct local_peer *peer, struct clt_shortage *shortage, int error)
+static bool is_out_of_patience(struct shm_peer *peer, struct clt_shortage *shortage, int error)
 {
 	if (error == -EAGAIN)
 		return false;
@@ -152,7 +151,7 @@ static bool is_out_of_patience(struct local_peer *peer, struct clt_shortage *sho
  * The peer may have injected messages, so a step that failed runs again at the socket's next input
  * or at the next tick: for some seconds in a shortage, and otherwise for one.
  */
-static bool must_wait(struct local_peer *peer, int error, void (*step)(struct clt_watch *watch))
+static bool must_wait(struct shm_peer *peer, int error, void (*step)(struct clt_watch *watch))
 {
 	struct clt_watch *socket = &peer->socket;
 
@@ -171,13 +170,13 @@ static bool must_wait(struct local_peer *peer, int error, void (*step)(struct cl
 
 static void read_answer(struct clt_watch *watch)
 {
-	struct local_peer *peer = CLT_CONTAINER(watch, struct local_peer, socket);
+	struct shm_peer *peer = CLT_CONTAINER(watch, struct shm_peer, socket);
 	struct link *link = peer->link;
 	int error = read_greeting(peer);
 
 	if (must_wait(peer, error, read_answer))
 		return;
-	local_peer_hang_up(peer);
+	shm_peer_hang_up(peer);
 	if (error) {
 		/* The peer has opened the link, and must not take its end for a good one. */
 		if (!is_final(peer, error))
@@ -187,14 +186,14 @@ static void read_answer(struct clt_watch *watch)
 		atomic_store(&link->open, true);
 		link->ops->notify(link);
 	}
-	peer->local->listener.again = true;
-	port_ring(link);
+	peer->shm->listener.again = true;
+	iface_ring(link);
 }
 
 /* Takes the greeting without its descriptors, which needs no resource. */
-static bool learn_name(struct local_peer *peer)
+static bool learn_name(struct shm_peer *peer)
 {
-	struct local_greeting greeting = { 0 };
+	struct shm_greeting greeting = { 0 };
 	ssize_t len = recv(peer->socket.fd, &greeting, sizeof(greeting), MSG_TRUNC);
 
 	if (len <= 0 || check_greeting(peer, &greeting, (size_t)len))
@@ -203,36 +202,36 @@ static bool learn_name(struct local_peer *peer)
 	return true;
 }
 
-static void deliver(struct local_peer *peer)
+static void hand_to_iface(struct shm_peer *peer)
 {
-	local_peer_hang_up(peer);
+	shm_peer_hang_up(peer);
 	peer->accepted = false;
-	port_deliver(peer->link);
+	iface_add_arrival(peer->link);
 }
 
 /* If we are the cause, our engine gets a link that is lost, as it may be awaiting the messages. */
-static void turn_away(struct local_peer *peer, int error)
+static void turn_away(struct shm_peer *peer, int error)
 {
-	static struct connection blank;
+	static struct link_shm blank;
 	struct link *link = peer->link;
 	bool is_ours = !is_final(peer, error) && (link->neighbour || learn_name(peer));
 
 	send_greeting(peer, -error, -1);
 	if (!is_ours) {
-		local_peer_abandon(peer);
+		shm_peer_abandon(peer);
 		return;
 	}
-	peer->is_unmapped = !link->connection;
+	peer->is_unmapped = !link->shm;
 	if (peer->is_unmapped)
 		link_init(link, &blank, 1);
 	atomic_store(&link->lost, -error);
-	deliver(peer);
+	hand_to_iface(peer);
 }
 
 static void answer_later(struct clt_watch *watch);
 
 /* Returns 0 once the handshake is over, well or not, and otherwise what it waits for. */
-static int answer(struct local_peer *peer)
+static int answer(struct shm_peer *peer)
 {
 	int error = peer->link->neighbour ? 0 : read_greeting(peer);
 
@@ -251,128 +250,128 @@ static int answer(struct local_peer *peer)
 		return 0;
 	}
 	atomic_store(&peer->link->open, true);
-	deliver(peer);
+	hand_to_iface(peer);
 	return 0;
 }
 
 static void answer_later(struct clt_watch *watch)
 {
-	answer(CLT_CONTAINER(watch, struct local_peer, socket));
+	answer(CLT_CONTAINER(watch, struct shm_peer, socket));
 }
 
 /* A caller that cannot even be accepted would take us for stopped, and wait for ever. */
-static int fail_to_accept(struct local *local, int error)
+static int fail_to_accept(struct shm *shm, int error)
 {
-	struct clt_shortage *shortage = &local->listener.shortage;
+	struct clt_shortage *shortage = &shm->listener.shortage;
 
 	if (error != -EAGAIN && clt_shortage_lasts(shortage)) {
 		if (clt_shortage_is_news(shortage))
 			clt_gave_up("no link with the callers of endpoint %s, in process %d: %s",
-				    local->name, getpid(), strerror(-error));
-		local_turn_callers_away(local);
+				    shm->name, getpid(), strerror(-error));
+		shm_turn_callers_away(shm);
 	}
 	return error;
 }
 
 /* The peer is made first, since a connection that has been accepted cannot be put back. */
-static int accept_one(struct local *local)
+static int accept_one(struct shm *shm)
 {
-	struct local_peer *peer = local_peer_create(local);
+	struct shm_peer *peer = shm_peer_create(shm);
 	int error;
 
 	if (!peer)
-		return fail_to_accept(local, -ENOMEM);
+		return fail_to_accept(shm, -ENOMEM);
 	peer->accepted = true;
-	error = clt_watch_start(&peer->socket, clt_socket_accept(local->listener.fd, &peer->pid),
+	error = clt_watch_start(&peer->socket, clt_socket_accept(shm->listener.fd, &peer->pid),
 				NULL);
 	if (error) {
-		local_peer_abandon(peer);
-		return error == -EACCES ? 0 : fail_to_accept(local, error);
+		shm_peer_abandon(peer);
+		return error == -EACCES ? 0 : fail_to_accept(shm, error);
 	}
-	local->listener.shortage = (struct clt_shortage){ 0 };
+	shm->listener.shortage = (struct clt_shortage){ 0 };
 	/* Further sockets would take the very descriptors that this one waits for. */
 	return answer(peer) == -EMFILE ? -EMFILE : 0;
 }
 
-bool local_accept(struct local *local)
+bool shm_accept(struct shm *shm)
 {
-	struct pollfd callers = { .fd = local->listener.fd, .events = POLLIN };
+	struct pollfd callers = { .fd = shm->listener.fd, .events = POLLIN };
 	int count;
 
 	while ((count = CLT_SYS(poll(&callers, 1, 0))) > 0)
-		if (accept_one(local))
+		if (accept_one(shm))
 			return false;
 	return !count;
 }
 
-bool local_settle(struct local *local)
+bool shm_accept_all(struct shm *shm)
 {
-	bool settled = local_accept(local);
-	struct local_peer *peer, *next;
+	bool all_accepted = shm_accept(shm);
+	struct shm_peer *peer, *next;
 
 	/* One that has yet to greet is alive, or has sent nothing. */
-	LIST_FOREACH_SAFE (peer, &local->peers, node, next) {
+	LIST_FOREACH_SAFE (peer, &shm->peers, node, next) {
 		int error = peer->accepted ? answer(peer) : 0;
 
-		settled &= !error || error == -EAGAIN;
+		all_accepted &= !error || error == -EAGAIN;
 	}
 	/* The service thread may never hear of a caller that was taken here. */
-	if (!settled || !LIST_EMPTY(&local->peers))
-		local_start_ticking(local);
-	return settled;
+	if (!all_accepted || !LIST_EMPTY(&shm->peers))
+		shm_start_ticking(shm);
+	return all_accepted;
 }
 
-static int make_connection(struct local_peer *peer)
+static int make_link_shm(struct shm_peer *peer)
 {
-	struct connection *connection;
+	struct link_shm *shm;
 	void *memory;
 	int fd, error;
 
 	do
-		fd = clt_memfd_create("cleat-link", sizeof(struct connection), &memory);
+		fd = clt_memfd_create("cleat-link", sizeof(struct link_shm), &memory);
 	while (clt_reserve_spend(fd, atomic_load(&peer->link->deferred) ? CLT_FLOOR_LASTING
 									: CLT_FLOOR_NONE));
-	error = clt_watch_start(&peer->connection_file, fd, NULL);
+	error = clt_watch_start(&peer->link_shm_file, fd, NULL);
 	if (error)
 		return error;
-	connection = memory;
-	link_init(peer->link, connection, 0);
-	error = clt_memfd_populate(connection, offsetof(struct connection, from));
+	shm = memory;
+	link_init(peer->link, shm, 0);
+	error = clt_memfd_populate(shm, offsetof(struct link_shm, from));
 	if (!error) {
-		atomic_store(&connection->side[0].wants, WANT_FRAME_BELL);
-		atomic_store(&connection->side[1].wants, WANT_FRAME_BELL);
+		atomic_store(&shm->side[0].wants, WANT_FRAME_BELL);
+		atomic_store(&shm->side[1].wants, WANT_FRAME_BELL);
 	}
 	return error;
 }
 
 /* -EAGAIN: as many callers wait for the peer as may. */
-static int connect_socket(struct local_peer *peer)
+static int connect_socket(struct shm_peer *peer)
 {
 	int error = clt_watch_start(&peer->socket, clt_socket_connect(peer->name, &peer->pid),
 				    read_answer);
 
-	peer->local->calls += !error;
+	peer->shm->calls += !error;
 	return error;
 }
 
-static int offer_connection(struct local_peer *peer)
+static int send_link_shm(struct shm_peer *peer)
 {
-	int error = send_greeting(peer, 0, peer->connection_file.fd);
+	int error = send_greeting(peer, 0, peer->link_shm_file.fd);
 
 	if (error)
-		local_peer_hang_up(peer);
+		shm_peer_hang_up(peer);
 	else
-		clt_watch_stop(&peer->connection_file);
+		clt_watch_stop(&peer->link_shm_file);
 	return error == -EPIPE ? -ECONNRESET : error;
 }
 
 static void call_later(struct clt_watch *watch)
 {
-	struct local_peer *peer = CLT_CONTAINER(watch, struct local_peer, connection_file);
+	struct shm_peer *peer = CLT_CONTAINER(watch, struct shm_peer, link_shm_file);
 	int error = connect_socket(peer);
 
 	if (!error)
-		error = offer_connection(peer);
+		error = send_link_shm(peer);
 	if (error == -ECONNREFUSED)
 		error = -ECONNRESET;
 	if (error && !is_final(peer, error)) {
@@ -387,24 +386,24 @@ static void call_later(struct clt_watch *watch)
 		atomic_store(&peer->link->lost, -error);
 	else
 		atomic_store(&peer->link->deferred, false);
-	port_ring(peer->link);
+	iface_ring(peer->link);
 }
 
 /*
  * For a peer that has stopped with its queue of callers full. Operations wait on the link, as if
  * its ring were full, while the ticks call again. So the program goes on to its other peers.
  */
-static int defer_call(struct local_peer *peer)
+static int defer_call(struct shm_peer *peer)
 {
 	int error;
 
 	atomic_store(&peer->link->deferred, true);
-	error = make_connection(peer);
+	error = make_link_shm(peer);
 	if (error)
 		return error;
 	link_refresh(peer->link);
-	peer->connection_file.ready = call_later;
-	clt_watch_again(&peer->connection_file);
+	peer->link_shm_file.ready = call_later;
+	clt_watch_again(&peer->link_shm_file);
 	return 0;
 }
 
@@ -416,36 +415,35 @@ static bool leaves_enough_descriptors(int fd)
 	return getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd + SPARE_DESCRIPTORS < limit.rlim_cur;
 }
 
-static int call(struct local_peer *peer)
+static int call(struct shm_peer *peer)
 {
-	struct local *local = peer->local;
+	struct shm *shm = peer->shm;
 	/* Peers that run take their callers, and answer ours, within a tick. */
-	bool is_held_up = local->call_shortage.tries > 1;
+	bool is_held_up = shm->call_shortage.tries > 1;
 	int error = connect_socket(peer);
 
 	if (error)
 		return error == -EAGAIN && is_held_up ? defer_call(peer) : error;
-	if (local->calls > 1 && !is_held_up && !leaves_enough_descriptors(peer->socket.fd))
+	if (shm->calls > 1 && !is_held_up && !leaves_enough_descriptors(peer->socket.fd))
 		return -EMFILE;
-	error = make_connection(peer);
-	return error ? error : offer_connection(peer);
+	error = make_link_shm(peer);
+	return error ? error : send_link_shm(peer);
 }
 
-static int pause_calls(struct local *local, const char *name, int error)
+static int pause_calls(struct shm *shm, const char *name, int error)
 {
-	if (!clt_shortage_lasts(&local->call_shortage) || error == -EAGAIN) {
-		local->call_again_ns = error == -EAGAIN ? 0 : clt_now_ns() + CALL_PAUSE_NS;
+	if (!clt_shortage_lasts(&shm->call_shortage) || error == -EAGAIN) {
+		shm->call_again_ns = error == -EAGAIN ? 0 : clt_now_ns() + CALL_PAUSE_NS;
 		return -EAGAIN;
 	}
-	if (clt_shortage_is_news(&local->call_shortage))
+	if (clt_shortage_is_news(&shm->call_shortage))
 		clt_gave_up("no link with endpoint %s: %s", name, strerror(-error));
 	return error;
 }
 
-static int start_handshake(struct local *local, const char name[SOCKET_NAME_SIZE],
-			   struct link **link)
+static int start_handshake(struct shm *shm, const char name[SOCKET_NAME_SIZE], struct link **link)
 {
-	struct local_peer *peer = local_peer_create(local);
+	struct shm_peer *peer = shm_peer_create(shm);
 	int error = -ENOMEM;
 
 	if (peer) {
@@ -455,21 +453,21 @@ static int start_handshake(struct local *local, const char name[SOCKET_NAME_SIZE
 	if (!error)
 		*link = peer->link;
 	else if (peer)
-		local_peer_abandon(peer);
+		shm_peer_abandon(peer);
 	if (error == -EAGAIN || clt_is_shortage(error))
-		return pause_calls(local, name, error);
-	local->call_shortage = (struct clt_shortage){ 0 };
+		return pause_calls(shm, name, error);
+	shm->call_shortage = (struct clt_shortage){ 0 };
 	return error;
 }
 
-int local_connect(struct local *local, const struct address *peer, struct link **link)
+int shm_connect(struct shm *shm, const struct address *peer, struct link **link)
 {
 	char name[SOCKET_NAME_SIZE];
 	int error;
 
-	local_name(name, peer);
+	shm_name(name, peer);
 	clt_service_lock();
-	error = clt_now_ns() < local->call_again_ns ? -EAGAIN : start_handshake(local, name, link);
+	error = clt_now_ns() < shm->call_again_ns ? -EAGAIN : start_handshake(shm, name, link);
 	clt_service_unlock();
 	return error;
 }

@@ -11,11 +11,11 @@
 /* Before the link is open there is no doorbell; opening it rings once for all earlier frames. */
 static void notify(struct link *link)
 {
-	struct local_peer *peer = link->transport;
+	struct shm_peer *peer = link->transport;
 
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&link->open) && doorbell_ring(&peer->segment->doorbell, peer->bell))
-		clt_waker_wake(peer->local->waker.fd, peer->name);
+		clt_waker_wake(peer->shm->waker.fd, peer->name);
 }
 
 static size_t total_len(const struct iovec *iov, size_t count)
@@ -27,10 +27,10 @@ static size_t total_len(const struct iovec *iov, size_t count)
 	return len;
 }
 
-static bool is_gone(const struct local_peer *peer)
+static bool is_gone(const struct shm_peer *peer)
 {
 	return atomic_load(&peer->link->tx.peer->closed) ||
-	       clt_pulse_stopped(&peer->segment->pulse);
+	       clt_liveness_has_ended(&peer->segment->liveness);
 }
 
 /*
@@ -40,7 +40,7 @@ static bool is_gone(const struct local_peer *peer)
 static int read_memory(struct link *link, const struct iovec *to, size_t to_count,
 		       const struct iovec *from, size_t from_count)
 {
-	struct local_peer *peer = link->transport;
+	struct shm_peer *peer = link->transport;
 	long result;
 
 	if (is_gone(peer))
@@ -54,7 +54,7 @@ static int read_memory(struct link *link, const struct iovec *to, size_t to_coun
 	return (size_t)result == total_len(to, to_count) ? 0 : -EFAULT;
 }
 
-void local_let_go(struct link *link, bool aborts)
+void shm_let_go(struct link *link, bool aborts)
 {
 	if (atomic_load(&link->rx.own->closed))
 		return;
@@ -64,59 +64,59 @@ void local_let_go(struct link *link, bool aborts)
 
 static void close_link(struct link *link)
 {
-	local_let_go(link, false);
+	shm_let_go(link, false);
 	notify(link);
 	clt_service_lock();
-	local_peer_destroy(link->transport);
+	shm_peer_destroy(link->transport);
 	clt_service_unlock();
 }
 
-static const struct link_ops local_ops = { notify, read_memory, close_link };
+static const struct link_ops shm_ops = { notify, read_memory, close_link };
 
-struct local_peer *local_peer_create(struct local *local)
+struct shm_peer *shm_peer_create(struct shm *shm)
 {
-	struct local_peer *peer = clt_alloc(sizeof(*peer));
-	struct link *link = port_new_link(local->port);
+	struct shm_peer *peer = clt_alloc(sizeof(*peer));
+	struct link *link = iface_new_link(shm->iface);
 
 	if (!peer || !link) {
 		free(peer);
 		free(link);
 		return NULL;
 	}
-	peer->local = local;
+	peer->shm = shm;
 	peer->link = link;
-	link->ops = &local_ops;
+	link->ops = &shm_ops;
 	link->transport = peer;
-	LIST_INSERT_HEAD(&local->peers, peer, node);
+	LIST_INSERT_HEAD(&shm->peers, peer, node);
 	return peer;
 }
 
 /* Closing with input unread would reset the connection before the peer reads our answer. */
-void local_peer_hang_up(struct local_peer *peer)
+void shm_peer_hang_up(struct shm_peer *peer)
 {
 	if (!peer->socket.node.le_prev)
 		return;
-	peer->local->calls -= !peer->accepted;
+	peer->shm->calls -= !peer->accepted;
 	clt_socket_skip(peer->socket.fd);
 	clt_watch_stop(&peer->socket);
 }
 
-void local_peer_destroy(struct local_peer *peer)
+void shm_peer_destroy(struct shm_peer *peer)
 {
-	local_peer_hang_up(peer);
-	clt_watch_stop(&peer->connection_file);
-	if (peer->link->connection && !peer->is_unmapped)
-		munmap(peer->link->connection, sizeof(struct connection));
+	shm_peer_hang_up(peer);
+	clt_watch_stop(&peer->link_shm_file);
+	if (peer->link->shm && !peer->is_unmapped)
+		munmap(peer->link->shm, sizeof(struct link_shm));
 	if (peer->segment)
 		munmap(peer->segment, sizeof(struct segment));
 	LIST_REMOVE(peer, node);
 	free(peer);
 }
 
-void local_peer_abandon(struct local_peer *peer)
+void shm_peer_abandon(struct shm_peer *peer)
 {
 	struct link *link = peer->link;
 
-	local_peer_destroy(peer);
+	shm_peer_destroy(peer);
 	free(link);
 }

@@ -19,13 +19,13 @@ enum {
 	BACKLOG = 16,
 };
 
-void local_name(char name[SOCKET_NAME_SIZE], const struct address *address)
+void shm_name(char name[SOCKET_NAME_SIZE], const struct address *address)
 {
 	snprintf(name, SOCKET_NAME_SIZE, "%" PRIu64 ".%u", address->id, address->context);
 }
 
 /* A pulse is read at every tick. The link is another page, and has to wait for its turn. */
-static void check_peer(struct local_peer *peer, bool has_turn)
+static void check_peer(struct shm_peer *peer, bool has_turn)
 {
 	struct link *link = peer->link;
 	uint32_t announcements = peer->announcements;
@@ -33,22 +33,22 @@ static void check_peer(struct local_peer *peer, bool has_turn)
 
 	if (!atomic_load(&link->open))
 		return;
-	is_dead = clt_pulse_stopped(&peer->segment->pulse);
-	peer->announcements = atomic_load(&peer->segment->pulse.announcements);
+	is_dead = clt_liveness_has_ended(&peer->segment->liveness);
+	peer->announcements = atomic_load(&peer->segment->liveness.announcements);
 	if (is_dead)
-		atomic_fetch_or(&link->connection->side[!link->side].closed, SIDE_SUSPECT);
+		atomic_fetch_or(&link->shm->side[!link->side].closed, SIDE_SUSPECT);
 	if (is_dead || peer->announcements != announcements || (has_turn && link_missed_bell(link)))
-		port_ring(link);
+		iface_ring(link);
 }
 
-pid_t local_pid(const struct link *link)
+pid_t shm_pid(const struct link *link)
 {
-	return ((const struct local_peer *)link->transport)->pid;
+	return ((const struct shm_peer *)link->transport)->pid;
 }
 
-static int open_listener(const struct local *local)
+static int open_listener(const struct shm *shm)
 {
-	int fd = clt_socket_listen(local->name);
+	int fd = clt_socket_listen(shm->name);
 	int error = fd < 0 ? 0 : CLT_SYS(listen(fd, BACKLOG));
 
 	if (error)
@@ -57,18 +57,18 @@ static int open_listener(const struct local *local)
 }
 
 /* The waker keeps the name from other endpoints meanwhile. */
-void local_turn_callers_away(struct local *local)
+void shm_turn_callers_away(struct shm *shm)
 {
-	clt_watch_close(&local->listener);
-	local_start_ticking(local);
+	clt_watch_close(&shm->listener);
+	shm_start_ticking(shm);
 }
 
-static bool keep_listening(struct local *local)
+static bool keep_listening(struct shm *shm)
 {
-	struct clt_watch *listener = &local->listener;
+	struct clt_watch *listener = &shm->listener;
 
 	if (listener->fd < 0) {
-		listener->fd = open_listener(local);
+		listener->fd = open_listener(shm);
 		if (listener->fd >= 0 && clt_watch_arm(listener, listener->ready))
 			clt_watch_close(listener);
 	}
@@ -78,51 +78,50 @@ static bool keep_listening(struct local *local)
 /* Runs for a new connection, and at every tick while there are peers or the port asks. */
 static void serve_listener(struct clt_watch *watch)
 {
-	struct local *local = CLT_CONTAINER(watch, struct local, listener);
+	struct shm *shm = CLT_CONTAINER(watch, struct shm, listener);
 	bool is_tick = !watch->again;
-	struct local_peer *peer;
+	struct shm_peer *peer;
 	unsigned count = 0;
 
 	/* Accept first: a peer's last messages may be on a link that is still waiting. */
-	watch->again = !local_accept(local) || !keep_listening(local) ||
-		       !LIST_EMPTY(&local->peers) || local->port->wants_ticks ||
-		       local->port->awaits_tick;
+	watch->again = !shm_accept(shm) || !keep_listening(shm) || !LIST_EMPTY(&shm->peers) ||
+		       shm->iface->wants_ticks || shm->iface->awaits_tick;
 	if (!is_tick)
 		return;
-	local->turn = local->turn < local->last_turn ? local->turn + 1 : 0;
-	LIST_FOREACH (peer, &local->peers, node)
-		check_peer(peer, count++ / LINKS_PER_TICK == local->turn);
-	local->last_turn = count ? (count - 1) / LINKS_PER_TICK : 0;
-	port_tick(local->port, count > 2); /* one peer may have made two links */
+	shm->turn = shm->turn < shm->last_turn ? shm->turn + 1 : 0;
+	LIST_FOREACH (peer, &shm->peers, node)
+		check_peer(peer, count++ / LINKS_PER_TICK == shm->turn);
+	shm->last_turn = count ? (count - 1) / LINKS_PER_TICK : 0;
+	iface_tick(shm->iface, count > 2); /* one peer may have made two links */
 }
 
-void local_start_ticking(struct local *local)
+void shm_start_ticking(struct shm *shm)
 {
-	clt_watch_again(&local->listener);
+	clt_watch_again(&shm->listener);
 }
 
 static void wake_again(struct clt_watch *waker)
 {
-	local_wake_self(CLT_CONTAINER(waker, struct local, waker));
+	shm_wake_self(CLT_CONTAINER(waker, struct shm, waker));
 }
 
-static int take_name(struct local *local)
+static int take_name(struct shm *shm)
 {
 	int error;
 
-	local_name(local->name, &local->port->config.name);
-	error = clt_watch_start(&local->waker, clt_waker_open(local->name), NULL);
-	local->waker.ready = wake_again; /* only for ticks: its input is the sleepers' */
+	shm_name(shm->name, &shm->iface->config.name);
+	error = clt_watch_start(&shm->waker, clt_waker_open(shm->name), NULL);
+	shm->waker.ready = wake_again; /* only for ticks: its input is the sleepers' */
 	if (!error)
-		error = clt_watch_start(&local->listener, open_listener(local), serve_listener);
+		error = clt_watch_start(&shm->listener, open_listener(shm), serve_listener);
 	if (error)
-		clt_watch_stop(&local->waker);
+		clt_watch_stop(&shm->waker);
 	return error;
 }
 
-static int take_free_name(struct local *local)
+static int take_free_name(struct shm *shm)
 {
-	struct port_config *config = &local->port->config;
+	struct iface_config *config = &shm->iface->config;
 	int error = -EADDRINUSE;
 
 	for (int i = 0; i < NAME_TRIES && error == -EADDRINUSE; i++) {
@@ -136,115 +135,115 @@ static int take_free_name(struct local *local)
 					  random % (ADDRESS_MAX_PORT + 1 - FIRST_DYNAMIC_PORT);
 		else
 			config->name.id = random | (uint64_t)1 << 63;
-		error = take_name(local);
+		error = take_name(shm);
 	}
 	return error;
 }
 
-static int make_segment(struct local *local)
+static int make_segment(struct shm *shm)
 {
 	void *memory = NULL;
 	int fd = clt_memfd_create("cleat-segment", sizeof(struct segment), &memory);
-	int error = clt_watch_start(&local->segment_file, fd, NULL);
+	int error = clt_watch_start(&shm->segment_file, fd, NULL);
 
 	if (error)
 		return error;
-	local->segment = memory;
-	local->port->doorbell = &local->segment->doorbell;
-	staging_init(&local->port->staging, local->segment);
+	shm->segment = memory;
+	shm->iface->doorbell = &shm->segment->doorbell;
+	staging_init(&shm->iface->staging, shm->segment);
 	error = clt_memfd_populate(memory, offsetof(struct segment, blocks));
-	return error ? error : clt_life_begin(&local->life, &local->segment->pulse);
+	return error ? error : clt_liveness_begin(&shm->liveness, &shm->segment->liveness);
 }
 
-int local_open(struct port *port)
+int shm_start(struct iface *iface)
 {
-	struct local *local = clt_alloc(sizeof(*local));
-	struct address *name = &port->config.name;
+	struct shm *shm = clt_alloc(sizeof(*shm));
+	struct address *name = &iface->config.name;
 	int error;
 
-	if (!local)
+	if (!shm)
 		return -ENOMEM;
-	local->port = port;
-	port->local = local;
+	shm->iface = iface;
+	iface->shm = shm;
 	name->version = ADDRESS_VERSION;
 	name->host = address_this_host();
 	clt_service_lock();
-	error = port->config.has_token ? 0 : clt_random(&name->token, sizeof(name->token));
+	error = iface->config.has_token ? 0 : clt_random(&name->token, sizeof(name->token));
 	if (!error)
-		error = make_segment(local);
+		error = make_segment(shm);
 	if (!error)
-		error = name->id ? take_name(local) : take_free_name(local);
+		error = name->id ? take_name(shm) : take_free_name(shm);
 	clt_service_unlock();
 	if (error)
-		local_close(local);
+		shm_close(shm);
 	return error;
 }
 
-void local_stop_listening(struct local *local)
+void shm_stop_listening(struct shm *shm)
 {
-	struct local_peer *peer, *next;
+	struct shm_peer *peer, *next;
 
 	clt_service_lock();
-	clt_watch_stop(&local->listener);
-	LIST_FOREACH_SAFE (peer, &local->peers, node, next)
+	clt_watch_stop(&shm->listener);
+	LIST_FOREACH_SAFE (peer, &shm->peers, node, next)
 		if (peer->accepted)
-			local_peer_abandon(peer);
+			shm_peer_abandon(peer);
 	clt_service_unlock();
 }
 
-void local_close(struct local *local)
+void shm_close(struct shm *shm)
 {
 	clt_service_lock();
-	clt_life_end(&local->life);
-	clt_watch_stop(&local->waker);
-	clt_watch_stop(&local->segment_file);
+	clt_liveness_end(&shm->liveness);
+	clt_watch_stop(&shm->waker);
+	clt_watch_stop(&shm->segment_file);
 	clt_service_unlock();
-	if (local->segment)
-		munmap(local->segment, sizeof(*local->segment));
-	free(local);
+	if (shm->segment)
+		munmap(shm->segment, sizeof(*shm->segment));
+	free(shm);
 }
 
-int local_wait_fd(const struct local *local)
+int shm_wait_fd(const struct shm *shm)
 {
-	return local->waker.fd;
+	return shm->waker.fd;
 }
 
 /* No later ringer will try, and a port with no local peer has no regular tick. */
-void local_wake_self(struct local *local)
+void shm_wake_self(struct shm *shm)
 {
-	int error = clt_waker_wake(local->waker.fd, local->name);
+	int error = clt_waker_wake(shm->waker.fd, shm->name);
 
 	if (error == -EAGAIN || clt_is_shortage(error))
-		clt_watch_retry(&local->waker);
+		clt_watch_retry(&shm->waker);
 }
 
-void local_clear_wake(struct local *local)
+void shm_clear_wake(struct shm *shm)
 {
-	clt_waker_clear(local->waker.fd);
+	clt_waker_clear(shm->waker.fd);
 }
 
-static const char *driver_name(char name[SOCKET_NAME_SIZE], uint64_t driver)
+static const char *progress_thread_name(char name[SOCKET_NAME_SIZE], uint64_t progress_thread)
 {
-	snprintf(name, SOCKET_NAME_SIZE, "driver-%016" PRIx64, driver);
+	snprintf(name, SOCKET_NAME_SIZE, "driver-%016" PRIx64, progress_thread);
 	return name;
 }
 
-int local_open_driver(uint64_t driver)
+int shm_open_standby_socket(uint64_t progress_thread)
 {
 	char name[SOCKET_NAME_SIZE];
 
-	return clt_waker_open(driver_name(name, driver));
+	return clt_waker_open(progress_thread_name(name, progress_thread));
 }
 
 /* A call that is lost costs only time, since the driver looks in anyway. */
-void local_call_driver(struct link *link, unsigned kind)
+void shm_wake_progress_thread(struct link *link, unsigned kind)
 {
-	struct local_peer *peer = link->transport;
+	struct shm_peer *peer = link->transport;
 	char name[SOCKET_NAME_SIZE];
 
-	if (!(atomic_fetch_and(&peer->segment->driver_wants, ~kind) & kind))
+	if (!(atomic_fetch_and(&peer->segment->standby_wants, ~kind) & kind))
 		return;
 	link->ops->notify(link);
-	clt_waker_wake(peer->local->waker.fd,
-		       driver_name(name, atomic_load(&peer->segment->driver)));
+	clt_waker_wake(peer->shm->waker.fd,
+		       progress_thread_name(name, atomic_load(&peer->segment->progress_thread)));
 }

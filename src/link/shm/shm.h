@@ -8,28 +8,28 @@
 #include "link/iface.h"
 
 /* Completes the port's name, and sets its doorbell, staging and local. */
-int local_open(struct port *port);
-int local_connect(struct local *local, const struct address *peer, struct link **link);
+int shm_start(struct iface *iface);
+int shm_connect(struct shm *shm, const struct address *peer, struct link **link);
 
 /* These two need the service lock. The second accepts all callers, or gives false. */
-void local_start_ticking(struct local *local);
-bool local_settle(struct local *local);
+void shm_start_ticking(struct shm *shm);
+bool shm_accept_all(struct shm *shm);
 
 /* The start of closing a link. After it the program may reuse the buffers that it had lent. */
-void local_let_go(struct link *link, bool aborts);
+void shm_let_go(struct link *link, bool aborts);
 
-pid_t local_pid(const struct link *link);
+pid_t shm_pid(const struct link *link);
 
 /* No link is delivered after this. */
-void local_stop_listening(struct local *local);
-void local_close(struct local *local);
+void shm_stop_listening(struct shm *shm);
+void shm_close(struct shm *shm);
 
 /* Gives the socket by which peers wake a driver. The second rings, and wakes the peer's. */
-int local_open_driver(uint64_t driver);
-CLT_NOINLINE void local_call_driver(struct link *link, unsigned kind);
+int shm_open_standby_socket(uint64_t progress_thread);
+CLT_NOINLINE void shm_wake_progress_thread(struct link *link, unsigned kind);
 
-int local_wait_fd(const struct local *local);
-void local_wake_self(struct local *local);
-void local_clear_wake(struct local *local);
+int shm_wait_fd(const struct shm *shm);
+void shm_wake_self(struct shm *shm);
+void shm_clear_wake(struct shm *shm);
 
 #endif

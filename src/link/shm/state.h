@@ -9,11 +9,11 @@ enum {
 };
 
 /* The other end of a link. */
-struct local_peer {
-	struct local *local;
+struct shm_peer {
+	struct shm *shm;
 	struct link *link;
-	struct clt_watch socket;          /* only during the handshake */
-	struct clt_watch connection_file; /* until our greeting has taken it */
+	struct clt_watch socket;        /* only during the handshake */
+	struct clt_watch link_shm_file; /* until our greeting has taken it */
 	bool is_unmapped;  /* the link only carries an error, and its connection is a blank */
 	int refusal;       /* the shortage for which the peer has refused us */
 	bool accepted;     /* and so ours to free, until the link is delivered */
@@ -24,15 +24,15 @@ struct local_peer {
 	struct segment *segment;
 	unsigned bell;
 	char name[SOCKET_NAME_SIZE];
-	LIST_ENTRY(local_peer) node;
+	LIST_ENTRY(shm_peer) node;
 };
 
-struct local {
-	struct port *port;
+struct shm {
+	struct iface *iface;
 	struct segment *segment;
 	struct clt_watch listener, waker, segment_file;
-	struct clt_life life;
-	LIST_HEAD(, local_peer) peers;
+	struct clt_liveness liveness;
+	LIST_HEAD(, shm_peer) peers;
 	unsigned turn, last_turn;          /* which of them the tick looks at closely */
 	unsigned calls;                    /* handshakes that we began and that are not over */
 	uint64_t call_again_ns;            /* a call has met a shortage */
@@ -40,24 +40,24 @@ struct local {
 	char name[SOCKET_NAME_SIZE];
 };
 
-void local_name(char name[SOCKET_NAME_SIZE], const struct address *address);
+void shm_name(char name[SOCKET_NAME_SIZE], const struct address *address);
 
 /* Makes the peer and its link, or gives NULL. */
-struct local_peer *local_peer_create(struct local *local);
+struct shm_peer *shm_peer_create(struct shm *shm);
 
 /* Ends the handshake, if there is one. */
-void local_peer_hang_up(struct local_peer *peer);
+void shm_peer_hang_up(struct shm_peer *peer);
 
 /* Frees the peer but not its link. */
-void local_peer_destroy(struct local_peer *peer);
+void shm_peer_destroy(struct shm_peer *peer);
 
 /* Frees both, for a link that the port never saw. */
-void local_peer_abandon(struct local_peer *peer);
+void shm_peer_abandon(struct shm_peer *peer);
 
 /* Resets the connections of all waiting callers, and listens again once it can. */
-void local_turn_callers_away(struct local *local);
+void shm_turn_callers_away(struct shm *shm);
 
 /* Accepts every waiting connection. Returns false if a shortage holds one up. */
-bool local_accept(struct local *local);
+bool shm_accept(struct shm *shm);
 
 #endif

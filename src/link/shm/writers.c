@@ -25,9 +25,9 @@ static void end_copy(struct link *link)
 }
 
 bool writer_copy(struct link *link, char *to, const struct iovec *from, size_t count, uint64_t key,
-		 const struct notice *notice, uint64_t serial)
+		 const struct mr_slot *mr_slot, uint64_t serial)
 {
-	const struct permit permit = { &link->tx.peer->closed, &notice->serial, serial };
+	const struct permit permit = { &link->tx.peer->closed, &mr_slot->serial, serial };
 	bool copied = true;
 
 	begin_copy(link);
@@ -54,15 +54,15 @@ bool writer_place(struct link *link, char *to, const char *from, size_t len)
 }
 
 /* Without them there is nothing to write, whatever a faulty peer's marks may say. */
-static bool has_shared_regions(const struct port *port)
+static bool has_shared_regions(const struct iface *iface)
 {
-	return atomic_load(&port->local->segment->pulse.ledger);
+	return atomic_load(&iface->shm->segment->liveness.export_table);
 }
 
 /* The key is read first: a copy that is seen afterwards is that update, or began after it. */
 static bool may_write(const struct link *link, uint64_t key)
 {
-	const struct local_peer *peer = link->transport;
+	const struct shm_peer *peer = link->transport;
 	uint64_t writing = atomic_load(&link->tx.peer->writing);
 	pid_t copier = atomic_load(&link->tx.peer->copier);
 	bool marked = key == ANY_KEY ? writing || copier : writing == key + 1;
@@ -71,15 +71,15 @@ static bool may_write(const struct link *link, uint64_t key)
 }
 
 /* By the transport's list, since a peer can write before the engine has heard of its link. */
-bool writers_are_in(struct port *port, uint64_t key)
+bool writers_are_in(struct iface *iface, uint64_t key)
 {
-	const struct local_peer *peer;
+	const struct shm_peer *peer;
 
-	if (port_is_inherited(port) || !has_shared_regions(port))
+	if (iface_is_inherited(iface) || !has_shared_regions(iface))
 		return false;
 	clt_service_lock();
-	LIST_FOREACH (peer, &port->local->peers, node)
-		if (peer->link->connection && may_write(peer->link, key))
+	LIST_FOREACH (peer, &iface->shm->peers, node)
+		if (peer->link->shm && may_write(peer->link, key))
 			break;
 	clt_service_unlock();
 	return peer;
@@ -95,7 +95,7 @@ void writers_pause(unsigned turn)
 
 void writer_await(const struct link *link)
 {
-	if (!has_shared_regions(link->port))
+	if (!has_shared_regions(link->iface))
 		return;
 	for (unsigned turn = 0; may_write(link, ANY_KEY); turn++)
 		writers_pause(turn);

@@ -29,13 +29,13 @@ CLT_INLINE void writer_end(struct link *link)
 /* Copies into that region while its notice has the serial. False if it has not, or the peer closed.
  */
 bool writer_copy(struct link *link, char *to, const struct iovec *from, size_t count, uint64_t key,
-		 const struct notice *notice, uint64_t serial);
+		 const struct mr_slot *mr_slot, uint64_t serial);
 
 /* Copies into the buffer of the peer's receive. False if the peer has closed. */
 bool writer_place(struct link *link, char *to, const char *from, size_t len);
 
 /* Whether a neighbour is updating the region with that key. */
-bool writers_are_in(struct port *port, uint64_t key);
+bool writers_are_in(struct iface *iface, uint64_t key);
 
 /* One turn of a wait for writers, counted from 0. */
 void writers_pause(unsigned turn);

@@ -121,9 +121,9 @@ static bool read_entry(struct av *av, fi_addr_t index, struct address *address)
 	return found;
 }
 
-static int directory_lookup(struct directory *directory, fi_addr_t addr, struct address *address)
+static int av_ops_lookup(struct av_ops *av_ops, fi_addr_t addr, struct address *address)
 {
-	struct av *av = CLT_CONTAINER(directory, struct av, directory);
+	struct av *av = CLT_CONTAINER(av_ops, struct av, av_ops);
 	uint64_t context = av->context_bits ? addr >> (64 - av->context_bits) : 0;
 
 	if (context >= INFO_MAX_CONTEXTS ||
@@ -133,9 +133,9 @@ static int directory_lookup(struct directory *directory, fi_addr_t addr, struct 
 	return 0;
 }
 
-static fi_addr_t directory_reverse(struct directory *directory, const struct address *address)
+static fi_addr_t av_ops_reverse(struct av_ops *av_ops, const struct address *address)
 {
-	struct av *av = CLT_CONTAINER(directory, struct av, directory);
+	struct av *av = CLT_CONTAINER(av_ops, struct av, av_ops);
 	fi_addr_t addr;
 
 	if (av->named)
@@ -146,9 +146,9 @@ static fi_addr_t directory_reverse(struct directory *directory, const struct add
 	return addr;
 }
 
-static uint64_t directory_entry(struct directory *directory, uint64_t source)
+static uint64_t av_ops_entry(struct av_ops *av_ops, uint64_t source)
 {
-	struct av *av = CLT_CONTAINER(directory, struct av, directory);
+	struct av *av = CLT_CONTAINER(av_ops, struct av, av_ops);
 	uint64_t version;
 	fi_addr_t addr;
 
@@ -161,9 +161,9 @@ static uint64_t directory_entry(struct directory *directory, uint64_t source)
 	return version;
 }
 
-static fi_addr_t directory_end(struct directory *directory)
+static fi_addr_t av_ops_end(struct av_ops *av_ops)
 {
-	struct av *av = CLT_CONTAINER(directory, struct av, directory);
+	struct av *av = CLT_CONTAINER(av_ops, struct av, av_ops);
 	fi_addr_t end;
 
 	if (av->named)
@@ -356,7 +356,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *bytes, size_t *le
 {
 	struct av *av = (struct av *)fid;
 	struct address address;
-	int error = directory_lookup(&av->directory, addr, &address);
+	int error = av_ops_lookup(&av->av_ops, addr, &address);
 
 	if (!error)
 		format_export(av->domain->addr_format, &address, bytes, len);
@@ -439,7 +439,7 @@ static int open_by_name(struct av *av, struct fi_av_attr *attr)
 	if (error)
 		return error;
 	av->is_read_only = attr->flags & FI_READ;
-	av->directory.version = named_av_version(av->named);
+	av->av_ops.version = named_av_version(av->named);
 	if (!attr->map_addr)
 		attr->map_addr = named_av_map(av->named);
 	return 0;
@@ -458,8 +458,8 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
 	av->domain = (struct domain *)domain_fid;
-	av->directory = (struct directory){ &av->version, directory_lookup, directory_reverse,
-					    directory_entry, directory_end };
+	av->av_ops = (struct av_ops){ &av->version, av_ops_lookup, av_ops_reverse, av_ops_entry,
+				      av_ops_end };
 	av->lock.needed = true;
 	atomic_init(&av->version, 1);
 	av->context_bits = attr->rx_ctx_bits;

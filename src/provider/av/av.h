@@ -13,7 +13,7 @@ struct av {
 	struct fid_av fid;
 	struct object object;
 	struct domain *domain;
-	struct directory directory;
+	struct av_ops av_ops;
 	_Atomic uint64_t version;
 	unsigned context_bits;  /* at the top of an fi_addr_t */
 	struct named_av *named; /* has the entries, if the vector has a name */

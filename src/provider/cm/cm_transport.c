@@ -21,9 +21,9 @@ static size_t note_size(const struct note *note)
 	return offsetof(struct note, data) + note->len;
 }
 
-static int look_up_line(struct directory *directory, fi_addr_t number, struct address *address)
+static int look_up_line(struct av_ops *av_ops, fi_addr_t number, struct address *address)
 {
-	struct exchange *exchange = CLT_CONTAINER(directory, struct exchange, directory);
+	struct exchange *exchange = CLT_CONTAINER(av_ops, struct exchange, av_ops);
 	const struct line *line = clt_table_get(&exchange->line_by_number, number);
 
 	if (!line)
@@ -43,7 +43,7 @@ static int start_engine(struct exchange *exchange)
 	error = engine_open(&config, &exchange->engine);
 	if (error)
 		return error;
-	engine_bind(exchange->engine, &(struct engine_binding){ .directory = &exchange->directory,
+	engine_bind(exchange->engine, &(struct engine_binding){ .av_ops = &exchange->av_ops,
 								.tx = &exchange->results,
 								.rx = &exchange->results,
 								.regions = &exchange->regions,
@@ -63,8 +63,8 @@ int exchange_open(const struct engine_config *config, struct exchange **opened)
 	}
 	exchange->config = *config;
 	exchange->users = 1;
-	exchange->directory = (struct directory){ &exchange->version, look_up_line,
-						  .reverse = directory_no_reverse };
+	exchange->av_ops =
+		(struct av_ops){ &exchange->version, look_up_line, .reverse = av_no_reverse };
 	atomic_init(&exchange->version, 1);
 	/* A note for an earlier exchange with this name then finds no line. */
 	error = clt_random(&first, sizeof(first));
@@ -82,10 +82,10 @@ int exchange_open(const struct engine_config *config, struct exchange **opened)
 
 int exchange_join(struct exchange *exchange, struct eq *eq)
 {
-	int error = roster_add(&eq->engines, exchange->engine);
+	int error = progress_set_add(&eq->engines, exchange->engine);
 
 	if (error) {
-		roster_remove(&eq->engines, exchange->engine);
+		progress_set_remove(&eq->engines, exchange->engine);
 		return error;
 	}
 	exchange->eq = eq;
@@ -97,7 +97,7 @@ void exchange_leave(struct exchange *exchange)
 {
 	if (!exchange->eq)
 		return;
-	roster_remove(&exchange->eq->engines, exchange->engine);
+	progress_set_remove(&exchange->eq->engines, exchange->engine);
 	LIST_REMOVE(exchange, node);
 	exchange->eq = NULL;
 }
@@ -247,7 +247,8 @@ int line_tell(struct line *line, enum note_kind kind, const void *data, size_t l
 	return line_send(line, &note);
 }
 
-static void answer_stranger(struct exchange *exchange, const struct note *note, enum note_kind kind)
+static void answer_unknown_source(struct exchange *exchange, const struct note *note,
+				  enum note_kind kind)
 {
 	struct line line;
 
@@ -289,8 +290,8 @@ static int hear(struct exchange *exchange, const struct completion *result)
 	if (line)
 		return line->ops ? line->ops->hear(line, note) : 0;
 	if (note->kind == NOTE_REQUEST || note->kind == NOTE_PROBE)
-		answer_stranger(exchange, note,
-				note->kind == NOTE_PROBE ? NOTE_HANG_UP : NOTE_REJECT);
+		answer_unknown_source(exchange, note,
+				      note->kind == NOTE_PROBE ? NOTE_HANG_UP : NOTE_REJECT);
 	return 0;
 }
 

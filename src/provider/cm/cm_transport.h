@@ -65,7 +65,7 @@ struct exchange {
 	int (*hear_request)(void *listener, const struct note *note);
 	void *listener;
 
-	struct directory directory;
+	struct av_ops av_ops;
 	_Atomic uint64_t version;
 	struct completions results;
 	struct regions regions; /* none */

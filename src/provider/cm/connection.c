@@ -10,10 +10,9 @@ static pthread_mutex_t *lock_of(const struct connection_end *end)
 	return &end->ep->domain->fabric->lock;
 }
 
-static int look_up_peer(struct directory *directory, fi_addr_t ignored, struct address *address)
+static int look_up_peer(struct av_ops *av_ops, fi_addr_t ignored, struct address *address)
 {
-	const struct connection_end *end =
-		CLT_CONTAINER(directory, struct connection_end, directory);
+	const struct connection_end *end = CLT_CONTAINER(av_ops, struct connection_end, av_ops);
 
 	if (atomic_load(&end->state) != CONNECTION_OPEN)
 		return object_refuse(-FI_ENOTCONN, "the endpoint is not connected");
@@ -259,8 +258,7 @@ int connection_create(struct endpoint *ep, struct fid *handle)
 	if (!end)
 		return -FI_ENOMEM;
 	end->ep = ep;
-	end->directory =
-		(struct directory){ &end->version, look_up_peer, .reverse = directory_no_reverse };
+	end->av_ops = (struct av_ops){ &end->version, look_up_peer, .reverse = av_no_reverse };
 	atomic_init(&end->version, 1);
 	ep->connection = end;
 	if (!handle)

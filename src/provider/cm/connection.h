@@ -22,7 +22,7 @@ enum connection_state {
 /* The fabric's lock covers it. The engine reads peer without, once the state is open. */
 struct connection_end {
 	struct endpoint *ep;
-	struct directory directory;
+	struct av_ops av_ops;
 	_Atomic uint64_t version;
 	_Atomic enum connection_state state;
 	struct address peer;

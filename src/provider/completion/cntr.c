@@ -18,9 +18,9 @@ static void run_triggers(struct cntr *cntr)
 
 void cntr_drive(struct cntr *cntr)
 {
-	roster_progress(&cntr->engines);
+	progress_set_run(&cntr->engines);
 	if (atomic_load_explicit(&cntr->counts_region, memory_order_relaxed))
-		roster_progress(&cntr->domain->targets);
+		progress_set_run(&cntr->domain->targets);
 	run_triggers(cntr);
 }
 
@@ -43,7 +43,7 @@ static uint64_t cntr_read(struct fid_cntr *fid)
 {
 	struct cntr *cntr = (struct cntr *)fid;
 
-	courtesy_note_poll(&cntr->courtesy, &cntr->engines);
+	yield_policy_note_poll(&cntr->yield_policy, &cntr->engines);
 	return read_value(cntr);
 }
 
@@ -124,11 +124,10 @@ static bool cntr_has_news(struct waitable *waitable)
 static int cntr_arm(struct waitable *waitable)
 {
 	struct cntr *cntr = CLT_CONTAINER(waitable, struct cntr, waitable);
-	int error = waitable_arm_roster(waitable, &cntr->engines, &cntr->watcher);
+	int error = waitable_arm_engines(waitable, &cntr->engines, &cntr->epoll);
 
 	if (!error && atomic_load(&cntr->counts_region))
-		error = waitable_arm_roster(waitable, &cntr->domain->targets,
-					    &cntr->target_watcher);
+		error = waitable_arm_engines(waitable, &cntr->domain->targets, &cntr->target_epoll);
 	if (!error)
 		atomic_fetch_or(&cntr->counter.listeners, COUNTER_SLEEPER);
 	return error;
@@ -150,14 +149,14 @@ static int cntr_close(struct fid *fid)
 	struct cntr *cntr = (struct cntr *)fid;
 	int error;
 
-	triggers_settle(cntr->domain);
+	triggers_finish(cntr->domain);
 	error = object_retire(&cntr->object, "counter");
 	if (error)
 		return error;
 	wait_set_leave(&cntr->waitable); /* or the set's sleeper could start the watcher again */
-	watcher_stop(&cntr->target_watcher);
+	epoll_set_stop(&cntr->target_epoll);
 	waitable_destroy(&cntr->waitable);
-	roster_destroy(&cntr->engines);
+	progress_set_destroy(&cntr->engines);
 	free(cntr);
 	return 0;
 }
@@ -210,7 +209,8 @@ int cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct f
 	cntr->counter.contended = domain->locked;
 	cntr->engines.lock.needed = domain->locked;
 	cntr->counter.sleeper = &cntr->waitable.alarm;
-	cntr->counter.triggers = domain->driver ? driver_alarm(domain->driver) : NULL;
+	cntr->counter.triggers =
+		domain->progress_thread ? progress_thread_alarm(domain->progress_thread) : NULL;
 	TAILQ_INIT(&cntr->triggers.waiting);
 	cntr->domain = domain;
 	error = waitable_init(&cntr->waitable, &cntr_waiting, attr->wait_obj, attr->wait_set,

@@ -9,15 +9,15 @@
 struct cntr {
 	struct fid_cntr fid;
 	struct counter counter;
-	struct roster engines;
+	struct progress_set engines;
 	atomic_bool counts_region; /* so the domain's targets report to it too */
-	struct courtesy courtesy;
+	struct yield_policy yield_policy;
 	struct object object;
 	struct domain *domain;
 
 	struct trigger_queue triggers;
 	struct waitable waitable;
-	struct watcher watcher, target_watcher;
+	struct epoll_set epoll, target_epoll;
 	_Atomic uint64_t value_seen, errors_seen; /* by the program, so they are no news */
 };
 

@@ -6,7 +6,7 @@
 
 #include "base/sys.h"
 
-struct relay {
+struct cond_thread {
 	pthread_mutex_t mutex;
 	pthread_cond_t cond;
 	pthread_t thread;
@@ -19,59 +19,59 @@ struct relay {
 /* The program holds the mutex from its fi_trywait until it sleeps, so it cannot miss the signal. */
 static void *pass_on(void *context)
 {
-	struct relay *relay = context;
-	struct pollfd ready = { .fd = relay->fd, .events = POLLIN };
+	struct cond_thread *cond_thread = context;
+	struct pollfd ready = { .fd = cond_thread->fd, .events = POLLIN };
 
-	while (!atomic_load(&relay->stopping)) {
-		if (sem_wait(&relay->expected))
+	while (!atomic_load(&cond_thread->stopping)) {
+		if (sem_wait(&cond_thread->expected))
 			continue;
 		poll(&ready, 1, -1);
-		while (!sem_trywait(&relay->expected))
+		while (!sem_trywait(&cond_thread->expected))
 			continue;
-		pthread_mutex_lock(&relay->mutex);
-		pthread_cond_broadcast(&relay->cond);
-		pthread_mutex_unlock(&relay->mutex);
+		pthread_mutex_lock(&cond_thread->mutex);
+		pthread_cond_broadcast(&cond_thread->cond);
+		pthread_mutex_unlock(&cond_thread->mutex);
 	}
 	return NULL;
 }
 
-int relay_open(int fd, struct alarm *alarm, struct relay **opened)
+int cond_thread_start(int fd, struct alarm *alarm, struct cond_thread **opened)
 {
-	struct relay *relay = clt_alloc(sizeof(*relay));
+	struct cond_thread *cond_thread = clt_alloc(sizeof(*cond_thread));
 	int error;
 
-	if (!relay)
+	if (!cond_thread)
 		return -ENOMEM;
-	*relay = (struct relay){ .mutex = PTHREAD_MUTEX_INITIALIZER,
-				 .cond = PTHREAD_COND_INITIALIZER,
-				 .fd = fd,
-				 .alarm = alarm };
-	sem_init(&relay->expected, 0, 0);
-	error = clt_thread_start(&relay->thread, "cleat-relay", pass_on, relay);
+	*cond_thread = (struct cond_thread){ .mutex = PTHREAD_MUTEX_INITIALIZER,
+					     .cond = PTHREAD_COND_INITIALIZER,
+					     .fd = fd,
+					     .alarm = alarm };
+	sem_init(&cond_thread->expected, 0, 0);
+	error = clt_thread_start(&cond_thread->thread, "cleat-relay", pass_on, cond_thread);
 	if (error)
-		free(relay);
+		free(cond_thread);
 	else
-		*opened = relay;
+		*opened = cond_thread;
 	return error;
 }
 
-struct fi_mutex_cond relay_condition(struct relay *relay)
+struct fi_mutex_cond cond_thread_condition(struct cond_thread *cond_thread)
 {
-	return (struct fi_mutex_cond){ &relay->mutex, &relay->cond };
+	return (struct fi_mutex_cond){ &cond_thread->mutex, &cond_thread->cond };
 }
 
-void relay_expect(struct relay *relay)
+void cond_thread_expect(struct cond_thread *cond_thread)
 {
-	if (relay)
-		sem_post(&relay->expected);
+	if (cond_thread)
+		sem_post(&cond_thread->expected);
 }
 
-void relay_stop(struct relay *relay)
+void cond_thread_stop(struct cond_thread *cond_thread)
 {
-	if (!relay)
+	if (!cond_thread)
 		return;
-	atomic_store(&relay->stopping, true);
-	alarm_ring(relay->alarm);
-	sem_post(&relay->expected);
-	pthread_join(relay->thread, NULL);
+	atomic_store(&cond_thread->stopping, true);
+	alarm_ring(cond_thread->alarm);
+	sem_post(&cond_thread->expected);
+	pthread_join(cond_thread->thread, NULL);
 }

@@ -9,16 +9,16 @@
 
 #include "engine/core/alarm.h"
 
-struct relay;
+struct cond_thread;
 
 /* Ringing the alarm makes the descriptor readable. */
-int relay_open(int fd, struct alarm *alarm, struct relay **opened);
-struct fi_mutex_cond relay_condition(struct relay *relay);
+int cond_thread_start(int fd, struct alarm *alarm, struct cond_thread **opened);
+struct fi_mutex_cond cond_thread_condition(struct cond_thread *cond_thread);
 
 /* Has the next wake-up passed on. These two do nothing with NULL. */
-void relay_expect(struct relay *relay);
+void cond_thread_expect(struct cond_thread *cond_thread);
 
 /* Ends the thread. The caller then frees the relay. */
-void relay_stop(struct relay *relay);
+void cond_thread_stop(struct cond_thread *cond_thread);
 
 #endif

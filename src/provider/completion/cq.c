@@ -61,7 +61,7 @@ CLT_INLINE ssize_t read_entries(struct cq *cq, void *buf, size_t count, fi_addr_
 
 		if (lend)
 			completions_lend(&cq->queue, buf, count);
-		roster_progress(&cq->engines);
+		progress_set_run(&cq->engines);
 		if (lend && (copied = completions_take_back(&cq->queue, buf)))
 			return (ssize_t)copied;
 		if (!completions_count(&cq->queue))
@@ -82,7 +82,7 @@ CLT_INLINE ssize_t poll_entries(struct cq *cq, void *buf, size_t count, fi_addr_
 	ssize_t result = read_entries(cq, buf, count, sources);
 
 	if (result == -FI_EAGAIN)
-		courtesy_note_poll(&cq->courtesy, &cq->engines);
+		yield_policy_note_poll(&cq->yield_policy, &cq->engines);
 	return result;
 }
 
@@ -119,7 +119,7 @@ static bool has_reached(struct cq *cq, size_t threshold)
 	struct completions *queue = &cq->queue;
 	bool reached;
 
-	roster_progress(&cq->engines);
+	progress_set_run(&cq->engines);
 	clt_lock(&queue->lock);
 	reached = completions_count(queue) >= threshold;
 	for (size_t i = 0; !reached && i < completions_count(queue); i++)
@@ -206,7 +206,7 @@ static bool cq_has_news(struct waitable *waitable)
 static int cq_arm(struct waitable *waitable)
 {
 	struct cq *cq = cq_of(waitable);
-	int error = waitable_arm_roster(waitable, &cq->engines, &cq->watcher);
+	int error = waitable_arm_engines(waitable, &cq->engines, &cq->epoll);
 
 	if (!error)
 		completions_listen(&cq->queue, &waitable->alarm);
@@ -227,16 +227,18 @@ static int cq_control(struct fid *fid, int command, void *arg)
 static void fill_error(struct cq *cq, const struct completion *completion,
 		       struct fi_cq_err_entry *entry)
 {
-	struct address *stranger = completion_stranger(completion);
-	size_t len = stranger ? format_write(cq->domain->addr_format, stranger, &cq->stranger) : 0;
+	struct address *unknown_source = completion_unknown_source(completion);
+	size_t len = unknown_source ? format_write(cq->domain->addr_format, unknown_source,
+						   &cq->unknown_source)
+				    : 0;
 
 	memcpy(entry, &completion->entry, sizeof(completion->entry));
 	entry->olen = completion->overflow;
 	entry->err = completion->error;
 	entry->prov_errno = completion->error;
-	fabric_give_error_data(cq->domain->fabric, &cq->stranger, len, &entry->err_data,
+	fabric_give_error_data(cq->domain->fabric, &cq->unknown_source, len, &entry->err_data,
 			       &entry->err_data_size);
-	free(stranger);
+	free(unknown_source);
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -269,7 +271,7 @@ static int cq_close(struct fid *fid)
 	if (error)
 		return error;
 	waitable_destroy(&cq->waitable);
-	roster_destroy(&cq->engines);
+	progress_set_destroy(&cq->engines);
 	completions_destroy(&cq->queue);
 	free(cq);
 	return 0;

@@ -10,19 +10,19 @@
 struct cq {
 	struct fid_cq fid;
 	struct completions queue;
-	struct roster engines;
+	struct progress_set engines;
 	enum fi_cq_format format;
 	bool lends;                 /* a read may have entries written straight to its array */
 	_Atomic uint8_t easy_reads; /* found all that they asked for, and so made no progress */
-	struct courtesy courtesy;
+	struct yield_policy yield_policy;
 	struct object object;
 	struct domain *domain;
 
 	struct waitable waitable;
-	struct watcher watcher;
+	struct epoll_set epoll;
 	bool has_threshold;
 	atomic_uint signals, signals_heard; /* calls of fi_cq_signal */
-	union formatted stranger;           /* the last error's data, under the queue's lock */
+	union formatted unknown_source;     /* the last error's data, under the queue's lock */
 };
 
 int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **result,

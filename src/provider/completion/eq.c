@@ -175,7 +175,7 @@ static int eq_arm(struct waitable *waitable)
 {
 	struct eq *eq = CLT_CONTAINER(waitable, struct eq, waitable);
 
-	return waitable_arm_roster(waitable, &eq->engines, &eq->watcher);
+	return waitable_arm_engines(waitable, &eq->engines, &eq->epoll);
 }
 
 static int eq_control(struct fid *fid, int command, void *arg)
@@ -192,7 +192,7 @@ static int eq_close(struct fid *fid)
 		return error;
 	waitable_destroy(&eq->waitable);
 	eq_forget(eq, NULL);
-	roster_destroy(&eq->engines);
+	progress_set_destroy(&eq->engines);
 	free(eq->last_error);
 	free(eq);
 	return 0;

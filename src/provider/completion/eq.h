@@ -13,8 +13,8 @@ struct eq {
 
 	/* Reading the queue drives these. The list is under the fabric's lock. */
 	LIST_HEAD(, exchange) exchanges;
-	struct roster engines;
-	struct watcher watcher;
+	struct progress_set engines;
+	struct epoll_set epoll;
 
 	pthread_mutex_t lock; /* comes after the fabric's, and covers the rest */
 	TAILQ_HEAD(, event) events;

@@ -29,8 +29,8 @@ void mpich_finish_late_cancel(struct endpoint *ep, const void *context, const vo
 	if (!cq || !is_in_mpich(caller))
 		return;
 	while (engine_is_filling_wildcard(ep->engine, context)) {
-		roster_progress(&cq->engines);
-		courtesy_note_poll(&cq->courtesy, &cq->engines);
+		progress_set_run(&cq->engines);
+		yield_policy_note_poll(&cq->yield_policy, &cq->engines);
 	}
 	/* Alone, as MPICH frees the request again afterwards, and later entries may have reused it.
 	 */

@@ -27,7 +27,7 @@ static bool is_ready(struct polled *member)
 	uint64_t value = member->value, errors = member->errors;
 
 	if (cq) {
-		roster_progress(&cq->engines);
+		progress_set_run(&cq->engines);
 		return completions_count(&cq->queue);
 	}
 	cntr_drive(cntr);

@@ -16,10 +16,10 @@ enum {
 	SLICE_NS = 100000 /* the shortest that the kernel gives */
 };
 
-struct driver {
+struct progress_thread {
 	struct domain *domain;
 	struct waitable waitable; /* for its descriptors only */
-	struct watcher watcher;
+	struct epoll_set epoll;
 	struct clt_watch calls; /* from the peers of engines that it stands back from */
 	uint64_t number;
 	pthread_t thread;
@@ -64,18 +64,19 @@ static void handle_forks(void)
 	pthread_atfork(before_fork, after_fork, after_fork);
 }
 
-static int stand_in(struct engine *engine, struct watcher *watcher)
+static int take_over(struct engine *engine, struct epoll_set *epoll)
 {
-	struct driver *driver = CLT_CONTAINER(watcher, struct driver, watcher);
-	bool stood_back = engine_stands_back(engine);
+	struct progress_thread *progress_thread =
+		CLT_CONTAINER(epoll, struct progress_thread, epoll);
+	bool was_on_standby = engine_is_on_standby(engine);
 	int verdict;
 
 	/* Only a descriptor that is watched can be muted. */
-	if (!watcher->roster)
+	if (!epoll->set)
 		return engine_arm(engine);
-	verdict = engine_stand_in(engine, driver->number);
-	if (stood_back != engine_stands_back(engine))
-		mute_descriptor(watcher->fd, engine_wait_fd(engine), !stood_back);
+	verdict = engine_take_over(engine, progress_thread->number);
+	if (was_on_standby != engine_is_on_standby(engine))
+		mute_descriptor(epoll->fd, engine_wait_fd(engine), !was_on_standby);
 	return verdict;
 }
 
@@ -102,101 +103,104 @@ static void ask_for_short_slices(void)
 static void *drive(void *context)
 {
 	static const struct timespec nap = { .tv_nsec = ENGINE_LOOK_NS };
-	struct driver *driver = context;
-	struct waitable *waitable = &driver->waitable;
+	struct progress_thread *progress_thread = context;
+	struct waitable *waitable = &progress_thread->waitable;
 
 	ask_for_short_slices();
 	for (;;) {
 		struct pollfd all[] = { { waitable->fd, POLLIN, 0 },
-					{ driver->calls.fd, POLLIN, 0 } };
+					{ progress_thread->calls.fd, POLLIN, 0 } };
 		bool stalled;
 		int verdict;
 
 		alarm_clear(&waitable->alarm);
-		if (atomic_load(&driver->stopping))
+		if (atomic_load(&progress_thread->stopping))
 			return NULL;
 		begin_turn();
-		stalled = triggers_run(driver->domain);
-		verdict = roster_arm(&driver->domain->engines, &driver->watcher, waitable->fd,
-				     &waitable->alarm, stand_in);
+		stalled = triggers_run(progress_thread->domain);
+		verdict =
+			progress_set_arm(&progress_thread->domain->engines, &progress_thread->epoll,
+					 waitable->fd, &waitable->alarm, take_over);
 		end_turn();
 		if (verdict >= 0)
 			ppoll(all, CLT_COUNT(all), stalled || verdict ? &nap : NULL, NULL);
 		else if (verdict != -FI_EAGAIN)
 			nanosleep(&nap, NULL);
 		if (all[1].revents)
-			clt_waker_clear(driver->calls.fd);
+			clt_waker_clear(progress_thread->calls.fd);
 	}
 }
 
-static int listen_for_calls(struct driver *driver)
+static int listen_for_calls(struct progress_thread *progress_thread)
 {
-	int error = clt_random(&driver->number, sizeof(driver->number));
+	int error = clt_random(&progress_thread->number, sizeof(progress_thread->number));
 
 	if (error)
 		return error;
 	clt_service_lock();
-	error = clt_watch_start(&driver->calls, local_open_driver(driver->number), NULL);
+	error = clt_watch_start(&progress_thread->calls,
+				shm_open_standby_socket(progress_thread->number), NULL);
 	clt_service_unlock();
 	return error;
 }
 
-static void leave_service(struct driver *driver)
+static void leave_service(struct progress_thread *progress_thread)
 {
 	clt_service_lock();
-	clt_watch_stop(&driver->calls);
+	clt_watch_stop(&progress_thread->calls);
 	clt_service_unlock();
 	clt_service_release();
 }
 
-int driver_start(struct domain *domain, struct driver **started)
+int progress_thread_start(struct domain *domain, struct progress_thread **started)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct driver *driver = clt_alloc(sizeof(*driver));
-	int error = driver ? clt_service_hold() : -FI_ENOMEM;
+	struct progress_thread *progress_thread = clt_alloc(sizeof(*progress_thread));
+	int error = progress_thread ? clt_service_hold() : -FI_ENOMEM;
 
 	if (error) {
-		free(driver);
+		free(progress_thread);
 		return error;
 	}
 	pthread_once(&once, handle_forks);
-	driver->domain = domain;
-	driver->generation = clt_service_generation();
-	waitable_init(&driver->waitable, NULL, FI_WAIT_FD, NULL, 0);
-	error = waitable_open(&driver->waitable);
+	progress_thread->domain = domain;
+	progress_thread->generation = clt_service_generation();
+	waitable_init(&progress_thread->waitable, NULL, FI_WAIT_FD, NULL, 0);
+	error = waitable_open(&progress_thread->waitable);
 	if (error >= 0)
-		error = listen_for_calls(driver);
+		error = listen_for_calls(progress_thread);
 	if (!error)
-		error = clt_thread_start(&driver->thread, "cleat-progress", drive, driver);
+		error = clt_thread_start(&progress_thread->thread, "cleat-progress", drive,
+					 progress_thread);
 	if (!error) {
-		*started = driver;
+		*started = progress_thread;
 		return 0;
 	}
-	waitable_destroy(&driver->waitable);
-	leave_service(driver);
-	free(driver);
+	waitable_destroy(&progress_thread->waitable);
+	leave_service(progress_thread);
+	free(progress_thread);
 	return error;
 }
 
 /* The hold on the service is what lets a forked child tell that the thread is its parent's. */
-bool driver_is_ours(const struct driver *driver)
+bool progress_thread_is_ours(const struct progress_thread *progress_thread)
 {
-	return driver->generation == clt_service_generation();
+	return progress_thread->generation == clt_service_generation();
 }
 
-void driver_stop(struct driver *driver)
+void progress_thread_stop(struct progress_thread *progress_thread)
 {
-	if (driver_is_ours(driver)) {
-		atomic_store(&driver->stopping, true);
-		alarm_ring(&driver->waitable.alarm);
-		pthread_join(driver->thread, NULL);
-		leave_service(driver);
+	if (progress_thread_is_ours(progress_thread)) {
+		atomic_store(&progress_thread->stopping, true);
+		alarm_ring(&progress_thread->waitable.alarm);
+		pthread_join(progress_thread->thread, NULL);
+		leave_service(progress_thread);
 	}
-	waitable_destroy(&driver->waitable);
-	free(driver);
+	waitable_destroy(&progress_thread->waitable);
+	free(progress_thread);
 }
 
-struct alarm *driver_alarm(struct driver *driver)
+struct alarm *progress_thread_alarm(struct progress_thread *progress_thread)
 {
-	return &driver->waitable.alarm;
+	return &progress_thread->waitable.alarm;
 }

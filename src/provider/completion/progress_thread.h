@@ -9,12 +9,12 @@
 
 #include "provider/domain.h"
 
-int driver_start(struct domain *domain, struct driver **started);
-void driver_stop(struct driver *driver);
+int progress_thread_start(struct domain *domain, struct progress_thread **started);
+void progress_thread_stop(struct progress_thread *progress_thread);
 
 /* False in a forked child, where the thread does not exist. */
-bool driver_is_ours(const struct driver *driver);
+bool progress_thread_is_ours(const struct progress_thread *progress_thread);
 
-struct alarm *driver_alarm(struct driver *driver);
+struct alarm *progress_thread_alarm(struct progress_thread *progress_thread);
 
 #endif

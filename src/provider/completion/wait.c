@@ -54,8 +54,8 @@ void waitable_destroy(struct waitable *waitable)
 {
 	wait_set_leave(waitable);
 	if (waitable->owner == getpid())
-		relay_stop(waitable->relay);
-	free(waitable->relay);
+		cond_thread_stop(waitable->cond_thread);
+	free(waitable->cond_thread);
 	if (waitable->fd >= 0) {
 		close(waitable->fd);
 		close(waitable->alarm.fd);
@@ -101,14 +101,15 @@ int waitable_open(struct waitable *waitable)
 	return fd;
 }
 
-static int arm_engine(struct engine *engine, struct watcher *unused)
+static int arm_engine(struct engine *engine, struct epoll_set *unused)
 {
 	return engine_arm(engine);
 }
 
-int waitable_arm_roster(struct waitable *waitable, struct roster *roster, struct watcher *watcher)
+int waitable_arm_engines(struct waitable *waitable, struct progress_set *set,
+			 struct epoll_set *epoll)
 {
-	return roster_arm(roster, watcher, waitable->fd, &waitable->alarm, arm_engine);
+	return progress_set_arm(set, epoll, waitable->fd, &waitable->alarm, arm_engine);
 }
 
 static int arm(struct waitable *waitable)
@@ -295,7 +296,7 @@ int waitable_try(struct waitable *waitable)
 		error = -FI_EAGAIN;
 	if (!error && waitable->kind == FI_WAIT_MUTEX_COND) {
 		pthread_mutex_lock(&waitable->lock);
-		relay_expect(waitable->relay);
+		cond_thread_expect(waitable->cond_thread);
 		pthread_mutex_unlock(&waitable->lock);
 	}
 	return error;
@@ -306,9 +307,11 @@ static int give_condition(struct waitable *waitable, struct fi_mutex_cond *condi
 	int error;
 
 	pthread_mutex_lock(&waitable->lock);
-	error = waitable->relay ? 0 : relay_open(waitable->fd, &waitable->alarm, &waitable->relay);
+	error = waitable->cond_thread
+			? 0
+			: cond_thread_start(waitable->fd, &waitable->alarm, &waitable->cond_thread);
 	if (!error)
-		*condition = relay_condition(waitable->relay);
+		*condition = cond_thread_condition(waitable->cond_thread);
 	pthread_mutex_unlock(&waitable->lock);
 	return error;
 }

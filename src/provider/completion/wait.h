@@ -44,7 +44,7 @@ struct waitable {
 	pthread_mutex_t lock; /* for making these */
 	int fd;
 	pid_t owner; /* of the descriptors, which a forked child shares and must not change */
-	struct relay *relay;
+	struct cond_thread *cond_thread;
 
 	struct wait_set *set;
 	LIST_ENTRY(waitable) set_node;
@@ -62,7 +62,8 @@ int waitable_check(const struct waitable *waitable);
 int waitable_open(struct waitable *waitable);
 
 /* For an arm function: arms the roster's engines, and from now on sleeps on them too. */
-int waitable_arm_roster(struct waitable *waitable, struct roster *roster, struct watcher *watcher);
+int waitable_arm_engines(struct waitable *waitable, struct progress_set *set,
+			 struct epoll_set *epoll);
 
 /*
  * Waits until is_over, which makes progress, says so. The time is in milliseconds, and negative

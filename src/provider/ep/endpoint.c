@@ -97,24 +97,24 @@ static void open_side(struct side *side)
 }
 
 enum {
-	MOST_ROSTERS = COUNTER_KINDS + 4
+	MOST_PROGRESS_SETS = COUNTER_KINDS + 4
 };
 
 /* All that drive the engine. Some may stand twice. */
-static size_t list_rosters(struct endpoint *ep, struct roster *rosters[MOST_ROSTERS])
+static size_t list_progress_sets(struct endpoint *ep, struct progress_set *sets[MOST_PROGRESS_SETS])
 {
 	size_t count = 0;
 
-	rosters[count++] = &ep->domain->engines;
+	sets[count++] = &ep->domain->engines;
 	if (ep->caps & FI_RMA_EVENT)
-		rosters[count++] = &ep->domain->targets;
+		sets[count++] = &ep->domain->targets;
 	if (ep->tx.cq)
-		rosters[count++] = &ep->tx.cq->engines;
+		sets[count++] = &ep->tx.cq->engines;
 	if (ep->rx.cq)
-		rosters[count++] = &ep->rx.cq->engines;
+		sets[count++] = &ep->rx.cq->engines;
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
 		if (ep->cntrs[kind])
-			rosters[count++] = &ep->cntrs[kind]->engines;
+			sets[count++] = &ep->cntrs[kind]->engines;
 	return count;
 }
 
@@ -126,7 +126,7 @@ static bool can_report(const struct endpoint *ep, const struct side *side, uint6
 static int bind_engine(struct endpoint *ep)
 {
 	struct engine_binding binding = {
-		.directory = ep->connection ? &ep->connection->directory : &ep->av->directory,
+		.av_ops = ep->connection ? &ep->connection->av_ops : &ep->av->av_ops,
 		.tx = ep->tx.cq ? &ep->tx.cq->queue : NULL,
 		.rx = ep->rx.cq ? &ep->rx.cq->queue : NULL,
 		.regions = &ep->domain->regions,
@@ -139,7 +139,7 @@ static int bind_engine(struct endpoint *ep)
 	int error;
 
 	if (ep->caps & FI_SOURCE_ERR && !ep->connection)
-		ep->rx.forced_flags |= ENGINE_NAME_STRANGER;
+		ep->rx.forced_flags |= ENGINE_NAME_UNKNOWN_SOURCE;
 	error = sharing_join(ep);
 	if (error)
 		return error;
@@ -183,14 +183,14 @@ void endpoint_go_live(struct endpoint *ep)
 		open_side(&ep->tx);
 	if (ep->caps & FI_RECV)
 		open_side(&ep->rx);
-	ep->access_caps = ep->caps & ENGINE_ACCESS_FLAGS;
+	ep->rma_caps = ep->caps & ENGINE_RMA_FLAGS;
 	aliases_update(ep);
 }
 
 /* After a shortage of memory the sides stay shut, and another call finishes the job. */
 int endpoint_enable(struct endpoint *ep)
 {
-	struct roster *rosters[MOST_ROSTERS];
+	struct progress_set *sets[MOST_PROGRESS_SETS];
 	int error;
 
 	if (ep->tx.bound || ep->rx.bound)
@@ -202,8 +202,8 @@ int endpoint_enable(struct endpoint *ep)
 		error = bind_engine(ep);
 	if (error)
 		return error;
-	for (size_t i = list_rosters(ep, rosters); i--;)
-		if (roster_add(rosters[i], ep->engine))
+	for (size_t i = list_progress_sets(ep, sets); i--;)
+		if (progress_set_add(sets[i], ep->engine))
 			return -FI_ENOMEM;
 	if (ep->scalable && scalable_join(ep))
 		return -FI_ENOMEM;
@@ -304,12 +304,12 @@ static void print_stats(struct engine *engine)
 
 static void close_engine(struct endpoint *ep)
 {
-	struct roster *rosters[MOST_ROSTERS];
+	struct progress_set *sets[MOST_PROGRESS_SETS];
 
 	triggers_forget(ep->domain, ep->engine);
 	sharing_leave(ep);
-	for (size_t i = list_rosters(ep, rosters); i--;)
-		roster_remove(rosters[i], ep->engine);
+	for (size_t i = list_progress_sets(ep, sets); i--;)
+		progress_set_remove(sets[i], ep->engine);
 	if (ep->enabled && ep->domain->settings.print_stats)
 		print_stats(ep->engine);
 	engine_close(ep->engine);
@@ -434,7 +434,7 @@ int endpoint_create(struct domain *domain, const struct attributes *granted, siz
 	return 0;
 }
 
-int endpoint_settle(struct endpoint *ep, int error, struct fid_ep **result)
+int endpoint_finish_open(struct endpoint *ep, int error, struct fid_ep **result)
 {
 	if (error)
 		endpoint_close(&ep->fid.fid);
@@ -465,5 +465,5 @@ int endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	if (!error)
 		error = endpoint_create(domain, &granted, FI_CLASS_EP, &domain->object, context,
 					&ep);
-	return error ? error : endpoint_settle(ep, open_engine(ep, info), result);
+	return error ? error : endpoint_finish_open(ep, open_engine(ep, info), result);
 }

@@ -25,7 +25,7 @@ struct endpoint {
 	struct engine *engine;
 	struct side tx, rx;
 	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, to be ORed into a source */
-	uint64_t access_caps; /* of ENGINE_ACCESS_FLAGS; 0 until it is enabled */
+	uint64_t rma_caps;    /* of ENGINE_RMA_FLAGS; 0 until it is enabled */
 
 	struct object object;
 	struct domain *domain;
@@ -67,7 +67,7 @@ void endpoint_go_live(struct endpoint *ep);
 /* Opening in steps. The caller gives it an engine, and then settles it with the outcome. */
 int endpoint_create(struct domain *domain, const struct attributes *granted, size_t fclass,
 		    struct object *parent, void *context, struct endpoint **created);
-int endpoint_settle(struct endpoint *ep, int error, struct fid_ep **result);
+int endpoint_finish_open(struct endpoint *ep, int error, struct fid_ep **result);
 
 /* All of an engine's configuration but the name, which the last reads. NULL asks for any name. */
 void endpoint_configure(const struct attributes *granted, const struct settings *settings,

@@ -18,7 +18,8 @@ static struct context_slot *slot_of(struct scalable *sep, uint16_t context)
 }
 
 /* A context that only serves one-sided accesses needs no queue, so its twin's drives it. */
-static struct roster *roster_for_twin(const struct endpoint *tx, const struct endpoint *rx)
+static struct progress_set *progress_set_for_twin(const struct endpoint *tx,
+						  const struct endpoint *rx)
 {
 	if (!tx->tx.cq || rx->rx.cq || rx->caps & FI_RMA_EVENT)
 		return NULL;
@@ -33,15 +34,15 @@ int scalable_join(struct endpoint *ep)
 	struct scalable *sep = ep->scalable;
 	uint16_t context = ep->config.name.context;
 	const struct endpoint *tx, *rx;
-	struct roster *roster;
+	struct progress_set *set;
 	int error;
 
 	pthread_mutex_lock(&sep->domain->fabric->lock);
 	slot_of(sep, context)->enabled = ep;
 	tx = slot_of(sep, context | ADDRESS_TX_CONTEXTS)->enabled;
 	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
-	roster = tx && rx ? roster_for_twin(tx, rx) : NULL;
-	error = roster ? roster_add(roster, rx->engine) : 0;
+	set = tx && rx ? progress_set_for_twin(tx, rx) : NULL;
+	error = set ? progress_set_add(set, rx->engine) : 0;
 	pthread_mutex_unlock(&sep->domain->fabric->lock);
 	return error;
 }
@@ -53,8 +54,8 @@ void scalable_part(struct scalable *sep, uint16_t context)
 	pthread_mutex_lock(&sep->domain->fabric->lock);
 	tx = slot_of(sep, context | ADDRESS_TX_CONTEXTS)->enabled;
 	rx = slot_of(sep, context % ADDRESS_TX_CONTEXTS)->enabled;
-	if (tx && rx && roster_for_twin(tx, rx))
-		roster_remove(roster_for_twin(tx, rx), rx->engine);
+	if (tx && rx && progress_set_for_twin(tx, rx))
+		progress_set_remove(progress_set_for_twin(tx, rx), rx->engine);
 	slot_of(sep, context)->enabled = NULL;
 	pthread_mutex_unlock(&sep->domain->fabric->lock);
 }
@@ -130,8 +131,8 @@ static int open_context(struct fid_ep *fid, bool transmits, int index, const str
 				context, &ep);
 	if (error)
 		return error;
-	return endpoint_settle(ep, give_engine(sep, ep, transmits * ADDRESS_TX_CONTEXTS + index),
-			       result);
+	return endpoint_finish_open(
+		ep, give_engine(sep, ep, transmits * ADDRESS_TX_CONTEXTS + index), result);
 }
 
 static int open_tx_context(struct fid_ep *fid, int index, struct fi_tx_attr *attr,

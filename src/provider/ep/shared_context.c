@@ -39,7 +39,7 @@ int sharing_open_stx(struct fid_domain *domain_fid, struct fi_tx_attr *attr,
 	return 0;
 }
 
-static int no_lookup(struct directory *directory, fi_addr_t addr, struct address *address)
+static int no_lookup(struct av_ops *av_ops, fi_addr_t addr, struct address *address)
 {
 	return object_refuse(-FI_ENOAV,
 			     "a shared context knows no address until a member is enabled");
@@ -52,12 +52,12 @@ static int no_lookup(struct directory *directory, fi_addr_t addr, struct address
 static void follow_first_member(struct endpoint *srx)
 {
 	static const _Atomic uint64_t constant = UINT64_MAX;
-	static struct directory nobody = { &constant, no_lookup, .reverse = directory_no_reverse };
+	static struct av_ops nobody = { &constant, no_lookup, .reverse = av_no_reverse };
 	const struct endpoint *first = TAILQ_FIRST(&srx->members);
 
 	engine_bind(srx->engine,
 		    &(struct engine_binding){
-			    .directory = first && first->av ? &first->av->directory : &nobody,
+			    .av_ops = first && first->av ? &first->av->av_ops : &nobody,
 			    .rx = first && first->rx.cq ? &first->rx.cq->queue : NULL,
 			    .regions = &srx->domain->regions,
 			    .postpone = srx->caps & FI_TRIGGER ? triggers_postpone : NULL,
@@ -90,7 +90,7 @@ int sharing_open_srx(struct fid_domain *domain_fid, struct fi_rx_attr *attr, str
 		follow_first_member(srx);
 		endpoint_go_live(srx);
 	}
-	return endpoint_settle(srx, error, result);
+	return endpoint_finish_open(srx, error, result);
 }
 
 int sharing_bind(struct endpoint *ep, struct fid *context)
@@ -136,7 +136,7 @@ int sharing_join(struct endpoint *ep)
 	first = TAILQ_FIRST(&srx->members);
 	agrees = !first || first->av == ep->av;
 	if (agrees) {
-		engine_share_inbox(ep->engine, srx->engine);
+		engine_join_srx(ep->engine, srx->engine);
 		TAILQ_INSERT_TAIL(&srx->members, ep, member_node);
 	}
 	if (!first)

@@ -96,7 +96,7 @@ static ssize_t read_stats(struct fid *fid, struct fi_cleat_stat *stats, size_t c
 	if (endpoint_from(fid))
 		add_stats(endpoint_from(fid)->engine, &sum);
 	else if (fid && fid->fclass == FI_CLASS_DOMAIN && domain_is_ours((struct fid_domain *)fid))
-		roster_visit(&((struct domain *)fid)->engines, add_stats, &sum);
+		progress_set_for_each(&((struct domain *)fid)->engines, add_stats, &sum);
 	else
 		return object_refuse(-FI_EINVAL, "cleat's endpoints and domains have statistics");
 	return give_stats(&sum, stats, count);
@@ -112,7 +112,7 @@ static int flush_cache(struct fid_domain *fid)
 	int error = check_domain(fid);
 
 	if (!error)
-		roster_visit(&((struct domain *)fid)->engines, flush_engine, NULL);
+		progress_set_for_each(&((struct domain *)fid)->engines, flush_engine, NULL);
 	return error;
 }
 

@@ -54,7 +54,7 @@ CLT_INLINE ssize_t post_arrays(struct fid_ep *fid, enum form form, struct atomic
 {
 	size_t size = element_size(form, atomic.op, atomic.type);
 	const struct iovec iov = { result, bytes_in(count, size) };
-	const struct access access = {
+	const struct rma_op rma_op = {
 		.request = { .iov = &iov,
 			     .count = form != BASE,
 			     .len = iov.iov_len,
@@ -73,7 +73,7 @@ CLT_INLINE ssize_t post_arrays(struct fid_ep *fid, enum form form, struct atomic
 			 ((atomic.op != FI_ATOMIC_READ && !atomic.operand) ||
 			  (form != BASE && !result) || (form == COMPARE && !atomic.compare))))
 		return refuse_arrays();
-	return post_access(endpoint_of(fid), &access, most_bytes(form));
+	return post_rma(endpoint_of(fid), &rma_op, most_bytes(form));
 }
 
 /* An array of a vector call. */
@@ -113,7 +113,7 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 	struct pieces operands = { msg->msg_iov, msg->op == FI_ATOMIC_READ ? 0 : msg->iov_count };
 	size_t size = element_size(form, msg->op, msg->datatype);
 	struct buffer operand, compare, result;
-	struct access access = { .atomic = { .op = msg->op, .type = msg->datatype } };
+	struct rma_op rma_op = { .atomic = { .op = msg->op, .type = msg->datatype } };
 	char room[ATOMIC_LIMIT];
 	size_t len;
 
@@ -132,7 +132,7 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 		return refuse_size(len, most_bytes(form));
 	if (msg->rma_iov_count != 1 || !msg->rma_iov || bytes_in(msg->rma_iov->count, size) < len)
 		return refuse_target();
-	access.request = (struct request){
+	rma_op.request = (struct request){
 		.iov = result.iov,
 		.count = result.count,
 		.len = len,
@@ -141,11 +141,11 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 		.flags = flags | FI_ATOMIC | (form == BASE ? FI_WRITE : FI_READ),
 		.context = msg->context,
 	};
-	access.key = msg->rma_iov->key;
-	access.offset = msg->rma_iov->addr;
-	access.atomic.operand = msg->op == FI_ATOMIC_READ ? NULL : join(&operand, room);
-	access.atomic.compare = form == COMPARE ? join(&compare, room + len) : NULL;
-	return post_access(endpoint_of(fid), &access, most_bytes(form));
+	rma_op.key = msg->rma_iov->key;
+	rma_op.offset = msg->rma_iov->addr;
+	rma_op.atomic.operand = msg->op == FI_ATOMIC_READ ? NULL : join(&operand, room);
+	rma_op.atomic.compare = form == COMPARE ? join(&compare, room + len) : NULL;
+	return post_rma(endpoint_of(fid), &rma_op, most_bytes(form));
 }
 
 static ssize_t post_vector(struct fid_ep *fid, enum form form, struct pieces operands,
@@ -165,7 +165,7 @@ static ssize_t post_vector(struct fid_ep *fid, enum form form, struct pieces ope
 		.context = context,
 	};
 
-	return post_pieces(fid, form, &msg, comparands, results, access_flags(fid, 0));
+	return post_pieces(fid, form, &msg, comparands, results, rma_flags(fid, 0));
 }
 
 static ssize_t post_message(struct fid_ep *fid, enum form form, const struct fi_msg_atomic *msg,
@@ -184,7 +184,7 @@ static CLT_FLATTEN ssize_t base(struct fid_ep *fid, const void *buf, size_t coun
 				enum fi_datatype type, enum fi_op op, void *context)
 {
 	return post_arrays(fid, BASE, (struct atomic){ op, type, buf, NULL }, NULL, count, peer,
-			   offset, key, access_flags(fid, 0), context);
+			   offset, key, rma_flags(fid, 0), context);
 }
 
 static CLT_FLATTEN ssize_t base_inject(struct fid_ep *fid, const void *buf, size_t count,
@@ -213,7 +213,7 @@ static CLT_FLATTEN ssize_t fetch(struct fid_ep *fid, const void *buf, size_t cou
 				 uint64_t key, enum fi_datatype type, enum fi_op op, void *context)
 {
 	return post_arrays(fid, FETCH, (struct atomic){ op, type, buf, NULL }, result, count, peer,
-			   offset, key, access_flags(fid, 0), context);
+			   offset, key, rma_flags(fid, 0), context);
 }
 
 static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc, size_t count,
@@ -239,7 +239,7 @@ static CLT_FLATTEN ssize_t compare(struct fid_ep *fid, const void *buf, size_t c
 				   enum fi_datatype type, enum fi_op op, void *context)
 {
 	return post_arrays(fid, COMPARE, (struct atomic){ op, type, buf, comparand }, result, count,
-			   peer, offset, key, access_flags(fid, 0), context);
+			   peer, offset, key, rma_flags(fid, 0), context);
 }
 
 static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,

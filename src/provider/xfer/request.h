@@ -8,7 +8,7 @@
 #define SEND_FLAGS (INFO_TX_OP_FLAGS | FI_REMOTE_CQ_DATA)
 
 /* With a hint, and the flags that only repeat what the call says. */
-#define ONE_SIDED_CALL_FLAGS (SEND_FLAGS | FI_MORE | ENGINE_ACCESS_FLAGS)
+#define ONE_SIDED_CALL_FLAGS (SEND_FLAGS | FI_MORE | ENGINE_RMA_FLAGS)
 
 #define COLD static CLT_NOINLINE __attribute__((cold))
 #define REFUSAL CLT_NOINLINE __attribute__((cold)) ssize_t
@@ -47,20 +47,20 @@ CLT_INLINE uint64_t send_flags(struct fid_ep *fid, uint64_t kind)
 }
 
 /* The mask changes nothing, but lets the compiler know what kind of access it is. */
-CLT_INLINE uint64_t access_flags(struct fid_ep *fid, uint64_t action)
+CLT_INLINE uint64_t rma_flags(struct fid_ep *fid, uint64_t action)
 {
-	return (send_flags(fid, 0) & ~(ENGINE_ACCESS_FLAGS | FI_REMOTE_CQ_DATA)) | action;
+	return (send_flags(fid, 0) & ~(ENGINE_RMA_FLAGS | FI_REMOTE_CQ_DATA)) | action;
 }
 
-CLT_INLINE ssize_t post_access(struct endpoint *ep, const struct access *access, size_t most)
+CLT_INLINE ssize_t post_rma(struct endpoint *ep, const struct rma_op *rma_op, size_t most)
 {
-	uint64_t needs = access->request.flags & ENGINE_ACCESS_FLAGS;
+	uint64_t needs = rma_op->request.flags & ENGINE_RMA_FLAGS;
 
-	if (clt_unlikely(needs & ~ep->access_caps))
-		return refuse_length(ep, needs, access->request.len, 0);
-	if (clt_unlikely(access->request.len > most))
-		return refuse_size(access->request.len, most);
-	return engine_access(ep->engine, access);
+	if (clt_unlikely(needs & ~ep->rma_caps))
+		return refuse_length(ep, needs, rma_op->request.len, 0);
+	if (clt_unlikely(rma_op->request.len > most))
+		return refuse_size(rma_op->request.len, most);
+	return engine_rma(ep->engine, rma_op);
 }
 
 #endif

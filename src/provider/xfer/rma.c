@@ -7,21 +7,21 @@
 #define WRITES (FI_RMA | FI_WRITE)
 
 /* FI_INJECT means nothing to a read, and reaches one through the default flags. */
-CLT_INLINE ssize_t post(struct fid_ep *fid, struct access *access, uint64_t offset, uint64_t key)
+CLT_INLINE ssize_t post(struct fid_ep *fid, struct rma_op *rma_op, uint64_t offset, uint64_t key)
 {
-	const struct request *request = &access->request;
+	const struct request *request = &rma_op->request;
 	bool injects = (request->flags & (FI_INJECT | FI_WRITE)) == (FI_INJECT | FI_WRITE);
 
-	access->offset = offset;
-	access->key = key;
-	return post_access(endpoint_of(fid), access,
-			   injects ? ENGINE_INJECT_LIMIT : ENGINE_MESSAGE_LIMIT);
+	rma_op->offset = offset;
+	rma_op->key = key;
+	return post_rma(endpoint_of(fid), rma_op,
+			injects ? ENGINE_INJECT_LIMIT : ENGINE_MESSAGE_LIMIT);
 }
 
-CLT_INLINE struct access describe(const struct iovec *iov, size_t count, fi_addr_t peer,
+CLT_INLINE struct rma_op describe(const struct iovec *iov, size_t count, fi_addr_t peer,
 				  uint64_t data, uint64_t flags, void *context)
 {
-	return (struct access){ .request = { .iov = iov,
+	return (struct rma_op){ .request = { .iov = iov,
 					     .count = count,
 					     .addr = peer,
 					     .data = data,
@@ -34,49 +34,49 @@ CLT_INLINE ssize_t post_buffer(struct fid_ep *fid, const void *buf, size_t len, 
 			       void *context)
 {
 	const struct iovec iov = { (void *)buf, len };
-	struct access access = describe(&iov, 1, peer, data, flags, context);
+	struct rma_op rma_op = describe(&iov, 1, peer, data, flags, context);
 
-	access.request.len = len;
-	return post(fid, &access, offset, key);
+	rma_op.request.len = len;
+	return post(fid, &rma_op, offset, key);
 }
 
 static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
 			   fi_addr_t peer, uint64_t offset, uint64_t key, uint64_t flags,
 			   void *context)
 {
-	struct access access = describe(iov, count, peer, 0, flags, context);
+	struct rma_op rma_op = describe(iov, count, peer, 0, flags, context);
 
-	return measure(&access.request) ? post(fid, &access, offset, key) : refuse_vector(count);
+	return measure(&rma_op.request) ? post(fid, &rma_op, offset, key) : refuse_vector(count);
 }
 
 CLT_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
 				uint64_t action)
 {
 	uint64_t allowed = action == WRITES ? SEND_FLAGS : INFO_TX_OP_FLAGS;
-	struct access access = describe(
+	struct rma_op rma_op = describe(
 		msg->msg_iov, msg->iov_count, msg->addr, msg->data,
 		(flags & allowed) | endpoint_of(fid)->tx.forced_flags | action, msg->context);
 
 	if (clt_unlikely(flags & ~ONE_SIDED_CALL_FLAGS))
 		return refuse_flags("an RMA call", flags, ONE_SIDED_CALL_FLAGS);
-	if (!measure(&access.request))
+	if (!measure(&rma_op.request))
 		return refuse_vector(msg->iov_count);
 	if (clt_unlikely(msg->rma_iov_count != 1 || !msg->rma_iov ||
-			 msg->rma_iov->len < access.request.len))
+			 msg->rma_iov->len < rma_op.request.len))
 		return refuse_target();
-	return post(fid, &access, msg->rma_iov->addr, msg->rma_iov->key);
+	return post(fid, &rma_op, msg->rma_iov->addr, msg->rma_iov->key);
 }
 
 static CLT_FLATTEN ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
 				    fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_buffer(fid, buf, len, peer, offset, key, 0, access_flags(fid, READS), context);
+	return post_buffer(fid, buf, len, peer, offset, key, 0, rma_flags(fid, READS), context);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_vector(fid, iov, count, peer, offset, key, access_flags(fid, READS), context);
+	return post_vector(fid, iov, count, peer, offset, key, rma_flags(fid, READS), context);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -87,13 +87,13 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 static CLT_FLATTEN ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 				     fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_buffer(fid, buf, len, peer, offset, key, 0, access_flags(fid, WRITES), context);
+	return post_buffer(fid, buf, len, peer, offset, key, 0, rma_flags(fid, WRITES), context);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t peer, uint64_t offset, uint64_t key, void *context)
 {
-	return post_vector(fid, iov, count, peer, offset, key, access_flags(fid, WRITES), context);
+	return post_vector(fid, iov, count, peer, offset, key, rma_flags(fid, WRITES), context);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -112,7 +112,7 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, vo
 			     void *context)
 {
 	return post_buffer(fid, buf, len, peer, offset, key, data,
-			   access_flags(fid, WRITES) | FI_REMOTE_CQ_DATA, context);
+			   rma_flags(fid, WRITES) | FI_REMOTE_CQ_DATA, context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,

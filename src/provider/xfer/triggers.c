@@ -28,7 +28,7 @@ struct trigger {
 	struct fi_deferred_work *work; /* or NULL */
 	struct engine *engine;         /* NULL for work on a counter */
 	struct cntr *changed;          /* by such work, or by the end of other work */
-	struct access access;
+	struct rma_op rma_op;
 	struct iovec iov[ENGINE_IOV_LIMIT];
 };
 
@@ -87,9 +87,9 @@ static void drop(struct triggers *triggers, struct trigger *trigger)
 static void change_counter(const struct trigger *trigger)
 {
 	struct counter *counter = &trigger->changed->counter;
-	uint64_t value = trigger->access.request.data;
+	uint64_t value = trigger->rma_op.request.data;
 
-	if (trigger->access.request.flags == FI_OP_CNTR_ADD)
+	if (trigger->rma_op.request.flags == FI_OP_CNTR_ADD)
 		counter_add(counter, &counter->value, value);
 	else
 		counter_set(counter, &counter->value, value);
@@ -98,13 +98,13 @@ static void change_counter(const struct trigger *trigger)
 /* False if there is no room for it yet. */
 static bool fire(const struct trigger *trigger)
 {
-	const struct request *request = &trigger->access.request;
+	const struct request *request = &trigger->rma_op.request;
 	ssize_t error = 0;
 
 	if (!trigger->engine)
 		change_counter(trigger);
 	else if (request->flags & (FI_RMA | FI_ATOMIC))
-		error = engine_access(trigger->engine, &trigger->access);
+		error = engine_rma(trigger->engine, &trigger->rma_op);
 	else if (request->flags & FI_RECV)
 		error = engine_receive(trigger->engine, request);
 	else
@@ -174,11 +174,11 @@ static int submit(struct domain *domain, const struct trigger *model)
 	if (!trigger)
 		return -FI_ENOMEM;
 	*trigger = *model;
-	trigger->access.request.iov = trigger->iov;
+	trigger->rma_op.request.iov = trigger->iov;
 	pthread_mutex_lock(&domain->triggers.lock);
 	add(&domain->triggers, trigger);
 	if (run(&domain->triggers))
-		alarm_ring(driver_alarm(domain->driver));
+		alarm_ring(progress_thread_alarm(domain->progress_thread));
 	pthread_mutex_unlock(&domain->triggers.lock);
 	return 0;
 }
@@ -188,10 +188,10 @@ static struct cntr *our_counter(struct fid_cntr *fid)
 	return fid ? cntr_from(&fid->fid) : NULL;
 }
 
-ssize_t triggers_postpone(void *domain, struct engine *engine, const struct access *access)
+ssize_t triggers_postpone(void *domain, struct engine *engine, const struct rma_op *rma_op)
 {
-	struct trigger trigger = { .engine = engine, .access = *access };
-	struct request *request = &trigger.access.request;
+	struct trigger trigger = { .engine = engine, .rma_op = *rma_op };
+	struct request *request = &trigger.rma_op.request;
 	struct fi_triggered_context *condition = request->context;
 
 	if (request->flags & FI_INJECT)
@@ -231,7 +231,7 @@ static bool is_selected(const struct trigger *trigger, const struct selection *s
 	if (selection->engine)
 		return trigger->engine == selection->engine &&
 		       (!selection->context ||
-			trigger->access.request.context == selection->context);
+			trigger->rma_op.request.context == selection->context);
 	return trigger->work && (!selection->work || trigger->work == selection->work) &&
 	       (!selection->cntr || trigger->cntr == selection->cntr);
 }
@@ -250,7 +250,7 @@ static int withdraw(struct triggers *triggers, struct selection selection)
 			if (!is_selected(trigger, &selection))
 				continue;
 			if (selection.is_reported)
-				engine_fail(trigger->engine, &trigger->access.request,
+				engine_fail(trigger->engine, &trigger->rma_op.request,
 					    FI_ECANCELED);
 			drop(triggers, trigger);
 			result = 0;
@@ -278,11 +278,11 @@ static void pass_through(struct engine *engine, void *unused)
 }
 
 /* Counters change only under the triggers' lock or an engine's, so taking each in turn will do. */
-void triggers_settle(struct domain *domain)
+void triggers_finish(struct domain *domain)
 {
-	if (!(domain->caps & FI_TRIGGER) || !driver_is_ours(domain->driver))
+	if (!(domain->caps & FI_TRIGGER) || !progress_thread_is_ours(domain->progress_thread))
 		return;
-	roster_visit(&domain->engines, pass_through, NULL);
+	progress_set_for_each(&domain->engines, pass_through, NULL);
 	pthread_mutex_lock(&domain->triggers.lock);
 	pthread_mutex_unlock(&domain->triggers.lock);
 }
@@ -294,7 +294,7 @@ static int queue_counter_work(struct domain *domain, struct fi_deferred_work *wo
 		.threshold = work->threshold,
 		.work = work,
 		.changed = our_counter(work->op.cntr->cntr),
-		.access.request = { .data = work->op.cntr->value, .flags = work->op_type },
+		.rma_op.request = { .data = work->op.cntr->value, .flags = work->op_type },
 	};
 
 	if (!trigger.changed || trigger.changed->domain != domain || work->completion_cntr)

@@ -27,7 +27,7 @@ struct triggers {
 };
 
 /* Serves as engine_binding's postpone, with the domain as its owner. */
-ssize_t triggers_postpone(void *domain, struct engine *engine, const struct access *access);
+ssize_t triggers_postpone(void *domain, struct engine *engine, const struct rma_op *rma_op);
 
 /* Starts all that is due. Returns true if some must be tried again later. */
 bool triggers_run(struct domain *domain);
@@ -39,7 +39,7 @@ int triggers_cancel(struct domain *domain, struct engine *engine, const void *co
 void triggers_forget(struct domain *domain, const struct engine *engine);
 
 /* Before a counter closes: waits for a thread that has changed it and has yet to let go of it. */
-void triggers_settle(struct domain *domain);
+void triggers_finish(struct domain *domain);
 
 /* Serves FI_QUEUE_WORK, FI_CANCEL_WORK and FI_FLUSH_WORK. */
 int triggers_control(struct domain *domain, int command, void *arg);
