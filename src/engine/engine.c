@@ -22,6 +22,9 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 					     .has_token = config->has_token,
 					     .key = config->key,
 					     .remote = config->remote,
+					     .eager_size = config->tunables.eager_size,
+					     .remote_eager_size =
+						     config->tunables.remote_eager_size,
 					     .link_size = sizeof(struct channel) };
 	struct engine *engine = clt_alloc(sizeof(*engine));
 	int error = engine ? iface_open(&engine->iface, &iface_config) : -FI_ENOMEM;
@@ -231,5 +234,5 @@ void engine_set_min_multi_recv(struct engine *engine, size_t len)
 
 void engine_flush_cache(struct engine *engine)
 {
-	ofi_flush_cache(&engine->iface);
+	iface_flush_cache(&engine->iface);
 }

@@ -10,7 +10,8 @@
 #include "engine/core/completion_queue.h"
 #include "engine/core/counter.h"
 #include "engine/rma/atomic.h"
-#include "link/ofi/ofi.h"
+#include "link/address.h"
+#include "link/net_config.h"
 
 #define ENGINE_IOV_LIMIT 4
 #define ENGINE_INJECT_LIMIT ((size_t)4096)

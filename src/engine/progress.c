@@ -231,7 +231,7 @@ static bool advance(struct channel *channel)
 	channel->credit_seen = channel->link.tx.credit;
 	if (channel->states & STATE_BIT(OP_UNDELIVERED))
 		send_note_deliveries(channel);
-	if (channel->link.remote)
+	if (link_is_remote(&channel->link))
 		rndv_net_advance(channel);
 	send_queued(channel);
 	holds = channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED));

@@ -148,7 +148,7 @@ bool iface_has_no_callers(struct iface *iface)
 static void add_link(struct link *link)
 {
 	LIST_INSERT_HEAD(&link->iface->by_bell[link->bell], link, node);
-	link->iface->remote_links += link->remote;
+	link->iface->remote_links += link_is_remote(link);
 }
 
 int iface_connect(struct iface *iface, const struct address *peer, bool only_here,
@@ -191,7 +191,7 @@ void iface_close_link(struct link *link)
 		drop_from_hot(link);
 	LIST_REMOVE(link, node);
 	link->iface->ring_bytes -= link->ring_bytes;
-	link->iface->remote_links -= link->remote;
+	link->iface->remote_links -= link_is_remote(link);
 	staging_leave(link, !link_end(link));
 	link->ops->close(link);
 }
@@ -352,4 +352,25 @@ bool iface_shares_core(const struct iface *iface)
 int iface_wait_fd(const struct iface *iface)
 {
 	return shm_wait_fd(iface->shm);
+}
+
+void iface_recall(struct iface *iface, uint64_t owner)
+{
+	if (iface->ofi)
+		ofi_recall(iface, owner);
+}
+
+void iface_read_stats(struct iface *iface, struct net_stats *stats)
+{
+	ofi_read_stats(iface, stats);
+}
+
+void iface_flush_cache(struct iface *iface)
+{
+	ofi_flush_cache(iface);
+}
+
+int iface_open_standby_socket(uint64_t progress_thread)
+{
+	return shm_open_standby_socket(progress_thread);
 }

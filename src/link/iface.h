@@ -24,6 +24,7 @@ struct iface_config {
 	bool port_id, has_token;
 	uint64_t key;
 	struct net_config remote;
+	size_t eager_size, remote_eager_size;
 	size_t link_size; /* links are allocated this large and zeroed, for the owner to extend */
 };
 
@@ -126,6 +127,19 @@ void iface_show_core(struct iface *iface);
 
 /* Whether a neighbour last showed the same. */
 bool iface_shares_core(const struct iface *iface);
+
+/*
+ * Returns once no link has more use for the buffers of that owner's bulk transfers. Bytes that are
+ * on their way are waited for, and later ones go elsewhere. It needs no engine's lock.
+ */
+void iface_recall(struct iface *iface, uint64_t owner);
+
+/* The first needs no lock. */
+void iface_read_stats(struct iface *iface, struct net_stats *stats);
+void iface_flush_cache(struct iface *iface);
+
+/* Gives the socket by which peers wake the progress thread with that number. */
+int iface_open_standby_socket(uint64_t progress_thread);
 
 /* For transports, under the service lock. */
 struct link *iface_new_link(struct iface *iface);

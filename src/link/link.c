@@ -1,11 +1,10 @@
 #include "link/link.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "base/sys.h"
 #include "ipc/memfd.h"
-#include "link/shm/shm.h"
+#include "link/iface.h"
 
 enum {
 	STEADY_LEVEL = 2, /* for a link that is used often but never fills */
@@ -129,7 +128,7 @@ static void shrink_idle_links(struct iface *iface, const struct link *busy)
 	iface->next_shrink_ns = now + IDLE_NS;
 	for (size_t bell = 0; bell < BELL_COUNT; bell++) {
 		LIST_FOREACH (link, &iface->by_bell[bell], node) {
-			if (link != busy && !link->remote && link->tx.level > 1 &&
+			if (link != busy && !link_is_remote(link) && link->tx.level > 1 &&
 			    link->tx.sequence == link->sequence_at_look &&
 			    !link_still_unread(link, link->tx.sequence))
 				shrink(link);
@@ -166,8 +165,8 @@ bool link_find_slots(struct link *link, uint32_t frames)
 	link_refresh(link);
 	while (should_grow(link, frames) && grow(link))
 		continue;
-	if (link->remote && !link_has_slots(link, frames))
-		ofi_ask_for_credit(link);
+	if (!link_has_slots(link, frames))
+		link_ask_for_credit(link);
 	return link_has_slots(link, frames);
 }
 
@@ -183,7 +182,7 @@ bool link_follow(struct link *link, unsigned flags)
 	struct link_reader *rx = &link->rx;
 	unsigned level = flags ? flags - 1 : rx->level + 1U;
 
-	if (level >= RING_LEVELS || (flags && link->remote))
+	if (level >= RING_LEVELS || (flags && link_is_remote(link)))
 		return false;
 	rx->level = level;
 	rx->ring = link_shm_ring(link->shm, !link->side, rx->level);
@@ -206,15 +205,7 @@ int link_end(const struct link *link)
 
 bool link_is_in_doubt(struct link *link)
 {
-	return link->remote && link_peer_closed(link) && !ofi_check_alive(link);
-}
-
-void link_describe(const struct link *link, char text[LINK_TEXT_SIZE])
-{
-	if (link->remote)
-		ofi_describe(link, text);
-	else
-		snprintf(text, LINK_TEXT_SIZE, "process %d on this host", shm_pid(link));
+	return link_peer_closed(link) && link->ops->check_alive && !link->ops->check_alive(link);
 }
 
 /* Goes by the published credit, since the cursor belongs to the engine's thread. */

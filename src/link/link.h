@@ -19,6 +19,7 @@
 #include "link/address.h"
 #include "link/layout.h"
 #include "link/staging.h"
+#include "link/transport.h"
 
 struct link;
 struct iface;
@@ -30,7 +31,6 @@ enum {
 	READ_AHEAD_SLOTS = 6, /* in the midst of a burst */
 	MOST_EXPECTED = 512,  /* polling more would rob the writer as it goes */
 	MOST_PREPARED = 2559, /* longer payloads may be written past the caches */
-	LINK_TEXT_SIZE = 80,
 };
 
 /* On a remote link, a frame's last word may hold this bit and its payload's address. */
@@ -40,17 +40,6 @@ enum {
 enum {
 	LINK_ASK_CREDIT = 1,
 	LINK_ASK_ARRIVAL = 2
-};
-
-/* What a transport does for its links. None of it is on the path of a busy link. */
-struct link_ops {
-	/* The peer wants to hear of new frames or credit. */
-	void (*notify)(struct link *link);
-	/* Copies from the peer's own memory. -EFAULT is about these buffers only. */
-	int (*read)(struct link *link, const struct iovec *to, size_t to_count,
-		    const struct iovec *from, size_t from_count);
-	/* Releases all that the transport holds, and tells the peer. */
-	void (*close)(struct link *link);
 };
 
 struct link_writer {
@@ -84,7 +73,7 @@ struct link {
 	/*
 	 * The transport sets these from any thread, then rings the link's bell. Frames can be
 	 * written at once, but read only after open, which also publishes rx.segment, peer,
-	 * neighbour and readable.
+	 * neighbour and is_readable.
 	 */
 	atomic_bool open;
 	atomic_bool is_logged;     /* the transport has printed why it gave up */
@@ -97,8 +86,9 @@ struct link {
 	_Atomic uint32_t returned, arrived;
 	_Atomic uint32_t bulk_received; /* bulk transfers */
 
-	bool remote;
-	bool readable;                   /* ops->read may work */
+	uint8_t caps;
+	bool is_readable;                /* ops->read may work */
+	size_t eager_size;               /* longer messages wait at the sender for their receive */
 	const struct segment *neighbour; /* the peer's own, if it is on this host */
 	struct address peer;
 	const struct link_ops *ops;
@@ -117,6 +107,17 @@ struct link {
 	uint32_t left_level, left_at;
 	LIST_ENTRY(link) node; /* among the arrivals, then among the links with this bell */
 };
+
+static inline bool link_is_remote(const struct link *link)
+{
+	return !(link->caps & LINK_SHARES_MEMORY);
+}
+
+static inline void link_ask_for_credit(struct link *link)
+{
+	if (link->ops->ask_for_credit)
+		link->ops->ask_for_credit(link);
+}
 
 void link_init(struct link *link, struct link_shm *shm, unsigned side);
 
@@ -280,7 +281,7 @@ CLT_INLINE const void *link_arrival_payload(const struct link *link, const struc
 		return offset + len <= SPARE_SIZE ? link->rx.spare + offset : NULL;
 	if (clt_likely(offset <= sizeof(struct segment) - len))
 		return link->rx.segment + offset;
-	return link->remote ? (const void *)(offset & ~LINK_BY_ADDRESS) : NULL;
+	return link_is_remote(link) ? (const void *)(offset & ~LINK_BY_ADDRESS) : NULL;
 }
 
 /* Follows a FRAME_GROW with those flags, before it is consumed. False if there is no such ring. */
@@ -360,10 +361,7 @@ static inline bool link_peer_closed(const struct link *link)
  */
 bool link_is_in_doubt(struct link *link);
 
-/* Names the peer for a person. */
-void link_describe(const struct link *link, char text[LINK_TEXT_SIZE]);
-
-/* Whether a neighbour's driver asks for that kind of call. */
+/* Whether a neighbour's progress thread asks for that kind of wake-up. */
 static inline bool link_wants_wake_up(const struct link *link, unsigned kind)
 {
 	return atomic_load_explicit(&link->open, memory_order_acquire) && link->neighbour &&

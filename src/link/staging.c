@@ -128,8 +128,7 @@ bool staging_reserve(struct link *link, size_t len)
 	}
 	if (may_take(link, count))
 		return populate(staging, count);
-	if (link->remote)
-		ofi_ask_for_credit(link);
+	link_ask_for_credit(link);
 	return !link->tx.staging.held && len <= SPARE_SIZE && take_spare(link);
 }
 

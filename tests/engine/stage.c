@@ -42,7 +42,7 @@ enum {
 /* Returns how many of the copies went past the caches. */
 static unsigned stage_many(bool is_remote, uint64_t streaming_ns, uint64_t caching_ns)
 {
-	struct channel channel = { .link.remote = is_remote };
+	struct channel channel = { .link.caps = is_remote ? 0 : LINK_SHARES_MEMORY };
 	char *from = payload_new(LEN, 1), *to = blank_new(LEN);
 	unsigned streamed = 0;
 

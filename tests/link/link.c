@@ -38,6 +38,7 @@ static void open_pair(struct pair *pair, struct link_shm *shm)
 
 	*pair = (struct pair){ .writer = { .iface = &iface, .ops = &ops, .open = true },
 			       .reader.rx.segment = (const char *)&memory->segment };
+	pair->writer.caps = pair->reader.caps = LINK_SHARES_MEMORY;
 	link_init(&pair->writer, shm, 0);
 	link_init(&pair->reader, shm, 1);
 	LIST_INSERT_HEAD(&iface.by_bell[0], &pair->writer, node);

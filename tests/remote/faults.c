@@ -109,8 +109,10 @@ static void check_ended_streams(union label next)
 		if (stream->peer_life == own->life &&
 		    stream->completed > (i == last.stream ? last.number : 0) &&
 		    own->errors <= stream->peer_errors)
-			fail_msg("the end of stream %u is missing, with no error at its receiver",
-				 i);
+			fail_msg("stream %u completed %u messages, and its receiver went from %u "
+				 "of stream %u to stream %u with no error",
+				 i, stream->completed, (unsigned)last.number, (unsigned)last.stream,
+				 (unsigned)next.stream);
 	}
 }
 

@@ -8,7 +8,6 @@
 #include "engine/core/peer_map.h"
 #include "engine/msg/match_queues.h"
 #include "engine/progress.h"
-#include "link/shm/shm.h"
 
 static void channel_start(struct link *link, const struct address *peer)
 {
@@ -27,7 +26,7 @@ static void channel_start(struct link *link, const struct address *peer)
 		channel->copy_from_map[i].best = true;
 	LIST_INSERT_HEAD(&engine->channels, channel, node);
 	engine->stats.links++;
-	engine->stats.remote_links += link->remote;
+	engine->stats.remote_links += link_is_remote(link);
 }
 
 static void stop_routing_to(struct channel *channel)
@@ -298,10 +297,7 @@ static uint64_t close_link(struct channel *channel, int error)
 	uint64_t told;
 
 	channel->matches.answer_owed = false;
-	if (channel->link.remote)
-		ofi_let_go(&channel->link, channel->abort_error);
-	else
-		shm_let_go(&channel->link, channel->abort_error);
+	channel->link.ops->let_go(&channel->link, channel->abort_error);
 	told = fail_ops(channel, error);
 	peer_maps_close(channel);
 	stop_routing_to(channel);

@@ -54,7 +54,7 @@ static bool has_fetched_all(struct channel *channel)
 
 	if (!(channel->states & (STATE_BIT(OP_RTS_SENT) | STATE_BIT(OP_SENDING_DATA))))
 		return true;
-	if (!link->remote)
+	if (!link_is_remote(link))
 		return !link_still_unread(link, channel->accesses.offered) &&
 		       !atomic_load(&link->tx.peer->fetching);
 	if (!channel->accesses.queried)

@@ -11,7 +11,7 @@ static void peek_stats(struct engine *engine, struct engine_stats *stats)
 
 #define PEEK_STAT(name) stats->name = clt_peek(&engine->stats.name);
 	ENGINE_STATS(PEEK_STAT)
-	ofi_read_stats(&engine->iface, &remote);
+	iface_read_stats(&engine->iface, &remote);
 	stats->remote_packets = remote.packets;
 	stats->remote_frames = remote.frames;
 	stats->registration_hits = remote.cache_hits;

@@ -29,7 +29,7 @@ void stage_measured(struct channel *channel, void *payload, const struct iovec *
 {
 	struct tuner *tuner = &channel->past_caches[len > BLOCK_SIZE / 4];
 	/* What is staged for another host is read next by this same core. */
-	bool is_shared = !channel->link.remote;
+	bool is_shared = !link_is_remote(&channel->link);
 	bool past_caches = is_shared && tuner_pick(tuner, SAMPLE_SIZE, len);
 	bool timed = is_shared &&
 		     (past_caches != tuner->best || tuner->count_since_trial % TIMED_EVERY == 0);

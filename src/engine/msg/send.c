@@ -107,21 +107,19 @@ static bool put_rts(struct channel *channel, const struct request *request, stru
 }
 
 /* Among so many peers, payloads that wait for their receives would outweigh all the links. */
-static size_t shm_eager_size(const struct engine *engine)
+static size_t eager_size(const struct channel *channel)
 {
 	const size_t many_peers = 256;
 
-	return engine->channel_by_key.count > many_peers ? ENGINE_INJECT_LIMIT
-							 : engine->tunables.eager_size;
+	return channel->link.caps & LINK_SHARES_MEMORY &&
+			       channel->engine->channel_by_key.count > many_peers
+		       ? ENGINE_INJECT_LIMIT
+		       : channel->link.eager_size;
 }
 
 static bool needs_rndv(const struct channel *channel, const struct request *request)
 {
-	const struct engine_tunables *tunables = &channel->engine->tunables;
-
-	if (request->flags & FI_MATCH_COMPLETE ||
-	    request->len > (channel->link.remote ? tunables->remote_eager_size
-						 : shm_eager_size(channel->engine)))
+	if (request->flags & FI_MATCH_COMPLETE || request->len > eager_size(channel))
 		return true;
 	return channel->link.tx.credit.pressure && request->len > INLINE_SIZE &&
 	       !(request->flags & FI_INJECT);
@@ -133,7 +131,7 @@ static void await_or_complete(struct channel *channel, const struct request *req
 	op->rndv.until = channel->link.tx.sequence;
 	if (op->flags & FI_DELIVERY_COMPLETE)
 		channel_add(channel, op, OP_UNDELIVERED);
-	else if (op->flags & FI_TRANSMIT_COMPLETE && channel->link.remote)
+	else if (op->flags & FI_TRANSMIT_COMPLETE && link_is_remote(&channel->link))
 		channel_add(channel, op, OP_UNARRIVED);
 	else if (eager_zcopy_suits(channel, request))
 		channel_add(channel, op, OP_EAGER_ZCOPY);
@@ -251,7 +249,7 @@ int send_may_queue(struct channel *channel)
 	if (!channel->queued || engine->queued < engine->tunables.backlog_limit / sizeof(struct op))
 		return 0;
 	if (!channel->has_overflowed) {
-		link_describe(&channel->link, peer);
+		channel->link.ops->describe(&channel->link, peer);
 		clt_gave_up("operations that wait for %s have reached FI_CLEAT_BACKLOG_LIMIT; more "
 			    "are refused until it takes some",
 			    peer);
@@ -371,7 +369,7 @@ CLT_INLINE bool takes_longer(const struct channel *channel, uint64_t flags)
 	const uint64_t always = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | SLOW_FLAGS;
 
 	return clt_unlikely(flags & (always | FI_TRANSMIT_COMPLETE)) &&
-	       (flags & always || channel->link.remote);
+	       (flags & always || link_is_remote(&channel->link));
 }
 
 /* Whether nothing is ahead of a send. One test serves for that and for a context's note. */

@@ -153,7 +153,8 @@ void departure_note(struct channel *channel, int error)
 		.is_noted = true,
 		.is_break = departure_is_break(error) && may_have_carried(link),
 		/* A local handshake that gives up has said why. */
-		.is_logged = !link->remote && !atomic_load(&link->open) && clt_is_shortage(-error),
+		.is_logged = !link_is_remote(link) && !atomic_load(&link->open) &&
+			     clt_is_shortage(-error),
 		/* An inject that was told to try again has yet to hear how that came out. */
 		.must_tell = link_peek_credit(link).consumed != link->tx.sequence ||
 			     channel->states & CHANNEL_IN_DOUBT,
@@ -164,7 +165,7 @@ void departure_note(struct channel *channel, int error)
 	routes_forget(engine, channel->source);
 	if (!says_more(departure, known))
 		return;
-	link_describe(link, departure->peer);
+	link->ops->describe(link, departure->peer);
 	if (known && !departure->fate && !departure->is_break) {
 		departure->fate = known->fate;
 		departure->is_logged = known->is_logged;
@@ -209,8 +210,8 @@ int departure_meet(struct channel *channel)
 	old = &channel_with(departure)->link;
 	is_same = !atomic_load(&old->open) || old->peer.token == channel->link.peer.token;
 	/* Over a network, a peer that is cut off can look like a dead one. */
-	if (is_same && channel->link.remote && departure->error == ECONNRESET && departure->fate &&
-	    (departure->entry || departure->must_tell)) {
+	if (is_same && link_is_remote(&channel->link) && departure->error == ECONNRESET &&
+	    departure->fate && (departure->entry || departure->must_tell)) {
 		departure->error = ECONNABORTED;
 		break_pair(engine, departure);
 	}
@@ -233,7 +234,7 @@ int departure_blocks_send(struct engine *engine, uint64_t source)
 		return departure->error;
 	/* A random name never comes back. A call to another host would take injects meanwhile. */
 	return departure->fate && channel_with(departure)->id > ADDRESS_MAX_PORT &&
-			       channel_with(departure)->link.remote &&
+			       link_is_remote(&channel_with(departure)->link) &&
 			       departure->entry == entry_of(engine, source)
 		       ? ECONNREFUSED
 		       : 0;

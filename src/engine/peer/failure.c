@@ -86,7 +86,7 @@ static bool went_unanswered(const struct channel *channel, int error)
 {
 	const struct link *link = &channel->link;
 
-	return link->remote && error == ECONNREFUSED && !link->tx.sequence &&
+	return link_is_remote(link) && error == ECONNREFUSED && !link->tx.sequence &&
 	       channel->id > ADDRESS_MAX_PORT && !departure_fate(channel->engine, channel->source);
 }
 

@@ -6,7 +6,7 @@
 #include "engine/core/peer_map.h"
 #include "engine/rma/initiator.h"
 #include "engine/rma/mr_table.h"
-#include "link/shm/writers.h"
+#include "link/writers.h"
 
 enum direct {
 	DIRECT_DONE,

@@ -221,7 +221,7 @@ bool rma_send_fin(struct channel *channel, struct op *op)
 {
 	struct rndv *rndv = &op->rndv;
 
-	if (!channel->link.remote && rndv->ticket && rndv->front < op->buffer.len) {
+	if (!link_is_remote(&channel->link) && rndv->ticket && rndv->front < op->buffer.len) {
 		if (!revoke_request(&channel->link, REVOKE_LONG_READS, rndv->ticket))
 			return false;
 		direct_note_absence(channel, op);

@@ -1,7 +1,7 @@
 #include "engine/rma/mr.h"
 
 #include "engine/rma/mr_table.h"
-#include "link/shm/writers.h"
+#include "link/writers.h"
 
 /* Busy peers must not keep a region from closing. */
 void regions_init(struct regions *regions, bool locked)
@@ -40,8 +40,7 @@ static void take_down_everywhere(struct regions *regions, const struct region *r
 /* Bulk transfers with other hosts go on outside the lock. */
 static void recall(struct engine *engine, const struct region *region)
 {
-	if (engine->iface.ofi)
-		ofi_recall(&engine->iface, region->serial);
+	iface_recall(&engine->iface, region->serial);
 }
 
 int regions_add(struct regions *regions, struct region *region)

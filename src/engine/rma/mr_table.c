@@ -1,7 +1,7 @@
 #include "engine/rma/mr_table.h"
 
 #include "ipc/memfd.h"
-#include "link/shm/writers.h"
+#include "link/writers.h"
 
 enum {
 	PLACES_PER_KEY = 16

@@ -399,7 +399,7 @@ CLT_INLINE int target_under_lock(struct rma_request *rma_request, unsigned kind)
 	case FRAME_ATOMIC:
 		return target_atomic(rma_request);
 	case FRAME_READ_CTS:
-		return rma_request->data && rma_request->channel->link.remote
+		return rma_request->data && rma_request->channel->link.caps & LINK_BULK
 			       ? target_bulk_read(rma_request)
 			       : target_long_read(rma_request);
 	default:

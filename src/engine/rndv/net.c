@@ -21,8 +21,9 @@ static bool prepare_bulk_recv(struct channel *channel, struct op *op, const stru
 
 	if (served && !rma_target_enter(op))
 		return false;
-	prepared = ofi_bulk_recv(&channel->link, piece->iov, piece->count,
-				 served ? op->rndv.place.serial : 0, &op->rndv.bulk_key);
+	prepared = channel->link.ops->bulk_recv(&channel->link, piece->iov, piece->count,
+						served ? op->rndv.place.serial : 0,
+						&op->rndv.bulk_key);
 	if (served)
 		rma_target_leave(op);
 	return prepared;
@@ -75,7 +76,7 @@ void rndv_net_send(struct channel *channel, const struct buffer *bytes, uint64_t
 		   uint64_t key, uint64_t region)
 {
 	if (channel->engine->tunables.copy == ENGINE_COPY_STAGED ||
-	    !ofi_bulk_send(&channel->link, bytes->iov, bytes->count, region, key))
+	    !channel->link.ops->bulk_send(&channel->link, bytes->iov, bytes->count, region, key))
 		put_reply(&channel->link, FRAME_DECLINE, 0, ticket, 0);
 }
 
@@ -86,7 +87,7 @@ int rndv_net_on_cts(struct channel *channel, const struct arrival *arrival)
 	const struct op *op = rndv_find_send(channel, arrival, BULK_CTS_WORDS);
 	struct buffer piece;
 
-	if (!channel->link.remote || !op || op->rndv.state != OP_RTS_SENT || !end ||
+	if (!(channel->link.caps & LINK_BULK) || !op || op->rndv.state != OP_RTS_SENT || !end ||
 	    end > op->buffer.len)
 		return -EPROTO;
 	if (!link_reserve_reply(&channel->link))
@@ -98,7 +99,7 @@ int rndv_net_on_cts(struct channel *channel, const struct arrival *arrival)
 
 static void withdraw(struct channel *channel, struct op *op)
 {
-	ofi_withdraw(&channel->link, op->rndv.bulk_key);
+	channel->link.ops->bulk_withdraw(&channel->link, op->rndv.bulk_key);
 	op->rndv.bulk_key = BULK_DECLINED;
 }
 

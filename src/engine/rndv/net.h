@@ -24,15 +24,15 @@ enum {
 
 static inline bool eager_zcopy_suits(const struct channel *channel, const struct request *request)
 {
-	return channel->link.remote && request->len > NET_LONGEST_COPIED && request->count == 1 &&
-	       !(channel->states & CHANNEL_OPENING);
+	return channel->link.caps & LINK_ZCOPY && request->len > NET_LONGEST_COPIED &&
+	       request->count == 1 && !(channel->states & CHANNEL_OPENING);
 }
 
 static inline bool eager_zcopy_has_room(struct link *link)
 {
 	if (link->tx.sequence - link_peek_credit(link).consumed < NET_MOST_ZCOPY_FRAMES)
 		return true;
-	ofi_ask_for_credit(link);
+	link_ask_for_credit(link);
 	return false;
 }
 

@@ -72,7 +72,7 @@ static void send_replies(struct channel *channel)
 		op_complete(channel->engine, op);
 	}
 	while ((op = channel_first(channel, OP_ACCEPTED))) {
-		if (channel->link.remote && rndv_net_receive(channel, op))
+		if (channel->link.caps & LINK_BULK && rndv_net_receive(channel, op))
 			continue;
 		if (!send_cts(channel, op))
 			return;
@@ -95,7 +95,7 @@ static bool read_would_overtake(struct channel *channel, const struct op *op)
 static bool can_read(struct channel *channel, const struct op *op)
 {
 	return op->rndv.remote.count && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
-	       (channel->link.readable || peer_map_now(channel, &op->rndv.remote)) &&
+	       (channel->link.is_readable || peer_map_now(channel, &op->rndv.remote)) &&
 	       !(op->flags & FI_READ && read_would_overtake(channel, op));
 }
 
@@ -246,7 +246,7 @@ int rndv_read(struct channel *channel, const struct buffer *to, const struct buf
 
 	if (peer_map_read(channel, to, from))
 		return 0;
-	if (!link->readable)
+	if (!link->is_readable)
 		return -EPERM;
 	error = link->ops->read(link, to->iov, to->count, from->iov, from->count);
 	if (!error) {
@@ -254,7 +254,7 @@ int rndv_read(struct channel *channel, const struct buffer *to, const struct buf
 	} else if (error != -EFAULT) {
 		clt_info("cannot read the peer's memory (%s); its messages will be staged",
 			 strerror(-error));
-		link->readable = false;
+		link->is_readable = false;
 	}
 	return error;
 }

@@ -5,7 +5,7 @@
 #include "engine/core/peer_map.h"
 #include "engine/rndv/rndv.h"
 #include "link/revoke.h"
-#include "link/shm/writers.h"
+#include "link/writers.h"
 
 enum {
 	COPY_PER_ROUND = 4 * CLT_MIB

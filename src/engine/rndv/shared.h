@@ -4,7 +4,7 @@
  * If the receive is in a shared region too, both ends copy: the receiver reads the back
  * half, and sends SHARE to have the sender place the front half. If the sender has not begun by the
  * time the receiver has nothing else to read, the receiver withdraws the request and goes on alone.
- * A receive never ends while its sender may yet write: link/shm/writers.h has the close.
+ * A receive never ends while its sender may yet write: link/writers.h has the close.
  */
 #ifndef ENGINE_RNDV_SHARED_H
 #define ENGINE_RNDV_SHARED_H

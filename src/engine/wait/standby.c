@@ -104,7 +104,7 @@ static void call_if_unread(struct link *link)
 {
 	if (link_wants_wake_up(link, WAKE_FOR_STALL) &&
 	    link_peek_credit(link).consumed != link->tx.sequence)
-		shm_wake_progress_thread(link, WAKE_FOR_STALL);
+		link->ops->wake_progress_thread(link, WAKE_FOR_STALL);
 }
 
 /* Two peers that called each other at once each send on a link of their own. */

@@ -12,7 +12,7 @@
 #ifndef ENGINE_WAIT_STANDBY_H
 #define ENGINE_WAIT_STANDBY_H
 
-#include "link/shm/shm.h"
+#include "link/link.h"
 
 struct engine;
 
@@ -28,7 +28,7 @@ struct standby {
 CLT_INLINE void standby_note_rma(struct link *link)
 {
 	if (clt_unlikely(link_wants_wake_up(link, WAKE_FOR_RMA)))
-		shm_wake_progress_thread(link, WAKE_FOR_RMA);
+		link->ops->wake_progress_thread(link, WAKE_FOR_RMA);
 }
 
 /* When operations have waited for some microseconds with no frame either way. */

@@ -166,4 +166,12 @@ static void close_link(struct link *link)
 	clt_unlock(&ofi->lock);
 }
 
-const struct link_ops ofi_link_ops = { .notify = notify, .close = close_link };
+const struct link_ops ofi_link_ops = { .notify = notify,
+				       .ask_for_credit = ofi_ask_for_credit,
+				       .check_alive = ofi_check_alive,
+				       .describe = ofi_describe,
+				       .bulk_recv = ofi_bulk_recv,
+				       .bulk_send = ofi_bulk_send,
+				       .bulk_withdraw = ofi_withdraw,
+				       .let_go = ofi_let_go,
+				       .close = close_link };

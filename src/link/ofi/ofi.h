@@ -14,24 +14,7 @@
 #define LINK_OFI_OFI_H
 
 #include "link/link.h"
-
-enum {
-	NET_NAME_SIZE = 64
-};
-
-struct net_config {
-	bool wanted;
-	bool has_key; /* the port's key holds a secret of the user's */
-	char provider[NET_NAME_SIZE], interface[NET_NAME_SIZE]; /* empty to choose one */
-	/* A peer is lost if it, or its host, is silent for this long. 0 stands for never. */
-	uint32_t timeout_ms, host_timeout_ms;
-	const void *group; /* ports of one group share an inner endpoint where they can */
-};
-
-struct net_stats {
-	uint64_t packets, frames; /* received */
-	uint64_t cache_hits, cache_misses;
-};
+#include "link/net_config.h"
 
 /*
  * Sets the port's remote and the inner part of its name, and for a name that is a socket address,
@@ -84,8 +67,6 @@ void ofi_ask_for_credit(struct link *link);
  * These two give false if the inner provider cannot take the buffer. owner is 0, or a number by
  * which the buffer can be recalled.
  */
-#define BULK_LIMIT (64 * CLT_MIB)
-#define BULK_KEY_BIT 2 /* set in every key */
 bool ofi_bulk_recv(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
 		   uint64_t *key);
 bool ofi_bulk_send(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,

@@ -128,7 +128,8 @@ int peer_add_link(struct peer *peer, struct iface *iface)
 	atomic_store(&peer->shm->side[NEAR].wants, WANT_FRAME_BELL);
 	atomic_store(&peer->shm->side[FAR].wants, WANT_FRAME_BELL | WANT_CREDIT_BELL);
 	link_init(link, peer->shm, NEAR);
-	link->remote = true;
+	link->caps = LINK_ZCOPY | LINK_BULK;
+	link->eager_size = iface->config.remote_eager_size;
 	link->ops = &ofi_link_ops;
 	link->transport = peer;
 	peer->link = link;

@@ -128,7 +128,7 @@ static int read_greeting(struct shm_peer *peer)
 	shm_name(peer->name, &greeting.name);
 	link->rx.segment = (const char *)peer->segment;
 	link->neighbour = peer->segment;
-	link->readable = peer->pid > 0;
+	link->is_readable = peer->pid > 0;
 	link->peer = greeting.name;
 	return 0;
 }

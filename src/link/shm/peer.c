@@ -1,12 +1,13 @@
 /* What a link does to a process on this host. */
 #include "link/shm/state.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/sys.h"
 #include "ipc/socket.h"
-#include "link/shm/writers.h"
+#include "link/writers.h"
 
 /* Before the link is open there is no doorbell; opening it rings once for all earlier frames. */
 static void notify(struct link *link)
@@ -54,7 +55,7 @@ static int read_memory(struct link *link, const struct iovec *to, size_t to_coun
 	return (size_t)result == total_len(to, to_count) ? 0 : -EFAULT;
 }
 
-void shm_let_go(struct link *link, bool aborts)
+static void shm_let_go(struct link *link, bool aborts)
 {
 	if (atomic_load(&link->rx.own->closed))
 		return;
@@ -71,7 +72,19 @@ static void close_link(struct link *link)
 	clt_service_unlock();
 }
 
-static const struct link_ops shm_ops = { notify, read_memory, close_link };
+static void describe(const struct link *link, char text[LINK_TEXT_SIZE])
+{
+	const struct shm_peer *peer = link->transport;
+
+	snprintf(text, LINK_TEXT_SIZE, "process %d on this host", peer->pid);
+}
+
+static const struct link_ops shm_ops = { .notify = notify,
+					 .wake_progress_thread = shm_wake_progress_thread,
+					 .describe = describe,
+					 .read = read_memory,
+					 .let_go = shm_let_go,
+					 .close = close_link };
 
 struct shm_peer *shm_peer_create(struct shm *shm)
 {
@@ -86,6 +99,8 @@ struct shm_peer *shm_peer_create(struct shm *shm)
 	peer->shm = shm;
 	peer->link = link;
 	link->ops = &shm_ops;
+	link->caps = LINK_SHARES_MEMORY;
+	link->eager_size = shm->iface->config.eager_size;
 	link->transport = peer;
 	LIST_INSERT_HEAD(&shm->peers, peer, node);
 	return peer;

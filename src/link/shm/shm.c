@@ -41,11 +41,6 @@ static void check_peer(struct shm_peer *peer, bool has_turn)
 		iface_ring(link);
 }
 
-pid_t shm_pid(const struct link *link)
-{
-	return ((const struct shm_peer *)link->transport)->pid;
-}
-
 static int open_listener(const struct shm *shm)
 {
 	int fd = clt_socket_listen(shm->name);

@@ -15,11 +15,6 @@ int shm_connect(struct shm *shm, const struct address *peer, struct link **link)
 void shm_start_ticking(struct shm *shm);
 bool shm_accept_all(struct shm *shm);
 
-/* The start of closing a link. After it the program may reuse the buffers that it had lent. */
-void shm_let_go(struct link *link, bool aborts);
-
-pid_t shm_pid(const struct link *link);
-
 /* No link is delivered after this. */
 void shm_stop_listening(struct shm *shm);
 void shm_close(struct shm *shm);

@@ -1,4 +1,4 @@
-#include "link/shm/writers.h"
+#include "link/writers.h"
 
 #include <poll.h>
 

@@ -9,7 +9,7 @@
 #include "base/sys.h"
 #include "ipc/service.h"
 #include "ipc/socket.h"
-#include "link/shm/shm.h"
+#include "link/iface.h"
 #include "provider/completion/wait.h"
 
 enum {
@@ -139,7 +139,7 @@ static int listen_for_calls(struct progress_thread *progress_thread)
 		return error;
 	clt_service_lock();
 	error = clt_watch_start(&progress_thread->calls,
-				shm_open_standby_socket(progress_thread->number), NULL);
+				iface_open_standby_socket(progress_thread->number), NULL);
 	clt_service_unlock();
 	return error;
 }

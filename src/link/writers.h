@@ -7,8 +7,8 @@
  * long copy is not waited for while its thread is stopped, since that will check again: see
  * restart.h.
  */
-#ifndef LINK_SHM_WRITERS_H
-#define LINK_SHM_WRITERS_H
+#ifndef LINK_WRITERS_H
+#define LINK_WRITERS_H
 
 #include "link/iface.h"
 
