@@ -9,6 +9,7 @@
 enum {
 	PAUSE_US = 2500000,
 	BACKLOG = 400, /* of LENT bytes: more than the kernels and the link hold */
+	UNTIL_EXIT_US = 200000,
 	SHORT_WAIT_S = 10,
 };
 
@@ -162,6 +163,40 @@ static void an_exit_beside_a_paused_peer_loses_nothing(void **state)
 	}
 }
 
+static void exit_with_three_domains(struct process *parent)
+{
+	struct endpoint *first = endpoint_open(NULL), *self = endpoint_open(NULL);
+	const struct name idle[] = { first->name, endpoint_open(NULL)->name };
+
+	endpoint_insert(self, &receiver);
+	inject_some(self, 1);
+	tell(parent, idle, sizeof(idle));
+	exit(0);
+}
+
+/* Otherwise two processes that exit together can each wait for the other's idle domain. */
+static void every_domain_answers_while_an_exit_waits(void **state)
+{
+	struct process *child = child_on(HOME, receive_after_the_senders_exit), *sender;
+	struct endpoint *self;
+	struct name idle[2];
+
+	hear(child, &receiver, sizeof(receiver));
+	child_stop(child);
+	sender = child_on(AWAY, exit_with_three_domains);
+	hear(sender, idle, sizeof(idle));
+	usleep(UNTIL_EXIT_US);
+	self = endpoint_open(NULL);
+	for (size_t i = 0; i < CLT_COUNT(idle); i++) {
+		endpoint_insert(self, &idle[i]);
+		assert_ok(send_surely(self));
+	}
+	tell(child, &(size_t){ 1 }, sizeof(size_t));
+	child_resume(child);
+	child_finish(child);
+	child_finish(sender);
+}
+
 static void offer_and_idle(struct process *parent)
 {
 	struct endpoint *self = open_towards(parent, NULL);
@@ -227,6 +262,7 @@ int pause_tests(void)
 		TEST(a_paused_peer_outlasts_the_timeout_for_its_host),
 		TEST(a_close_leaves_a_paused_peers_messages_to_the_background),
 		TEST(an_exit_beside_a_paused_peer_loses_nothing),
+		TEST(every_domain_answers_while_an_exit_waits),
 		TEST(a_close_takes_a_receive_back_from_a_paused_sender),
 		TEST(a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused),
 	};

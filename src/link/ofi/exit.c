@@ -1,6 +1,6 @@
 /*
  * A program may exit with endpoints open, or closed beside a paused peer. Its sends must still
- * arrive, and no keeper may be inside libfabric when that shuts down, which it does after this.
+ * arrive, and no net thread may be inside libfabric when that shuts down, which comes next.
  */
 #include "link/ofi/state.h"
 
@@ -46,16 +46,26 @@ static bool must_stay(struct ofi *ofi, bool is_late)
 	return found;
 }
 
+static uint64_t deadline_from_now(void)
+{
+	return clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
+}
+
 /* exit may have been called from a signal handler, on a thread that holds the lock. */
-static void leave(struct ofi *ofi, uint64_t deadline)
+static bool lock_in_time(struct ofi *ofi)
+{
+	for (uint64_t deadline = deadline_from_now(); !clt_lock_try(&ofi->lock); usleep(1))
+		if (clt_now_ns() > deadline)
+			return false;
+	return true;
+}
+
+static bool finish_sending(struct ofi *ofi, uint64_t deadline)
 {
 	bool is_late = false;
 
-	while (!clt_lock_try(&ofi->lock)) {
-		if (clt_now_ns() > deadline)
-			return;
-		usleep(1);
-	}
+	if (!lock_in_time(ofi))
+		return false;
 	while (must_stay(ofi, is_late)) {
 		net_thread_take_turn(ofi);
 		is_late = clt_now_ns() > deadline;
@@ -66,7 +76,7 @@ static void leave(struct ofi *ofi, uint64_t deadline)
 		}
 	}
 	clt_unlock(&ofi->lock);
-	net_thread_stop(ofi);
+	return true;
 }
 
 static struct ofi *take_any(void)
@@ -85,13 +95,19 @@ static struct ofi *take_any(void)
 	return ofi;
 }
 
+/* Every net thread runs until all waits are over, since an exiting peer may be waiting for it. */
 __attribute__((destructor)) static void leave_all(void)
 {
-	uint64_t deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
+	SLIST_HEAD(, ofi) finished = SLIST_HEAD_INITIALIZER(finished);
+	uint64_t deadline = deadline_from_now();
+	struct ofi *ofi;
 
-	for (struct ofi *ofi; !LIST_EMPTY(&ofis) && (ofi = take_any());)
-		leave(ofi, deadline);
-	deadline = clt_now_ns() + (uint64_t)EXIT_PATIENCE_MS * 1000000;
+	while (!LIST_EMPTY(&ofis) && (ofi = take_any()))
+		if (finish_sending(ofi, deadline))
+			SLIST_INSERT_HEAD(&finished, ofi, exit_node);
+	SLIST_FOREACH (ofi, &finished, exit_node)
+		net_thread_stop(ofi);
+	deadline = deadline_from_now();
 	while (ofis_closing && clt_now_ns() < deadline)
 		usleep(1);
 }

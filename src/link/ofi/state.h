@@ -207,6 +207,7 @@ struct ofi {
 	bool is_leaving;       /* the process is exiting */
 	atomic_bool is_orphan; /* it has no user, but has peers to finish with */
 	LIST_ENTRY(ofi) node;
+	SLIST_ENTRY(ofi) exit_node;
 };
 
 /* Under the service lock. */
