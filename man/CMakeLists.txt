@@ -25,4 +25,11 @@ endforeach()
 add_custom_target(man ALL DEPENDS ${pages})
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/man/ TYPE MAN)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC)
+
+# The changelog is installed beside the pages that it links to.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/CHANGELOG.md)
+file(READ ${PROJECT_SOURCE_DIR}/CHANGELOG.md changes)
+string(REPLACE "](docs/" "](" changes "${changes}")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/CHANGELOG.md "${changes}")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/CHANGELOG.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/examples TYPE DOC FILES_MATCHING PATTERN *.[ch])

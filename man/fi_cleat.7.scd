@@ -44,12 +44,23 @@ Threading and progress
 	unless FI_PROGRESS_AUTO is asked for, which starts a thread.
 
 Waiting
-	Queues and counters sleep with FI_WAIT_UNSPEC, FI_WAIT_FD, FI_WAIT_MUTEX_COND
-	and FI_WAIT_SET, and yield with FI_WAIT_YIELD. Poll sets and fi_trywait work.
+	Queues and counters sleep with FI_WAIT_UNSPEC, FI_WAIT_FD, FI_WAIT_POLLFD,
+	FI_WAIT_MUTEX_COND and FI_WAIT_SET, and yield with FI_WAIT_YIELD. Poll sets and
+	fi_trywait work.
 
 Sizes
 	Injects of 4 KiB, 4 iovecs, one remote iovec, 64 tag bits, 8 bytes of CQ data,
 	1 KiB of connection data, and 256 contexts of each kind in a scalable endpoint.
+
+# FAILURES
+
+Messages arrive in order, with none missing, until an operation reports an error.
+FI_ECONNRESET, FI_ECONNREFUSED and FI_ESHUTDOWN mean that the peer has died or
+closed. After a broken link, as with FI_ETIMEDOUT or FI_ECONNABORTED, the pair
+stays failed until both ends remove the address from their vectors and insert it
+again. One line on standard error names the peer and the cause. A peer that is
+only paused is waited for, in some cases by *fi_close*(3) too; see
+_/usr/share/doc/cleat/reliability.md_.
 
 # EXTENSIONS
 
