@@ -62,7 +62,7 @@ static CLT_NOINLINE int refuse(const struct rma_request *rma_request, int error)
 			 error))
 		return FRAME_LEFT;
 	clt_info("refused a peer's access to %zu bytes at %#zx: %s", (size_t)rma_request->shape.len,
-		 (size_t)rma_request->offset, fi_strerror(error));
+		 (size_t)rma_request->offset, strerror(error));
 	rma_request->channel->engine->stats.refused++;
 	rma_request->channel->accesses.result_bytes = 0;
 	return FRAME_TAKEN;
