@@ -1,4 +1,4 @@
-target_sources(cleat-fi PRIVATE
+target_sources(cleat_engine PRIVATE
 	engine.c progress.c
 	core/channel.c core/completion.c core/completion_queue.c core/counter.c core/order.c
 	core/peer_map.c core/special.c core/stats.c

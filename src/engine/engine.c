@@ -17,7 +17,8 @@ const struct engine_tunables engine_default_tunables = {
 
 int engine_open(const struct engine_config *config, struct engine **opened)
 {
-	struct iface_config iface_config = { .name = config->name,
+	struct iface_config iface_config = { .transports = { &shm_transport, &ofi_transport },
+					     .name = config->name,
 					     .port_id = config->port_id,
 					     .has_token = config->has_token,
 					     .key = config->key,

@@ -1,12 +1,14 @@
 #include "link/iface.h"
 
+#include <inttypes.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/sys.h"
 #include "inspect/usage.h"
-#include "link/shm/shm.h"
+#include "ipc/socket.h"
 
 enum {
 	RINGS_BEFORE_HOT = 4, /* with no sleep between them */
@@ -14,19 +16,57 @@ enum {
 	PORT_NUMBER_TRIES = 16,
 };
 
+/* No later ringer will try, and an iface with no local peer has no regular tick. */
+static void wake_self(struct iface *iface)
+{
+	int error = clt_waker_wake(iface->waker.fd, iface->socket_name);
+
+	if (error == -EAGAIN || clt_is_shortage(error))
+		clt_watch_retry(&iface->waker);
+}
+
+static void wake_again(struct clt_watch *waker)
+{
+	wake_self(CLT_CONTAINER(waker, struct iface, waker));
+}
+
+int iface_bind_waker(struct iface *iface)
+{
+	int error = clt_watch_start(&iface->waker, clt_waker_open(iface->socket_name), NULL);
+
+	iface->waker.ready = wake_again; /* only for ticks: its input is the sleepers' */
+	return error;
+}
+
+/* The first goes last, since the others ring the doorbell that it has made. */
+static void close_transports(struct iface *iface)
+{
+	for (size_t i = IFACE_MOST_TRANSPORTS; i--;) {
+		if (iface->transports[i])
+			iface->transports[i]->close(iface);
+		iface->transports[i] = NULL;
+	}
+}
+
 static int open_transports(struct iface *iface, const struct iface_config *config)
 {
-	int error;
+	const struct transport **opened = iface->transports;
 
 	iface->config = *config;
-	error = ofi_open(iface);
-	if (!error)
-		error = shm_start(iface);
-	if (iface->ofi && error)
-		ofi_close(iface);
-	else if (iface->ofi)
-		ofi_listen(iface);
-	return error;
+	for (size_t i = IFACE_MOST_TRANSPORTS; i--;) {
+		int result = config->transports[i] ? config->transports[i]->open(iface) : 1;
+
+		if (result < 0) {
+			close_transports(iface);
+			return result;
+		}
+		if (!result) {
+			memmove(opened + 1, opened, (IFACE_MOST_TRANSPORTS - 1) * sizeof(void *));
+			opened[0] = config->transports[i];
+		}
+	}
+	IFACE_CALL(iface, listen);
+	return 0;
 }
 
 int iface_open(struct iface *iface, const struct iface_config *config)
@@ -50,29 +90,25 @@ void iface_close(struct iface *iface)
 {
 	struct link *link, *next;
 
-	shm_stop_listening(iface->shm);
-	if (iface->ofi)
-		ofi_stop_listening(iface);
+	IFACE_CALL(iface, stop_listening);
 	LIST_FOREACH_SAFE (link, &iface->arrivals, node, next) {
 		link->ops->close(link);
 		free(link);
 	}
-	if (iface->ofi)
-		ofi_close(iface);
-	shm_close(iface->shm);
+	close_transports(iface);
 	clt_service_release();
 }
 
 static void raise_own(struct iface *iface, uint64_t summary_bit)
 {
 	if (doorbell_raise(iface->doorbell, summary_bit))
-		shm_wake_self(iface->shm);
+		wake_self(iface);
 }
 
 void iface_ring(struct link *link)
 {
 	if (doorbell_ring(link->iface->doorbell, link->bell))
-		shm_wake_self(link->iface->shm);
+		wake_self(link->iface);
 }
 
 void iface_rouse(struct iface *iface)
@@ -109,7 +145,7 @@ void iface_tick(struct iface *iface, bool has_several_peers)
 	 */
 	if (summary != BELL_ARMED &&
 	    (atomic_exchange(&iface->was_armed, false) || summary & BELL_ARMED))
-		shm_wake_self(iface->shm);
+		wake_self(iface);
 	/* The link to an only peer may stay hot. */
 	if (iface->wants_ticks || iface->awaits_tick || hot_count > !has_several_peers) {
 		iface->awaits_tick = false;
@@ -123,7 +159,7 @@ void iface_want_ticks(struct iface *iface, bool wanted)
 	clt_service_lock();
 	iface->wants_ticks = wanted;
 	if (wanted)
-		shm_start_ticking(iface->shm);
+		IFACE_CALL(iface, start_ticking);
 	clt_service_unlock();
 }
 
@@ -131,16 +167,18 @@ void iface_await_tick(struct iface *iface)
 {
 	clt_service_lock();
 	iface->awaits_tick = true;
-	shm_start_ticking(iface->shm);
+	IFACE_CALL(iface, start_ticking);
 	clt_service_unlock();
 }
 
 bool iface_has_no_callers(struct iface *iface)
 {
-	bool all_accepted;
+	bool all_accepted = true;
 
 	clt_service_lock();
-	all_accepted = shm_accept_all(iface->shm) && LIST_EMPTY(&iface->arrivals);
+	for (const struct transport **each = iface->transports; *each; each++)
+		all_accepted &= !(*each)->accept_all || (*each)->accept_all(iface);
+	all_accepted &= LIST_EMPTY(&iface->arrivals);
 	clt_service_unlock();
 	return all_accepted;
 }
@@ -154,12 +192,17 @@ static void add_link(struct link *link)
 int iface_connect(struct iface *iface, const struct address *peer, bool only_here,
 		  struct link **link)
 {
-	bool is_here = peer->host == address_this_host();
-	int error = is_here ? shm_connect(iface->shm, peer, link) : -EHOSTUNREACH;
+	bool is_reached = false;
+	int error = -EHOSTUNREACH;
 
-	if (!only_here && (!is_here || error == -ECONNREFUSED) && ofi_reaches(iface, peer))
-		error = ofi_connect(iface, peer, link);
-	else if (!is_here)
+	for (const struct transport **each = iface->transports; *each; each++) {
+		if ((is_reached && error != -ECONNREFUSED) || (only_here && !(*each)->is_local) ||
+		    !(*each)->reaches(iface, peer))
+			continue;
+		is_reached = true;
+		error = (*each)->connect(iface, peer, link);
+	}
+	if (!is_reached)
 		clt_warn("the peer is on another host, and one of the two is local only");
 	if (!error)
 		add_link(*link);
@@ -313,16 +356,16 @@ bool iface_arm(struct iface *iface)
 	quieten(iface, true);
 	if (iface_rang(iface))
 		return false;
-	shm_clear_wake(iface->shm);
+	clt_waker_clear(iface->waker.fd);
 	if (iface->remote_links)
-		ofi_rest(iface);
+		IFACE_CALL(iface, rest);
 	if (atomic_compare_exchange_strong(&iface->doorbell->summary, &summary, BELL_ARMED) ||
 	    summary == BELL_ARMED) {
 		atomic_store(&iface->was_armed, true);
 		return true;
 	}
 	/* Other threads may be asleep on the descriptor that was just cleared. */
-	shm_wake_self(iface->shm);
+	wake_self(iface);
 	return false;
 }
 
@@ -351,26 +394,34 @@ bool iface_shares_core(const struct iface *iface)
 
 int iface_wait_fd(const struct iface *iface)
 {
-	return shm_wait_fd(iface->shm);
+	return iface->waker.fd;
 }
 
 void iface_recall(struct iface *iface, uint64_t owner)
 {
-	if (iface->ofi)
-		ofi_recall(iface, owner);
+	IFACE_CALL(iface, recall, owner);
 }
 
 void iface_read_stats(struct iface *iface, struct net_stats *stats)
 {
-	ofi_read_stats(iface, stats);
+	*stats = (struct net_stats){ 0 };
+	IFACE_CALL(iface, read_stats, stats);
 }
 
 void iface_flush_cache(struct iface *iface)
 {
-	ofi_flush_cache(iface);
+	IFACE_CALL(iface, flush_cache);
+}
+
+const char *iface_standby_name(char name[SOCKET_NAME_SIZE], uint64_t progress_thread)
+{
+	snprintf(name, SOCKET_NAME_SIZE, "driver-%016" PRIx64, progress_thread);
+	return name;
 }
 
 int iface_open_standby_socket(uint64_t progress_thread)
 {
-	return shm_open_standby_socket(progress_thread);
+	char name[SOCKET_NAME_SIZE];
+
+	return clt_waker_open(iface_standby_name(name, progress_thread));
 }

@@ -11,15 +11,20 @@
 #ifndef LINK_IFACE_H
 #define LINK_IFACE_H
 
-#include "link/ofi/ofi.h"
+#include "link/link.h"
+#include "link/net_config.h"
 
 enum {
-	IFACE_MOST_HOT = 16
+	IFACE_MOST_HOT = 16,
+	IFACE_MOST_TRANSPORTS = 2,
+	SOCKET_NAME_SIZE = 48
 };
 
 LIST_HEAD(link_list, link);
 
 struct iface_config {
+	/* The preferred first. They open last first, so the first completes the name. */
+	const struct transport *transports[IFACE_MOST_TRANSPORTS];
 	struct address name;
 	bool port_id, has_token;
 	uint64_t key;
@@ -40,19 +45,29 @@ struct iface {
 	uint32_t ticks; /* counts those that were reported */
 	size_t ring_bytes;
 	uint64_t next_shrink_ns;
-	struct iface_config config;            /* constant */
-	struct shm *shm;                       /* constant */
-	struct ofi *ofi;                       /* constant; NULL if other hosts cannot be reached */
-	LIST_ENTRY(iface) ofi_node;            /* under the remote's lock */
-	struct net_stats net_counts;           /* likewise */
-	unsigned generation;                   /* constant */
-	atomic_bool was_armed;                 /* since a tick last found it otherwise */
-	struct link_list arrivals;             /* under the service lock */
-	unsigned next_bell;                    /* likewise */
+	struct iface_config config; /* constant */
+	const struct transport
+		*transports[IFACE_MOST_TRANSPORTS + 1]; /* the open ones, then NULL */
+	struct clt_watch waker;             /* sleepers wait on it; the local transport binds it */
+	char socket_name[SOCKET_NAME_SIZE]; /* constant */
+	struct shm *shm;                    /* constant */
+	struct ofi *ofi;                    /* constant; NULL if other hosts cannot be reached */
+	LIST_ENTRY(iface) ofi_node;         /* under the remote's lock */
+	struct net_stats net_counts;        /* likewise */
+	unsigned generation;                /* constant */
+	atomic_bool was_armed;              /* since a tick last found it otherwise */
+	struct link_list arrivals;          /* under the service lock */
+	unsigned next_bell;                 /* likewise */
 	bool ticked, wants_ticks, awaits_tick; /* likewise */
 	struct staging staging;
 	struct link_list by_bell[BELL_COUNT];
 };
+
+/* Calls an optional operation of each open transport. */
+#define IFACE_CALL(iface, op, ...)                                                                 \
+	for (const struct transport *const *each = (iface)->transports; *each; each++)             \
+		if ((*each)->op)                                                                   \
+	(*each)->op(iface, ##__VA_ARGS__)
 
 /* The port starts zeroed. */
 int iface_open(struct iface *iface, const struct iface_config *config);
@@ -80,7 +95,7 @@ void iface_close_link(struct link *link);
 static inline void iface_begin_round(struct iface *iface)
 {
 	if (!iface->net_skips--)
-		ofi_poll(iface);
+		IFACE_CALL(iface, poll);
 	iface->gathering = true;
 }
 
@@ -88,7 +103,7 @@ static inline void iface_end_round(struct iface *iface)
 {
 	iface->gathering = false;
 	if (iface->gathered)
-		ofi_flush(iface);
+		IFACE_CALL(iface, flush);
 }
 
 static inline bool iface_rang(const struct iface *iface)
@@ -141,7 +156,11 @@ void iface_flush_cache(struct iface *iface);
 /* Gives the socket by which peers wake the progress thread with that number. */
 int iface_open_standby_socket(uint64_t progress_thread);
 
+/* For transports. The name of that socket. */
+const char *iface_standby_name(char name[SOCKET_NAME_SIZE], uint64_t progress_thread);
+
 /* For transports, under the service lock. */
+int iface_bind_waker(struct iface *iface);
 struct link *iface_new_link(struct iface *iface);
 void iface_add_arrival(struct link *link);
 void iface_tick(struct iface *iface, bool has_several_peers);

@@ -6,7 +6,10 @@
 
 #include "base/util.h"
 
+struct address;
+struct iface;
 struct link;
+struct net_stats;
 
 enum {
 	LINK_TEXT_SIZE = 80
@@ -14,10 +17,9 @@ enum {
 
 /* What a link can do. */
 enum {
-	LINK_SHARES_MEMORY =
-		1,      /* the peer maps the rings, so a frame that is written has arrived */
-	LINK_ZCOPY = 2, /* it takes payloads by address: see link_put_zcopy */
-	LINK_BULK = 4,  /* it has the three bulk operations */
+	LINK_SHARES_MEMORY = 1, /* the peer maps the rings, so a written frame has arrived */
+	LINK_ZCOPY = 2,         /* it takes payloads by address: see link_put_zcopy */
+	LINK_BULK = 4,          /* it has the three bulk operations */
 };
 
 #define BULK_LIMIT (64 * CLT_MIB)
@@ -62,5 +64,40 @@ struct link_ops {
 	/* Releases all that the transport holds, and tells the peer. */
 	void (*close)(struct link *link);
 };
+
+/* What an iface asks of a transport. Those after connect are optional. */
+struct transport {
+	bool is_local; /* it reaches only this host */
+	/* Fills in its part of the iface's name. Gives 1 if it has no part in this iface. */
+	int (*open)(struct iface *iface);
+	/* No link arrives after this. */
+	void (*stop_listening)(struct iface *iface);
+	/* After the iface's links have been closed. It may wait for their frames to arrive. */
+	void (*close)(struct iface *iface);
+	bool (*reaches)(const struct iface *iface, const struct address *peer);
+	int (*connect)(struct iface *iface, const struct address *peer, struct link **link);
+
+	/* The iface has its whole name, and can take links. */
+	void (*listen)(struct iface *iface);
+	/* Under the service lock. Has iface_tick called for as long as the iface wants it. */
+	void (*start_ticking)(struct iface *iface);
+	/* Likewise. Accepts all peers that are connecting, or gives false. */
+	bool (*accept_all)(struct iface *iface);
+
+	/* While there are remote links. Takes in what has arrived, and sets net_skips. */
+	void (*poll)(struct iface *iface);
+	/* Sends what a round of progress has gathered. */
+	void (*flush)(struct iface *iface);
+	/* The engine is about to sleep, and polls no more. */
+	void (*rest)(struct iface *iface);
+
+	/* As the iface's functions of these names. */
+	void (*recall)(struct iface *iface, uint64_t owner);
+	void (*read_stats)(struct iface *iface, struct net_stats *stats);
+	void (*flush_cache)(struct iface *iface);
+};
+
+/* Shared memory on one host, and another libfabric provider between hosts. */
+extern const struct transport shm_transport, ofi_transport;
 
 #endif

@@ -22,11 +22,6 @@ static struct memory {
 	struct link_shm connections[2];
 } * memory;
 
-void ofi_ask_for_credit(struct link *link)
-{
-	fail_msg("a local link asked for credit");
-}
-
 static void tell_reader(struct link *link)
 {
 	link->rx.own->closed = 1;

@@ -9,7 +9,7 @@ endfunction()
 
 add_executable(test_remote accesses.c delays.c failures.c faults.c main.c messages.c names.c objects.c
 	pauses.c strangers.c ${PROJECT_SOURCE_DIR}/src/link/ofi/secret.c
-	${PROJECT_SOURCE_DIR}/src/link/ofi/sockets.c)
+	${PROJECT_SOURCE_DIR}/src/link/sockaddr.c)
 target_link_libraries(test_remote PRIVATE harness cleat)
 cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)
 cleat_hosts_test(faults_full FI_PROVIDER=cleat CLEAT_TEST_FAULTS=1000 $<TARGET_FILE:test_remote> faults*)

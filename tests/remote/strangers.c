@@ -9,7 +9,7 @@
 #include "engine/core/wire.h"
 #include "link/ofi/packet.h"
 #include "link/ofi/secret.h"
-#include "link/ofi/sockets.h"
+#include "link/sockaddr.h"
 #include "remote/suite.h"
 #include "support/access.h"
 #include "support/footprint.h"

@@ -255,7 +255,7 @@ void bulk_received(struct inner_op *bulk_recv, size_t len, int error)
 	ofi->must_reap |= peer->error || peer->in.closed;
 	if (bulk_recv->failed && !peer->error && !peer->in.closed) {
 		clt_warn("a transfer from another host failed: %s",
-			 error ? fi_strerror(error) : "it was too short");
+			 error ? libfabric.strerror(error) : "it was too short");
 		if (error)
 			peer_damage(peer);
 		else

@@ -3,7 +3,6 @@
 #include <cleat/cache.h>
 #include <glob.h>
 #include <rdma/fi_cm.h>
-#include <rdma/fi_errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -11,7 +10,7 @@
 #include "backends/verbs_fork.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "link/ofi/sockets.h"
+#include "link/sockaddr.h"
 
 /* Neither is in libfabric's public headers. Both have had these values since before 1.17. */
 #define GETINFO_HIDDEN (1ULL << 60) /* also list the providers that FI_PROVIDER leaves out */
@@ -101,15 +100,15 @@ static struct fi_info *look_up(const struct wish *wish)
 				       .ep_attr = &ep,
 				       .domain_attr = &domain,
 				       .fabric_attr = &fabric };
-	struct fi_info *list, *sized = fi_dupinfo(&hints), *chosen = NULL;
+	struct fi_info *list, *sized = libfabric.dupinfo(&hints), *chosen = NULL;
 
-	if (sized && !fi_getinfo(API_VERSION, NULL, NULL, GETINFO_HIDDEN, sized, &list)) {
+	if (sized && !libfabric.getinfo(API_VERSION, NULL, NULL, GETINFO_HIDDEN, sized, &list)) {
 		const struct fi_info *best = best_of(list, wish);
 
-		chosen = best ? fi_dupinfo(best) : NULL;
-		fi_freeinfo(list);
+		chosen = best ? libfabric.dupinfo(best) : NULL;
+		libfabric.freeinfo(list);
 	}
-	fi_freeinfo(sized);
+	libfabric.freeinfo(sized);
 	return chosen;
 }
 
@@ -194,7 +193,7 @@ static int open_endpoint(struct inner *inner)
 
 static int open_objects(struct inner *inner)
 {
-	int error = fi_fabric(inner->info->fabric_attr, &inner->fabric, NULL);
+	int error = libfabric.fabric(inner->info->fabric_attr, &inner->fabric, NULL);
 
 	if (error == -FI_EINVAL && is_layered(inner->info) && getenv("FI_PROVIDER"))
 		clt_warn("FI_PROVIDER hides the provider under %s: add \"%.*s;cleat\" to it",
@@ -232,7 +231,7 @@ static int try_provider(struct inner *inner, const struct wish *wish)
 		return 0;
 	}
 	clt_warn("cannot open %s on %s: %s", info->fabric_attr->prov_name, info->domain_attr->name,
-		 fi_strerror(-error));
+		 libfabric.strerror(-error));
 	inner_stop(inner);
 	inner_close(inner);
 	return error;
@@ -241,7 +240,7 @@ static int try_provider(struct inner *inner, const struct wish *wish)
 /* Before libfabric 1.18, tcp's own reliable endpoint was a provider of its own. */
 static const char *true_name(const char *provider)
 {
-	return !strcasecmp(provider, "tcp") && FI_VERSION_LT(fi_version(), FI_VERSION(1, 18))
+	return !strcasecmp(provider, "tcp") && FI_VERSION_LT(libfabric.version(), FI_VERSION(1, 18))
 		       ? "net"
 		       : provider;
 }
@@ -279,6 +278,8 @@ int inner_open(struct inner *inner, const struct net_config *config, const struc
 	struct wish wish = { .source = source ? *source : (struct address){ 0 } };
 	int error = -FI_ENODATA;
 
+	if (!libfabric_load())
+		return error;
 	apply_interface(&wish, config->interface);
 	for (; *name && error && error != -FI_EADDRINUSE; name++) {
 		wish.provider = true_name(*name);
@@ -308,6 +309,7 @@ void inner_close(struct inner *inner)
 	close_object(inner->cq);
 	close_object(inner->domain);
 	close_object(inner->fabric);
-	fi_freeinfo(inner->info);
+	if (inner->info)
+		libfabric.freeinfo(inner->info);
 	*inner = (struct inner){ 0 };
 }

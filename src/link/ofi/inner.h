@@ -4,7 +4,9 @@
 
 #include <rdma/fi_endpoint.h>
 
-#include "link/ofi/ofi.h"
+#include "link/address.h"
+#include "link/net_config.h"
+#include "link/ofi/libfabric.h"
 
 struct cleat_cache;
 

@@ -73,7 +73,7 @@ static void notify(struct link *link)
 	clt_unlock(&peer->ofi->lock);
 }
 
-void ofi_ask_for_credit(struct link *link)
+static void ofi_ask_for_credit(struct link *link)
 {
 	struct peer *peer = link->transport;
 
@@ -87,7 +87,7 @@ void ofi_ask_for_credit(struct link *link)
 }
 
 /* The inner provider does not say that a connection has gone, but takes no packet for it. */
-bool ofi_check_alive(struct link *link)
+static bool ofi_check_alive(struct link *link)
 {
 	struct peer *peer = link->transport;
 	struct ofi *ofi = peer->ofi;
@@ -107,7 +107,7 @@ bool ofi_check_alive(struct link *link)
 }
 
 /* The name is constant. */
-void ofi_describe(const struct link *link, char text[LINK_TEXT_SIZE])
+static void ofi_describe(const struct link *link, char text[LINK_TEXT_SIZE])
 {
 	peer_describe(link->transport, text);
 }
@@ -133,7 +133,7 @@ static bool needs_buffers(struct peer *peer)
 	return is_receiving || any_borrows(&peer->out.packed) || any_borrows(&peer->out.posted);
 }
 
-void ofi_let_go(struct link *link, bool aborts)
+static void ofi_let_go(struct link *link, bool aborts)
 {
 	struct peer *peer = link->transport;
 	struct ofi *ofi = peer->ofi;

@@ -34,7 +34,7 @@ static struct packet *create(struct ofi *ofi)
 			       CLEAT_READ | CLEAT_WRITE, &packet->mr);
 	if (!error)
 		return packet;
-	clt_warn("cannot register a packet buffer (%s): see ulimit -l", fi_strerror(-error));
+	clt_warn("cannot register a packet buffer (%s): see ulimit -l", libfabric.strerror(-error));
 	free(packet);
 	return NULL;
 }
@@ -86,7 +86,7 @@ bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access)
 
 	if (error) {
 		clt_info("cannot register %zu bytes (%s); they will be copied", buffer.iov_len,
-			 fi_strerror(-error));
+			 libfabric.strerror(-error));
 		return false;
 	}
 	op->iov[op->count] = buffer;

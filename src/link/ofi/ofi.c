@@ -159,7 +159,7 @@ static int without_network(const struct net_config *config)
 {
 	if (!*config->provider && !*config->interface) {
 		clt_info("no provider reaches other hosts, so only this one is served");
-		return 0;
+		return 1;
 	}
 	clt_bad_setting("no network fits FI_CLEAT_INNER \"%s\" and FI_CLEAT_INTERFACE \"%s\". They "
 			"accept auto, or a provider and a domain that fi_info -t FI_EP_RDM lists",
@@ -167,7 +167,7 @@ static int without_network(const struct net_config *config)
 	return -ENODEV;
 }
 
-int ofi_open(struct iface *iface)
+static int ofi_open(struct iface *iface)
 {
 	struct iface_config *config = &iface->config;
 	struct address *name = &config->name;
@@ -175,7 +175,7 @@ int ofi_open(struct iface *iface)
 	int error = 0;
 
 	if (!config->remote.wanted || (has_port && socket_is_loopback(name->inner)))
-		return 0;
+		return 1;
 	iface->ofi = join(config);
 	if (!iface->ofi)
 		error = create(config, &iface->ofi);
@@ -188,14 +188,14 @@ int ofi_open(struct iface *iface)
 	return 0;
 }
 
-void ofi_listen(struct iface *iface)
+static void ofi_listen(struct iface *iface)
 {
 	clt_lock(&iface->ofi->lock);
 	LIST_INSERT_HEAD(&iface->ofi->ifaces, iface, ofi_node);
 	clt_unlock(&iface->ofi->lock);
 }
 
-void ofi_stop_listening(struct iface *iface)
+static void ofi_stop_listening(struct iface *iface)
 {
 	clt_lock(&iface->ofi->lock);
 	LIST_REMOVE(iface, ofi_node);
@@ -241,7 +241,7 @@ bool ofi_unlist_if_idle(struct ofi *ofi)
 	return is_idle;
 }
 
-void ofi_close(struct iface *iface)
+static void ofi_close(struct iface *iface)
 {
 	struct ofi *ofi = iface->ofi;
 	struct peer *peer;
@@ -269,11 +269,11 @@ void ofi_destroy(struct ofi *ofi)
 	ofis_closing--;
 }
 
-bool ofi_reaches(const struct iface *iface, const struct address *peer)
+static bool ofi_reaches(const struct iface *iface, const struct address *peer)
 {
-	const struct inner *inner = iface->ofi ? &iface->ofi->inner : NULL;
+	const struct inner *inner = &iface->ofi->inner;
 
-	if (!inner || !peer->inner_len)
+	if (!peer->inner_len)
 		return false;
 	/* Otherwise it may be in another network namespace of this machine. */
 	return peer->host != address_this_host() ||
@@ -286,7 +286,7 @@ static bool iface_is_armed(const struct iface *iface)
 	return atomic_load_explicit(&iface->doorbell->summary, memory_order_relaxed) == BELL_ARMED;
 }
 
-void ofi_poll(struct iface *iface)
+static void ofi_poll(struct iface *iface)
 {
 	struct ofi *ofi = iface->ofi;
 
@@ -308,7 +308,7 @@ void ofi_poll(struct iface *iface)
 	clt_unlock(&ofi->lock);
 }
 
-void ofi_flush(struct iface *iface)
+static void ofi_flush(struct iface *iface)
 {
 	iface->gathered = false;
 	clt_lock(&iface->ofi->lock);
@@ -316,20 +316,17 @@ void ofi_flush(struct iface *iface)
 	clt_unlock(&iface->ofi->lock);
 }
 
-void ofi_rest(struct iface *iface)
+static void ofi_rest(struct iface *iface)
 {
 	clt_lock(&iface->ofi->lock);
 	net_thread_hand_over(iface->ofi);
 	clt_unlock(&iface->ofi->lock);
 }
 
-void ofi_read_stats(struct iface *iface, struct net_stats *stats)
+static void ofi_read_stats(struct iface *iface, struct net_stats *stats)
 {
 	struct cleat_cache_stats cache = { 0 };
 
-	*stats = (struct net_stats){ 0 };
-	if (!iface->ofi)
-		return;
 	stats->packets = clt_peek(&iface->net_counts.packets);
 	stats->frames = clt_peek(&iface->net_counts.frames);
 	if (iface->ofi->inner.cache)
@@ -338,12 +335,23 @@ void ofi_read_stats(struct iface *iface, struct net_stats *stats)
 	stats->cache_misses = cache.misses;
 }
 
-void ofi_flush_cache(struct iface *iface)
+static void ofi_flush_cache(struct iface *iface)
 {
-	if (!iface->ofi)
-		return;
 	clt_lock(&iface->ofi->lock);
 	if (iface->ofi->inner.cache)
 		cleat_cache_flush(iface->ofi->inner.cache);
 	clt_unlock(&iface->ofi->lock);
 }
+
+const struct transport ofi_transport = { .open = ofi_open,
+					 .stop_listening = ofi_stop_listening,
+					 .close = ofi_close,
+					 .reaches = ofi_reaches,
+					 .connect = ofi_connect,
+					 .listen = ofi_listen,
+					 .poll = ofi_poll,
+					 .flush = ofi_flush,
+					 .rest = ofi_rest,
+					 .recall = ofi_recall,
+					 .read_stats = ofi_read_stats,
+					 .flush_cache = ofi_flush_cache };

@@ -1,39 +1,11 @@
 /*
- * Socket addresses, which need not be aligned, and what libfabric's tcp provider cannot do: tell
- * that a peer has gone or is still sending, and give up a connection.
+ * What libfabric's tcp provider cannot do: tell that a peer has gone or is still sending, and give
+ * up a connection.
  */
 #ifndef LINK_OFI_SOCKETS_H
 #define LINK_OFI_SOCKETS_H
 
-#include "link/address.h"
-
-enum {
-	SOCKET_TEXT_SIZE = 60
-};
-
-void socket_describe(const void *socket, char text[SOCKET_TEXT_SIZE]);
-bool socket_is_any(const void *socket);
-bool socket_is_loopback(const void *socket);
-
-/* Whether another host could reach it. */
-bool socket_is_routable(const void *socket);
-bool socket_same_family(const void *one, const void *other);
-bool socket_same_host(const void *one, const void *other);
-unsigned socket_port(const void *socket);
-void socket_set_port(void *socket, unsigned iface);
-
-/* The host of an endpoint elsewhere whose name is this socket address. */
-uint64_t socket_host(const void *socket);
-
-/* Returns 1 if it is an address of this machine, 0 if not, or an error. */
-int socket_is_local(const void *socket);
-
-/*
- * These set inner to one of this machine's addresses, with no port: that of the interface with
- * this name or address, or that on the peer's subnet. The first keeps a family that inner has.
- */
-bool socket_of_interface(const char *name, struct address *address);
-bool socket_facing(const void *peer, struct address *address);
+#include "link/sockaddr.h"
 
 /* Starts a connection only to see whether anyone listens. Returns its descriptor. */
 int socket_probe(const struct address *from, const struct address *to);

@@ -1,5 +1,14 @@
 /*
- * What the files of the remote transport share. The remote's lock covers all of it. That lock
+ * The transport between hosts, over an endpoint of another libfabric provider.
+ *
+ * A remote link has a private connection, and the transport plays its far side: it packs the
+ * frames that the engine writes into packets, unpacks arriving ones into the other ring, and
+ * carries credit both ways. So the engine runs the same protocols over both kinds of link.
+ *
+ * While traffic flows, the engine's own calls drive the inner provider. Otherwise a thread does,
+ * so that a quiet network costs local traffic nothing and no frame waits for the program.
+ *
+ * The ofi lock covers all that is here. That lock
  * comes after the engine's and before the service lock.
  *
  * Whoever holds it may work for any link, so the transport treats a link as a peer process would:
@@ -293,6 +302,7 @@ void peer_destroy(struct peer *peer);
 void peer_ring(const struct peer *peer, unsigned wants);
 
 /* handshake.c */
+int ofi_connect(struct iface *iface, const struct address *peer, struct link **link);
 void handshake_answer(struct ofi *ofi, const struct packet *packet);
 bool handshake_finish(struct peer *peer, const struct packet *packet);
 void handshake_prepare_beat(struct peer *peer);
@@ -311,7 +321,13 @@ void pack(struct peer *peer, struct packet *packet);
 void unpack(struct ofi *ofi, struct packet *packet);
 void unpack_release(struct peer *peer);
 
-/* bulk.c */
+/* bulk.c. The first four are operations of transport.h. */
+bool ofi_bulk_recv(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
+		   uint64_t *key);
+bool ofi_bulk_send(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
+		   uint64_t key);
+void ofi_withdraw(struct link *link, uint64_t key);
+void ofi_recall(struct iface *iface, uint64_t owner);
 /* For a link that is closing. Returns whether a transfer still has a program's buffer. */
 bool bulk_let_go(struct peer *peer);
 /* Drops a transfer for a lost link or a dead process, which would hold up its connection. */

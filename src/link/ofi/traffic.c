@@ -52,7 +52,8 @@ static bool was_taken(struct peer *peer, ssize_t result)
 	    TAILQ_EMPTY(&peer->out.posted))
 		peer_doubt(peer);
 	if (result && !blocked) {
-		clt_warn("cannot send to a peer on another host: %s", fi_strerror((int)-result));
+		clt_warn("cannot send to a peer on another host: %s",
+			 libfabric.strerror((int)-result));
 		peer_fail(peer, ECONNABORTED, "the inner provider cannot reach it");
 	}
 	return !result;
@@ -198,7 +199,7 @@ static void finish_send(struct inner_op *op, int error)
 	struct peer *peer = op->peer;
 
 	if (error && !peer->error && !peer->in.closed)
-		clt_warn("a send to another host failed: %s", fi_strerror(error));
+		clt_warn("a send to another host failed: %s", libfabric.strerror(error));
 	/* A HELLO is repeated until it is answered. */
 	if (error && !(peer->state == PEER_CALLING && peer->ofi->inner.is_tcp))
 		peer_damage(peer);

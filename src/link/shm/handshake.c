@@ -267,7 +267,7 @@ static int fail_to_accept(struct shm *shm, int error)
 	if (error != -EAGAIN && clt_shortage_lasts(shortage)) {
 		if (clt_shortage_is_news(shortage))
 			clt_gave_up("no link with the callers of endpoint %s, in process %d: %s",
-				    shm->name, getpid(), strerror(-error));
+				    shm->iface->socket_name, getpid(), strerror(-error));
 		shm_turn_callers_away(shm);
 	}
 	return error;
@@ -304,8 +304,9 @@ bool shm_accept(struct shm *shm)
 	return !count;
 }
 
-bool shm_accept_all(struct shm *shm)
+bool shm_accept_all(struct iface *iface)
 {
+	struct shm *shm = iface->shm;
 	bool all_accepted = shm_accept(shm);
 	struct shm_peer *peer, *next;
 
@@ -317,7 +318,7 @@ bool shm_accept_all(struct shm *shm)
 	}
 	/* The service thread may never hear of a caller that was taken here. */
 	if (!all_accepted || !LIST_EMPTY(&shm->peers))
-		shm_start_ticking(shm);
+		shm_start_ticking(shm->iface);
 	return all_accepted;
 }
 
@@ -460,8 +461,9 @@ static int start_handshake(struct shm *shm, const char name[SOCKET_NAME_SIZE], s
 	return error;
 }
 
-int shm_connect(struct shm *shm, const struct address *peer, struct link **link)
+int shm_connect(struct iface *iface, const struct address *peer, struct link **link)
 {
+	struct shm *shm = iface->shm;
 	char name[SOCKET_NAME_SIZE];
 	int error;
 

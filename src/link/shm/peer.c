@@ -16,7 +16,20 @@ static void notify(struct link *link)
 
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&link->open) && doorbell_ring(&peer->segment->doorbell, peer->bell))
-		clt_waker_wake(peer->shm->waker.fd, peer->name);
+		clt_waker_wake(link->iface->waker.fd, peer->name);
+}
+
+/* A call that is lost costs only time, since the driver looks in anyway. */
+static void wake_progress_thread(struct link *link, unsigned kind)
+{
+	struct shm_peer *peer = link->transport;
+	char name[SOCKET_NAME_SIZE];
+
+	if (!(atomic_fetch_and(&peer->segment->standby_wants, ~kind) & kind))
+		return;
+	notify(link);
+	clt_waker_wake(link->iface->waker.fd,
+		       iface_standby_name(name, atomic_load(&peer->segment->progress_thread)));
 }
 
 static size_t total_len(const struct iovec *iov, size_t count)
@@ -80,7 +93,7 @@ static void describe(const struct link *link, char text[LINK_TEXT_SIZE])
 }
 
 static const struct link_ops shm_ops = { .notify = notify,
-					 .wake_progress_thread = shm_wake_progress_thread,
+					 .wake_progress_thread = wake_progress_thread,
 					 .describe = describe,
 					 .read = read_memory,
 					 .let_go = shm_let_go,

@@ -43,7 +43,7 @@ static void check_peer(struct shm_peer *peer, bool has_turn)
 
 static int open_listener(const struct shm *shm)
 {
-	int fd = clt_socket_listen(shm->name);
+	int fd = clt_socket_listen(shm->iface->socket_name);
 	int error = fd < 0 ? 0 : CLT_SYS(listen(fd, BACKLOG));
 
 	if (error)
@@ -55,7 +55,7 @@ static int open_listener(const struct shm *shm)
 void shm_turn_callers_away(struct shm *shm)
 {
 	clt_watch_close(&shm->listener);
-	shm_start_ticking(shm);
+	shm_start_ticking(shm->iface);
 }
 
 static bool keep_listening(struct shm *shm)
@@ -90,27 +90,21 @@ static void serve_listener(struct clt_watch *watch)
 	iface_tick(shm->iface, count > 2); /* one peer may have made two links */
 }
 
-void shm_start_ticking(struct shm *shm)
+void shm_start_ticking(struct iface *iface)
 {
-	clt_watch_again(&shm->listener);
-}
-
-static void wake_again(struct clt_watch *waker)
-{
-	shm_wake_self(CLT_CONTAINER(waker, struct shm, waker));
+	clt_watch_again(&iface->shm->listener);
 }
 
 static int take_name(struct shm *shm)
 {
 	int error;
 
-	shm_name(shm->name, &shm->iface->config.name);
-	error = clt_watch_start(&shm->waker, clt_waker_open(shm->name), NULL);
-	shm->waker.ready = wake_again; /* only for ticks: its input is the sleepers' */
+	shm_name(shm->iface->socket_name, &shm->iface->config.name);
+	error = iface_bind_waker(shm->iface);
 	if (!error)
 		error = clt_watch_start(&shm->listener, open_listener(shm), serve_listener);
 	if (error)
-		clt_watch_stop(&shm->waker);
+		clt_watch_stop(&shm->iface->waker);
 	return error;
 }
 
@@ -150,7 +144,21 @@ static int make_segment(struct shm *shm)
 	return error ? error : clt_liveness_begin(&shm->liveness, &shm->segment->liveness);
 }
 
-int shm_start(struct iface *iface)
+static void shm_close(struct iface *iface)
+{
+	struct shm *shm = iface->shm;
+
+	clt_service_lock();
+	clt_liveness_end(&shm->liveness);
+	clt_watch_stop(&shm->iface->waker);
+	clt_watch_stop(&shm->segment_file);
+	clt_service_unlock();
+	if (shm->segment)
+		munmap(shm->segment, sizeof(*shm->segment));
+	free(shm);
+}
+
+static int shm_start(struct iface *iface)
 {
 	struct shm *shm = clt_alloc(sizeof(*shm));
 	struct address *name = &iface->config.name;
@@ -170,12 +178,13 @@ int shm_start(struct iface *iface)
 		error = name->id ? take_name(shm) : take_free_name(shm);
 	clt_service_unlock();
 	if (error)
-		shm_close(shm);
+		shm_close(iface);
 	return error;
 }
 
-void shm_stop_listening(struct shm *shm)
+static void stop_listening(struct iface *iface)
 {
+	struct shm *shm = iface->shm;
 	struct shm_peer *peer, *next;
 
 	clt_service_lock();
@@ -186,59 +195,16 @@ void shm_stop_listening(struct shm *shm)
 	clt_service_unlock();
 }
 
-void shm_close(struct shm *shm)
+static bool reaches(const struct iface *iface, const struct address *peer)
 {
-	clt_service_lock();
-	clt_liveness_end(&shm->liveness);
-	clt_watch_stop(&shm->waker);
-	clt_watch_stop(&shm->segment_file);
-	clt_service_unlock();
-	if (shm->segment)
-		munmap(shm->segment, sizeof(*shm->segment));
-	free(shm);
+	return peer->host == address_this_host();
 }
 
-int shm_wait_fd(const struct shm *shm)
-{
-	return shm->waker.fd;
-}
-
-/* No later ringer will try, and a port with no local peer has no regular tick. */
-void shm_wake_self(struct shm *shm)
-{
-	int error = clt_waker_wake(shm->waker.fd, shm->name);
-
-	if (error == -EAGAIN || clt_is_shortage(error))
-		clt_watch_retry(&shm->waker);
-}
-
-void shm_clear_wake(struct shm *shm)
-{
-	clt_waker_clear(shm->waker.fd);
-}
-
-static const char *progress_thread_name(char name[SOCKET_NAME_SIZE], uint64_t progress_thread)
-{
-	snprintf(name, SOCKET_NAME_SIZE, "driver-%016" PRIx64, progress_thread);
-	return name;
-}
-
-int shm_open_standby_socket(uint64_t progress_thread)
-{
-	char name[SOCKET_NAME_SIZE];
-
-	return clt_waker_open(progress_thread_name(name, progress_thread));
-}
-
-/* A call that is lost costs only time, since the driver looks in anyway. */
-void shm_wake_progress_thread(struct link *link, unsigned kind)
-{
-	struct shm_peer *peer = link->transport;
-	char name[SOCKET_NAME_SIZE];
-
-	if (!(atomic_fetch_and(&peer->segment->standby_wants, ~kind) & kind))
-		return;
-	link->ops->notify(link);
-	clt_waker_wake(peer->shm->waker.fd,
-		       progress_thread_name(name, atomic_load(&peer->segment->progress_thread)));
-}
+const struct transport shm_transport = { .is_local = true,
+					 .open = shm_start,
+					 .stop_listening = stop_listening,
+					 .close = shm_close,
+					 .reaches = reaches,
+					 .connect = shm_connect,
+					 .start_ticking = shm_start_ticking,
+					 .accept_all = shm_accept_all };

@@ -1,12 +1,13 @@
-/* What the files of the local transport share. The service lock covers it. */
+/*
+ * The transport between processes on one host. A link is a memfd that both ends map. A socket
+ * carries it across, with each end's segment, and is then closed: a link holds no descriptor.
+ *
+ * The service lock covers all that is here.
+ */
 #ifndef LINK_SHM_STATE_H
 #define LINK_SHM_STATE_H
 
-#include "link/shm/shm.h"
-
-enum {
-	SOCKET_NAME_SIZE = 48
-};
+#include "link/iface.h"
 
 /* The other end of a link. */
 struct shm_peer {
@@ -30,14 +31,13 @@ struct shm_peer {
 struct shm {
 	struct iface *iface;
 	struct segment *segment;
-	struct clt_watch listener, waker, segment_file;
+	struct clt_watch listener, segment_file;
 	struct clt_liveness liveness;
 	LIST_HEAD(, shm_peer) peers;
 	unsigned turn, last_turn;          /* which of them the tick looks at closely */
 	unsigned calls;                    /* handshakes that we began and that are not over */
 	uint64_t call_again_ns;            /* a call has met a shortage */
 	struct clt_shortage call_shortage; /* since a call last went through */
-	char name[SOCKET_NAME_SIZE];
 };
 
 void shm_name(char name[SOCKET_NAME_SIZE], const struct address *address);
@@ -59,5 +59,10 @@ void shm_turn_callers_away(struct shm *shm);
 
 /* Accepts every waiting connection. Returns false if a shortage holds one up. */
 bool shm_accept(struct shm *shm);
+
+/* Operations of shm_transport. */
+int shm_connect(struct iface *iface, const struct address *peer, struct link **link);
+void shm_start_ticking(struct iface *iface);
+bool shm_accept_all(struct iface *iface);
 
 #endif

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "link/ofi/sockets.h"
+#include "link/sockaddr.h"
 
 #define NATIVE_SCHEME "fi_cleat://"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
