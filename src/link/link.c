@@ -13,11 +13,6 @@ enum {
 	RING_BUDGET = 1536 * CLT_KIB, /* for all of a port's rings; replies may exceed it */
 };
 
-static uint32_t request_slots(unsigned level)
-{
-	return RING_SLOTS(clt_min(level, LAST_REQUEST_LEVEL)) / 4 * 3;
-}
-
 /* Frames left in earlier rings take no room in this one. */
 static uint32_t slots_in_use(const struct link_writer *tx)
 {
@@ -28,7 +23,7 @@ static uint32_t slots_in_use(const struct link_writer *tx)
 
 static void set_limit(struct link_writer *tx)
 {
-	tx->limit = tx->sequence - slots_in_use(tx) + request_slots(tx->level);
+	tx->limit = tx->sequence - slots_in_use(tx) + ring_request_slots(tx->level);
 }
 
 void link_init(struct link *link, struct link_shm *shm, unsigned side)
@@ -57,11 +52,6 @@ void link_refresh(struct link *link)
 		tx->limit = tx->sequence;
 	else
 		set_limit(tx);
-}
-
-static size_t ring_size(unsigned level)
-{
-	return RING_SLOTS(level) * sizeof(struct frame);
 }
 
 static void move_to_ring(struct link *link, unsigned level)

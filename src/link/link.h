@@ -108,6 +108,16 @@ struct link {
 	LIST_ENTRY(link) node; /* among the arrivals, then among the links with this bell */
 };
 
+static inline size_t ring_size(unsigned level)
+{
+	return RING_SLOTS(level) * sizeof(struct frame);
+}
+
+static inline uint32_t ring_request_slots(unsigned level)
+{
+	return RING_SLOTS(clt_min(level, LAST_REQUEST_LEVEL)) / 4 * 3;
+}
+
 static inline bool link_is_remote(const struct link *link)
 {
 	return !(link->caps & LINK_SHARES_MEMORY);

@@ -153,6 +153,7 @@ void staging_advance(struct link *link)
 void staging_leave(struct link *link, bool peer_reads_on)
 {
 	reclaim(link, peer_reads_on ? link_peek_credit(link).consumed : link->tx.sequence);
+	link->iface->staging.retired += link->tx.staging.held;
 	if (link->tx.staging.held)
 		LIST_REMOVE(link, tx.staging.holder);
 }

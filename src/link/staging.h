@@ -22,6 +22,7 @@ struct staging {
 	struct segment *segment;
 	struct block_list free;
 	unsigned free_count;
+	unsigned retired; /* left unread by links that have closed */
 	LIST_HEAD(, link) holders;
 	struct block block[BLOCK_COUNT];
 };
