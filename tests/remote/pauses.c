@@ -256,6 +256,25 @@ static void a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused(void
 	assert_int_equal(event.entry.err, FI_ECONNRESET);
 }
 
+static void open_and_idle(struct process *parent)
+{
+	open_towards(parent, NULL);
+	idle_until_cue(parent);
+}
+
+static void a_receive_for_a_peer_that_died_unmet_fails_in_the_end(void **state)
+{
+	struct process *child = child_on(AWAY, open_and_idle);
+	struct endpoint *self;
+
+	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	self = open_towards(child, NULL);
+	child_kill(child);
+	output_capture();
+	expect_error(self->rx, post_receive_from(self, self->peer, INLINE, 1, 0), FI_ECONNREFUSED);
+	expect_one_line(AWAY, "died or closed");
+}
+
 int pause_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -264,6 +283,7 @@ int pause_tests(void)
 		TEST(an_exit_beside_a_paused_peer_loses_nothing),
 		TEST(every_domain_answers_while_an_exit_waits),
 		TEST(a_close_takes_a_receive_back_from_a_paused_sender),
+		TEST(a_receive_for_a_peer_that_died_unmet_fails_in_the_end),
 		TEST(a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused),
 	};
 

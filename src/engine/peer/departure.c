@@ -163,9 +163,9 @@ void departure_note(struct channel *channel, int error)
 	if (departure->fate == ESHUTDOWN && link->peer.context)
 		departure->fate = 0;
 	routes_forget(engine, channel->source);
+	link->ops->describe(link, departure->peer);
 	if (!says_more(departure, known))
 		return;
-	link->ops->describe(link, departure->peer);
 	if (known && !departure->fate && !departure->is_break) {
 		departure->fate = known->fate;
 		departure->is_logged = known->is_logged;

@@ -1,6 +1,7 @@
 #include "engine/peer/failure.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -13,6 +14,8 @@ struct awaited_peer {
 	struct address address; /* only its id, if it came with its error */
 	int error;              /* positive, once the source is known to be gone */
 	bool has_receive;
+	uint32_t grace_ticks;      /* left before the error counts */
+	char peer[LINK_TEXT_SIZE]; /* empty, unless there was a grace period */
 };
 
 static struct awaited_peer *find_or_add(struct engine *engine, uint64_t source)
@@ -81,7 +84,7 @@ static void fail_receives(struct engine *engine, uint64_t source, int error)
 		departure_told(member, source, member == engine ? FI_RECV : 0);
 }
 
-/* Whether the link only asked for a source on another host, which may have closed in good order. */
+/* A call that carried nothing was refused by another host. That is a death or an orderly close. */
 static bool went_unanswered(const struct channel *channel, int error)
 {
 	const struct link *link = &channel->link;
@@ -90,21 +93,34 @@ static bool went_unanswered(const struct channel *channel, int error)
 	       channel->id > ADDRESS_MAX_PORT && !departure_fate(channel->engine, channel->source);
 }
 
+/* 0 if the user wants no time-out. */
+static uint32_t grace_ticks(const struct engine *engine)
+{
+	const struct net_config *net = &engine->iface.config.remote;
+	uint32_t ms = net->host_timeout_ms ? net->host_timeout_ms : net->timeout_ms;
+
+	return ms ? ms / CLT_SERVICE_TICK_MS + 1 : 0;
+}
+
 void peer_failure_note_end(struct channel *channel, int error)
 {
 	struct engine *engine = channel->engine;
+	bool may_have_closed = went_unanswered(channel, error);
+	uint32_t grace = may_have_closed ? grace_ticks(engine) : 0;
 	struct awaited_peer *awaited;
 
 	if (error == ESHUTDOWN || may_yet_come(engine, channel->source, channel->id, error) ||
-	    went_unanswered(channel, error))
+	    (may_have_closed && !grace))
 		return;
 	awaited = find_or_add(engine, channel->source);
-	if (awaited) {
-		awaited->address.id = channel->id;
-		awaited->error = error;
-	} else {
+	if (!awaited) {
 		fail_receives(engine, channel->source, error);
+		return;
 	}
+	awaited->address.id = channel->id;
+	awaited->error = error;
+	awaited->grace_ticks = grace;
+	snprintf(awaited->peer, sizeof(awaited->peer), "%s", grace ? channel->departure.peer : "");
 }
 
 /* From here on, that link's end speaks for the source. */
@@ -183,7 +199,15 @@ static void call_awaited(struct engine *engine)
 			drop(engine, awaited);
 		else if (!awaited->error)
 			call(engine, awaited);
+		else if (awaited->grace_ticks && !--awaited->grace_ticks)
+			clt_gave_up("gave up on receives from %s: it has died or closed",
+				    awaited->peer);
 	}
+}
+
+static bool is_gone(const struct awaited_peer *awaited)
+{
+	return awaited->error && !awaited->grace_ticks;
 }
 
 /* A peer's last messages may be on a link that has yet to be accepted, or to be drained. */
@@ -197,7 +221,7 @@ static void fail_receives_from_the_gone(struct engine *engine)
 			return;
 	drop_linked(engine);
 	LIST_FOREACH_SAFE (awaited, &engine->search.list, node, next) {
-		if (!awaited->error)
+		if (!is_gone(awaited))
 			continue;
 		if (!has_closed_for_good(engine, awaited->source, awaited->address.id))
 			fail_receives(engine, awaited->source, awaited->error);
@@ -215,7 +239,7 @@ void peer_failure_run(struct engine *engine)
 		call_awaited(engine);
 	}
 	LIST_FOREACH (awaited, &search->list, node)
-		if (awaited->error)
+		if (is_gone(awaited))
 			break;
 	if (awaited)
 		fail_receives_from_the_gone(engine);
@@ -226,7 +250,7 @@ void peer_failure_stop(struct engine *engine)
 	struct peer_failure *search = &engine->search;
 	struct awaited_peer *awaited, *next;
 
-	/* The next receives have another engine seek what this one knew of. */
+	/* The next receives make another engine await the sources that this one did. */
 	for (size_t i = 0; i < ROUTE_COUNT; i++)
 		engine->srx->routes[i].version = 0;
 	LIST_FOREACH_SAFE (awaited, &search->list, node, next)
