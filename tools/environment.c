@@ -141,11 +141,11 @@ const char *environment_obstacle(void)
 static bool list_has(const char *list, const char *item, char separator)
 {
 	char *wrapped = text_of("%c%s%c", separator, list, separator);
-	char *sought = text_of("%c%s%c", separator, item, separator);
-	bool found = strstr(wrapped, sought);
+	char *wanted = text_of("%c%s%c", separator, item, separator);
+	bool found = strstr(wrapped, wanted);
 
 	free(wrapped);
-	free(sought);
+	free(wanted);
 	return found;
 }
 

@@ -35,7 +35,7 @@ static void read_level(void)
 }
 
 /* Settings are read for each domain and cache. Past this many complaints, they may repeat. */
-static bool is_news(const char *text)
+static bool is_new(const char *text)
 {
 	static _Atomic uint64_t said[32];
 	uint64_t hash = clt_hash_bytes(text, strlen(text)) | 1;
@@ -73,7 +73,7 @@ void clt_log(enum clt_log_level level, const char *function, int line, const cha
 			*c = '?';
 	if (sink)
 		sink(level, function, line, text);
-	if (level == CLT_LOG_UNASKED && !silent && is_news(text))
+	if (level == CLT_LOG_UNASKED && !silent && is_new(text))
 		dprintf(STDERR_FILENO, "cleat: %s\n", text);
 	if (level != CLT_LOG_UNASKED && level <= print_level)
 		dprintf(STDERR_FILENO, "cleat[%d] %s: %s\n", getpid(), level_names[level], text);

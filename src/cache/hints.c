@@ -58,12 +58,12 @@ static bool grow_below(struct hints *hints, size_t size)
 }
 
 /* The first slot that is empty, has this region, or has one that is gone. */
-static size_t find_way(const struct hints *hints, size_t home, const struct cleat_region *region)
+static size_t find_way(const struct hints *hints, size_t bucket, const struct cleat_region *region)
 {
 	size_t way = 0;
 
 	for (; way < HINT_WAYS; way++) {
-		const struct cleat_region *other = hint_at(hints, home, way);
+		const struct cleat_region *other = hint_at(hints, bucket, way);
 
 		if (!other || other == region || !other->published)
 			break;
@@ -78,14 +78,14 @@ void hints_add(struct hints *hints, uintptr_t addr, struct cleat_region *region,
 
 	while (grow_below(hints, regions * SLOTS_PER_REGION))
 		continue;
-	way = find_way(hints, hint_home(hints, addr), region);
+	way = find_way(hints, hint_bucket(hints, addr), region);
 	/* Regions that were reused for other pages leave hints that look alive. Start the line
 	 * anew. */
 	if (way == HINT_WAYS) {
 		grow_below(hints, (bytes >> HINT_PAGE_SHIFT) * MOST_SLOTS_PER_PAGE);
 		while (--way)
-			hints->slots[hint_home(hints, addr) ^ way] = NULL;
+			hints->slots[hint_bucket(hints, addr) ^ way] = NULL;
 	}
-	atomic_store_explicit(&hints->slots[hint_home(hints, addr) ^ way], region,
+	atomic_store_explicit(&hints->slots[hint_bucket(hints, addr) ^ way], region,
 			      memory_order_release);
 }

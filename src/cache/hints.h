@@ -24,16 +24,16 @@ struct hints {
 };
 
 /* The golden ratio spreads evenly spaced pages with hardly a collision. */
-static inline size_t hint_home(const struct hints *hints, uintptr_t addr)
+static inline size_t hint_bucket(const struct hints *hints, uintptr_t addr)
 {
 	return (addr >> HINT_PAGE_SHIFT) * 0x9e3779b97f4a7c15 >>
 	       atomic_load_explicit(&hints->shift, memory_order_relaxed);
 }
 
 /* Acquire: the region's index was set before its first hint. NULL ends a search. */
-static inline struct cleat_region *hint_at(const struct hints *hints, size_t home, size_t way)
+static inline struct cleat_region *hint_at(const struct hints *hints, size_t bucket, size_t way)
 {
-	return atomic_load_explicit(&hints->slots[home ^ way], memory_order_acquire);
+	return atomic_load_explicit(&hints->slots[bucket ^ way], memory_order_acquire);
 }
 
 int hints_init(struct hints *hints, size_t max_regions);

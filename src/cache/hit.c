@@ -101,14 +101,14 @@ CLT_NOINLINE static int get_carefully(struct cleat_cache *cache, uintptr_t start
 				      struct cleat_region *found)
 {
 	struct holder *holder = own_holder(cache);
-	size_t home = hint_home(&cache->hints, start);
+	size_t bucket = hint_bucket(&cache->hints, start);
 
 	for (size_t way = 1;; way++) {
 		if (allows(cache, found, access) && covers(found, start, end) &&
 		    is_confirmed(cache, holder, found, access))
 			return hand_out(holder, found, region);
 		cleat_cache_put(cache, found);
-		found = way < HINT_WAYS ? hint_at(&cache->hints, home, way) : NULL;
+		found = way < HINT_WAYS ? hint_at(&cache->hints, bucket, way) : NULL;
 		if (!found || !hold(holder, found))
 			return cache_get_locked(cache, start, end, access, region);
 	}
@@ -124,7 +124,7 @@ HOT int cleat_cache_get(struct cleat_cache *cache, const void *addr, size_t len,
 	/* No region has any other bad argument's range or rights, so those are refused later. */
 	if (clt_unlikely(!cache) || clt_unlikely(!(access & ACCESS_MASK)))
 		return -EINVAL;
-	found = hint_at(&cache->hints, hint_home(&cache->hints, start), 0);
+	found = hint_at(&cache->hints, hint_bucket(&cache->hints, start), 0);
 	if (clt_unlikely(end <= start))
 		return -EINVAL;
 	holder = own_holder(cache);

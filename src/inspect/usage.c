@@ -15,7 +15,7 @@ enum {
 	NAME_SIZE = 32
 };
 
-static const char *spell(char name[NAME_SIZE], const char *id, enum clt_usage_event event)
+static const char *socket_name(char name[NAME_SIZE], const char *id, enum clt_usage_event event)
 {
 	snprintf(name, NAME_SIZE, "run.%.16s.%d", id, event);
 	return name;
@@ -28,9 +28,9 @@ int clt_usage_open(struct clt_usage_report *usage_report)
 	int error = clt_random(&random, sizeof(random));
 
 	snprintf(id, sizeof(id), "%016" PRIx64, random);
-	for (enum clt_usage_event event = 0; event < CLT_DEEDS; event++) {
+	for (enum clt_usage_event event = 0; event < CLT_USAGE_EVENTS; event++) {
 		usage_report->listeners[event] =
-			error ? error : clt_socket_listen(spell(name, id, event));
+			error ? error : clt_socket_listen(socket_name(name, id, event));
 		error = usage_report->listeners[event] < 0 ? usage_report->listeners[event] : 0;
 	}
 	if (!error)
@@ -48,18 +48,18 @@ bool clt_usage_saw(const struct clt_usage_report *usage_report, enum clt_usage_e
 
 void clt_usage_close(struct clt_usage_report *usage_report)
 {
-	for (enum clt_usage_event event = 0; event < CLT_DEEDS; event++)
+	for (enum clt_usage_event event = 0; event < CLT_USAGE_EVENTS; event++)
 		if (usage_report->listeners[event] >= 0)
 			clt_socket_close(usage_report->listeners[event]);
 }
 
 void clt_usage_tell(enum clt_usage_event event)
 {
-	static atomic_bool told[CLT_DEEDS];
+	static atomic_bool told[CLT_USAGE_EVENTS];
 	const char *id = atomic_exchange(&told[event], true) ? NULL : getenv(VARIABLE);
 	char name[NAME_SIZE];
 	pid_t pid;
-	int fd = id ? clt_socket_connect(spell(name, id, event), &pid) : -1;
+	int fd = id ? clt_socket_connect(socket_name(name, id, event), &pid) : -1;
 
 	if (fd >= 0)
 		close(fd);

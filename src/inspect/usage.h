@@ -10,11 +10,11 @@
 enum clt_usage_event {
 	CLT_USAGE_OPENED, /* an endpoint */
 	CLT_USAGE_TALKED, /* to a peer */
-	CLT_DEEDS
+	CLT_USAGE_EVENTS
 };
 
 struct clt_usage_report {
-	int listeners[CLT_DEEDS];
+	int listeners[CLT_USAGE_EVENTS];
 };
 
 /* Changes the environment. */

@@ -230,18 +230,18 @@ bool cleat_queue_pending(const struct cleat_queue *queue)
 int cleat_queue_sync(struct cleat_queue *queue)
 {
 	int error = check_queue(queue);
-	bool settled;
+	bool drained;
 
 	if (error)
 		return error;
 	monitor_lock_current();
-	settled = !(monitor_sight() & SIGHT_KERNEL);
+	drained = !(monitor_sight() & SIGHT_KERNEL);
 	monitor_unlock();
-	if (settled)
+	if (drained)
 		return 0;
-	settled = monitor_lock_drained();
+	drained = monitor_lock_drained();
 	monitor_unlock();
-	return settled ? 0 : -EAGAIN;
+	return drained ? 0 : -EAGAIN;
 }
 
 int cleat_queue_fd(const struct cleat_queue *queue)

@@ -358,7 +358,7 @@ static int find_ends(const char *node, const char *service, uint64_t flags,
 	int error = named ? resolve(format, node, service, flags, named_end) : 0;
 
 	if (!error && spans && flags & FI_SOURCE && service && !node)
-		format_face(NULL, source);
+		format_route_to(NULL, source);
 	if (!error && !source->version && hints->src_addr)
 		error = format_read(format, hints->src_addr, hints->src_addrlen, source);
 	if (!error && !dest->version && hints->dest_addr)
@@ -366,7 +366,7 @@ static int find_ends(const char *node, const char *service, uint64_t flags,
 	if (!error && !source->version) {
 		format_unnamed(format_narrow(format, dest), source);
 		if (spans)
-			format_face(dest, source);
+			format_route_to(dest, source);
 	}
 	if (!error && !spans && dest->version)
 		error = format_check_here(dest);

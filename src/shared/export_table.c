@@ -47,7 +47,7 @@ bool clt_export_table_holds(const void *addr, size_t len)
 	return holds;
 }
 
-static void strike_out(struct watcher *watcher, struct range_node *node)
+static void invalidate_slot(struct watcher *watcher, struct range_node *node)
 {
 	struct export_slot *export_slot = CLT_CONTAINER(node, struct export_slot, node);
 
@@ -75,7 +75,7 @@ static int start_watching(void)
 
 	if (error)
 		return error;
-	own.watcher.fire = strike_out;
+	own.watcher.fire = invalidate_slot;
 	error = control_add_watcher(&own.watcher);
 	control_unlock();
 	return error;
@@ -103,7 +103,7 @@ static int open_export_table(void)
 		return error;
 	}
 	own.export_table = memory;
-	monitor_show_alerts(&own.export_table->unsettled);
+	monitor_show_alerts(&own.export_table->alerts);
 	clt_liveness_announce(own.export.cookie);
 	return 0;
 }
@@ -211,7 +211,7 @@ void export_table_remove(struct export_slot *export_slot, uint64_t inode)
 	monitor_lock_current();
 	intact = export_slot->watched;
 	if (intact)
-		strike_out(&own.watcher, &export_slot->node);
+		invalidate_slot(&own.watcher, &export_slot->node);
 	monitor_unlock();
 	if (intact)
 		munmap((void *)range.start, range_length(range));

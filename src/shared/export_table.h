@@ -27,7 +27,7 @@ struct clt_export_entry {
 };
 
 struct clt_export_table {
-	atomic_uint unsettled;
+	atomic_uint alerts;
 	atomic_uint used; /* no entry from here on has a serial */
 	_Alignas(CLT_CACHE_LINE) struct clt_export_entry entry[CLT_EXPORT_TABLE_ENTRIES];
 };

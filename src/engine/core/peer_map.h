@@ -37,7 +37,7 @@ CLT_INLINE char *peer_map_address(const struct peer_map *peer_map, struct iovec 
 	size_t at = (uintptr_t)range.iov_base - peer_map->start;
 
 	if (clt_likely(at < peer_map->len && range.iov_len <= peer_map->len - at &&
-		       !atomic_load(&peer_map->export_table->unsettled) &&
+		       !atomic_load(&peer_map->export_table->alerts) &&
 		       atomic_load(&peer_map->entry->serial) == peer_map->serial))
 		return peer_map->import.base + at;
 	return NULL;

@@ -142,7 +142,7 @@ void format_unnamed(uint32_t format, struct address *address)
 	keep_socket(&loopback, address);
 }
 
-void format_face(const struct address *dest, struct address *address)
+void format_route_to(const struct address *dest, struct address *address)
 {
 	bool has_dest = dest && dest->version;
 	union formatted any = { .text = "" };

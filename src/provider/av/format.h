@@ -41,7 +41,7 @@ size_t format_size(uint32_t format, const void *bytes);
  * For an address of ours whose host the program left open: makes it one that dest can reach, or
  * without a dest, leaves the interface to be chosen.
  */
-void format_face(const struct address *dest, struct address *address);
+void format_route_to(const struct address *dest, struct address *address);
 
 int format_read(uint32_t format, const void *bytes, size_t len, struct address *address);
 

@@ -8,113 +8,113 @@
 #include "provider/av/format.h"
 
 /* Mixed into the key, so that no link joins an exchange to an endpoint. */
-#define EXCHANGE_KEY 0x65786368616e6765
+#define CM_TRANSPORT_KEY 0x65786368616e6765
 
-struct letter {
-	LIST_ENTRY(letter) node;
-	uint64_t line;
-	struct note note;
+struct cm_send {
+	LIST_ENTRY(cm_send) node;
+	uint64_t conn;
+	struct cm_msg msg;
 };
 
-static size_t note_size(const struct note *note)
+static size_t msg_size(const struct cm_msg *msg)
 {
-	return offsetof(struct note, data) + note->len;
+	return offsetof(struct cm_msg, data) + msg->len;
 }
 
-static int look_up_line(struct av_ops *av_ops, fi_addr_t number, struct address *address)
+static int look_up_conn(struct av_ops *av_ops, fi_addr_t number, struct address *address)
 {
-	struct exchange *exchange = CLT_CONTAINER(av_ops, struct exchange, av_ops);
-	const struct line *line = clt_table_get(&exchange->line_by_number, number);
+	struct cm_transport *transport = CLT_CONTAINER(av_ops, struct cm_transport, av_ops);
+	const struct cm_conn *conn = clt_table_get(&transport->conn_by_number, number);
 
-	if (!line)
+	if (!conn)
 		return -FI_EINVAL;
-	*address = line->peer;
+	*address = conn->peer;
 	return 0;
 }
 
-static int start_engine(struct exchange *exchange)
+static int start_engine(struct cm_transport *transport)
 {
-	struct engine_config config = exchange->config;
+	struct engine_config config = transport->config;
 	int error;
 
 	config.locked = true; /* a sleeper arms it without the fabric's lock */
-	config.key ^= EXCHANGE_KEY;
+	config.key ^= CM_TRANSPORT_KEY;
 	config.queue_size = SIZE_MAX;
-	error = engine_open(&config, &exchange->engine);
+	error = engine_open(&config, &transport->engine);
 	if (error)
 		return error;
-	engine_bind(exchange->engine, &(struct engine_binding){ .av_ops = &exchange->av_ops,
-								.tx = &exchange->results,
-								.rx = &exchange->results,
-								.regions = &exchange->regions,
-								.report_departures = true });
+	engine_bind(transport->engine, &(struct engine_binding){ .av_ops = &transport->av_ops,
+								 .tx = &transport->results,
+								 .rx = &transport->results,
+								 .regions = &transport->regions,
+								 .report_departures = true });
 	return 0;
 }
 
-int exchange_open(const struct engine_config *config, struct exchange **opened)
+int cm_transport_open(const struct engine_config *config, struct cm_transport **opened)
 {
-	struct exchange *exchange = clt_alloc(sizeof(*exchange));
+	struct cm_transport *transport = clt_alloc(sizeof(*transport));
 	uint32_t first;
-	int error = exchange ? completions_init(&exchange->results, true) : -FI_ENOMEM;
+	int error = transport ? completions_init(&transport->results, true) : -FI_ENOMEM;
 
 	if (error) {
-		free(exchange);
+		free(transport);
 		return error;
 	}
-	exchange->config = *config;
-	exchange->users = 1;
-	exchange->av_ops =
-		(struct av_ops){ &exchange->version, look_up_line, .reverse = av_no_reverse };
-	atomic_init(&exchange->version, 1);
+	transport->config = *config;
+	transport->users = 1;
+	transport->av_ops =
+		(struct av_ops){ &transport->version, look_up_conn, .reverse = av_no_reverse };
+	atomic_init(&transport->version, 1);
 	/* A note for an earlier exchange with this name then finds no line. */
 	error = clt_random(&first, sizeof(first));
 	if (!error)
-		error = start_engine(exchange);
+		error = start_engine(transport);
 	if (error) {
-		completions_destroy(&exchange->results);
-		free(exchange);
+		completions_destroy(&transport->results);
+		free(transport);
 		return error;
 	}
-	exchange->last_number = (uint64_t)first << 16;
-	*opened = exchange;
+	transport->last_number = (uint64_t)first << 16;
+	*opened = transport;
 	return 0;
 }
 
-int exchange_join(struct exchange *exchange, struct eq *eq)
+int cm_transport_join(struct cm_transport *transport, struct eq *eq)
 {
-	int error = progress_set_add(&eq->engines, exchange->engine);
+	int error = progress_set_add(&eq->engines, transport->engine);
 
 	if (error) {
-		progress_set_remove(&eq->engines, exchange->engine);
+		progress_set_remove(&eq->engines, transport->engine);
 		return error;
 	}
-	exchange->eq = eq;
-	LIST_INSERT_HEAD(&eq->exchanges, exchange, node);
+	transport->eq = eq;
+	LIST_INSERT_HEAD(&eq->transports, transport, node);
 	return 0;
 }
 
-void exchange_leave(struct exchange *exchange)
+void cm_transport_leave(struct cm_transport *transport)
 {
-	if (!exchange->eq)
+	if (!transport->eq)
 		return;
-	progress_set_remove(&exchange->eq->engines, exchange->engine);
-	LIST_REMOVE(exchange, node);
-	exchange->eq = NULL;
+	progress_set_remove(&transport->eq->engines, transport->engine);
+	LIST_REMOVE(transport, node);
+	transport->eq = NULL;
 }
 
-void exchange_release(struct exchange *exchange)
+void cm_transport_release(struct cm_transport *transport)
 {
-	struct letter *letter, *next;
+	struct cm_send *pending, *next;
 
-	if (--exchange->users)
+	if (--transport->users)
 		return;
-	exchange_leave(exchange);
-	engine_close(exchange->engine);
-	LIST_FOREACH_SAFE (letter, &exchange->letters, node, next)
-		free(letter);
-	clt_table_clear(&exchange->line_by_number);
-	completions_destroy(&exchange->results);
-	free(exchange);
+	cm_transport_leave(transport);
+	engine_close(transport->engine);
+	LIST_FOREACH_SAFE (pending, &transport->sends, node, next)
+		free(pending);
+	clt_table_clear(&transport->conn_by_number);
+	completions_destroy(&transport->results);
+	free(transport);
 }
 
 /* Whoever can reach an endpoint with one of the two can reach an exchange with the other. */
@@ -124,64 +124,66 @@ static bool reaches_alike(const struct engine_config *a, const struct engine_con
 	       !memcmp(&a->name, &b->name, sizeof(a->name));
 }
 
-int exchange_find(struct eq *eq, const struct engine_config *config, struct exchange **found)
+int cm_transport_find(struct eq *eq, const struct engine_config *config,
+		      struct cm_transport **found)
 {
 	struct engine_config unnamed = *config;
-	struct exchange *exchange;
+	struct cm_transport *transport;
 	int error;
 
 	address_drop_name(&unnamed.name);
-	LIST_FOREACH (exchange, &eq->exchanges, node) {
-		if (!exchange->hear_request && reaches_alike(&exchange->config, &unnamed)) {
-			exchange->users++;
-			*found = exchange;
+	LIST_FOREACH (transport, &eq->transports, node) {
+		if (!transport->on_connreq && reaches_alike(&transport->config, &unnamed)) {
+			transport->users++;
+			*found = transport;
 			return 0;
 		}
 	}
-	error = exchange_open(&unnamed, found);
+	error = cm_transport_open(&unnamed, found);
 	if (error)
 		return error;
-	error = exchange_join(*found, eq);
+	error = cm_transport_join(*found, eq);
 	if (error)
-		exchange_release(*found);
+		cm_transport_release(*found);
 	return error;
 }
 
-int line_open(struct line *line, struct exchange *exchange, const struct line_ops *ops)
+int cm_conn_open(struct cm_conn *conn, struct cm_transport *transport,
+		 const struct cm_conn_ops *ops)
 {
-	int error = clt_table_set(&exchange->line_by_number, exchange->last_number + 1, line);
+	int error = clt_table_set(&transport->conn_by_number, transport->last_number + 1, conn);
 
 	if (error)
 		return error;
-	*line = (struct line){ .exchange = exchange,
-			       .ops = ops,
-			       .number = ++exchange->last_number };
-	LIST_INSERT_HEAD(&exchange->lines, line, node);
-	exchange->users++;
+	*conn = (struct cm_conn){ .transport = transport,
+				  .ops = ops,
+				  .number = ++transport->last_number };
+	LIST_INSERT_HEAD(&transport->conns, conn, node);
+	transport->users++;
 	return 0;
 }
 
-void line_close(struct line *line)
+void cm_conn_close(struct cm_conn *conn)
 {
-	struct exchange *exchange = line->exchange;
+	struct cm_transport *transport = conn->transport;
 
-	if (!exchange)
+	if (!transport)
 		return;
-	clt_table_remove(&exchange->line_by_number, line->number);
-	LIST_REMOVE(line, node);
-	line->exchange = NULL;
-	exchange_release(exchange);
+	clt_table_remove(&transport->conn_by_number, conn->number);
+	LIST_REMOVE(conn, node);
+	conn->transport = NULL;
+	cm_transport_release(transport);
 }
 
-void line_direct(struct line *line, const struct address *exchange, uint64_t number)
+void cm_conn_set_peer(struct cm_conn *conn, const struct address *transport, uint64_t number)
 {
-	line->peer = *exchange;
-	line->peer_number = number;
-	line->lost = 0;
-	atomic_fetch_add(&line->exchange->version, 1);
+	conn->peer = *transport;
+	conn->peer_number = number;
+	conn->lost = 0;
+	atomic_fetch_add(&conn->transport->version, 1);
 }
 
-int note_check_data(const void *data, size_t len)
+int cm_check_data(const void *data, size_t len)
 {
 	if (len <= CONNECTION_DATA_SIZE && (data || !len))
 		return 0;
@@ -190,73 +192,73 @@ int note_check_data(const void *data, size_t len)
 	return -FI_EINVAL;
 }
 
-void note_init(struct note *note, enum note_kind kind, const struct line *from, const void *data,
-	       size_t len)
+void cm_msg_init(struct cm_msg *msg, enum cm_msg_kind kind, const struct cm_conn *from,
+		 const void *data, size_t len)
 {
-	*note = (struct note){ .version = NOTE_VERSION,
-			       .kind = kind,
-			       .len = len,
-			       .from = from->number,
-			       .exchange = *engine_name(from->exchange->engine) };
+	*msg = (struct cm_msg){ .version = CM_VERSION,
+				.kind = kind,
+				.len = len,
+				.from = from->number,
+				.transport = *engine_name(from->transport->engine) };
 	if (len)
-		memcpy(note->data, data, len);
+		memcpy(msg->data, data, len);
 }
 
-static ssize_t post_letter(struct exchange *exchange, struct letter *letter)
+static ssize_t post_send(struct cm_transport *transport, struct cm_send *pending)
 {
-	const struct iovec iov = { &letter->note, note_size(&letter->note) };
+	const struct iovec iov = { &pending->msg, msg_size(&pending->msg) };
 
-	return engine_send(exchange->engine, &(struct request){ .iov = &iov,
-								.count = 1,
-								.len = iov.iov_len,
-								.addr = letter->line,
-								.flags = FI_MSG | FI_COMPLETION,
-								.context = letter });
+	return engine_send(transport->engine, &(struct request){ .iov = &iov,
+								 .count = 1,
+								 .len = iov.iov_len,
+								 .addr = pending->conn,
+								 .flags = FI_MSG | FI_COMPLETION,
+								 .context = pending });
 }
 
-int line_send(struct line *line, const struct note *note)
+int cm_conn_send(struct cm_conn *conn, const struct cm_msg *msg)
 {
-	struct exchange *exchange = line->exchange;
-	struct letter *letter;
+	struct cm_transport *transport = conn->transport;
+	struct cm_send *pending;
 	int error;
 
-	if (engine_is_inherited(exchange->engine))
+	if (engine_is_inherited(transport->engine))
 		return -FI_EOPBADSTATE;
-	letter = clt_alloc_raw(sizeof(*letter));
-	if (!letter)
+	pending = clt_alloc_raw(sizeof(*pending));
+	if (!pending)
 		return -FI_ENOMEM;
-	letter->line = line->number;
-	letter->note = *note;
-	letter->note.to = line->peer_number;
-	error = (int)post_letter(exchange, letter);
+	pending->conn = conn->number;
+	pending->msg = *msg;
+	pending->msg.to = conn->peer_number;
+	error = (int)post_send(transport, pending);
 	if (error) {
-		free(letter);
+		free(pending);
 		return error;
 	}
-	LIST_INSERT_HEAD(&exchange->letters, letter, node);
-	if (note->kind == NOTE_REQUEST || note->kind == NOTE_PROBE)
-		line->since = exchange->results.tail;
+	LIST_INSERT_HEAD(&transport->sends, pending, node);
+	if (msg->kind == CM_CONNREQ || msg->kind == CM_PROBE)
+		conn->since = transport->results.tail;
 	return 0;
 }
 
-int line_tell(struct line *line, enum note_kind kind, const void *data, size_t len)
+int cm_conn_send_new(struct cm_conn *conn, enum cm_msg_kind kind, const void *data, size_t len)
 {
-	struct note note;
+	struct cm_msg msg;
 
-	note_init(&note, kind, line, data, len);
-	return line_send(line, &note);
+	cm_msg_init(&msg, kind, conn, data, len);
+	return cm_conn_send(conn, &msg);
 }
 
-static void answer_unknown_source(struct exchange *exchange, const struct note *note,
-				  enum note_kind kind)
+static void answer_unknown_source(struct cm_transport *transport, const struct cm_msg *msg,
+				  enum cm_msg_kind kind)
 {
-	struct line line;
+	struct cm_conn conn;
 
-	if (line_open(&line, exchange, NULL))
+	if (cm_conn_open(&conn, transport, NULL))
 		return;
-	line_direct(&line, &note->exchange, note->from);
-	line_tell(&line, kind, NULL, 0);
-	line_close(&line);
+	cm_conn_set_peer(&conn, &msg->transport, msg->from);
+	cm_conn_send_new(&conn, kind, NULL, 0);
+	cm_conn_close(&conn);
 }
 
 /* As a program's addresses are, since an endpoint with a port is known by where it is. */
@@ -267,80 +269,80 @@ static bool read_address(struct address *address)
 	return !format_read(FI_FORMAT_UNSPEC, &given, sizeof(given), address);
 }
 
-static bool read_note(struct note *note, size_t size)
+static bool read_msg(struct cm_msg *msg, size_t size)
 {
-	return size >= offsetof(struct note, data) && note->version == NOTE_VERSION &&
-	       size == note_size(note) && read_address(&note->exchange) &&
-	       (note->kind > NOTE_ACCEPT || read_address(&note->endpoint));
+	return size >= offsetof(struct cm_msg, data) && msg->version == CM_VERSION &&
+	       size == msg_size(msg) && read_address(&msg->transport) &&
+	       (msg->kind > CM_ACCEPT || read_address(&msg->endpoint));
 }
 
-static int hear(struct exchange *exchange, const struct completion *result)
+static int on_message(struct cm_transport *transport, const struct completion *result)
 {
-	struct note *note = &exchange->incoming;
-	struct line *line;
+	struct cm_msg *msg = &transport->incoming;
+	struct cm_conn *conn;
 
-	if (result->error || !read_note(note, result->entry.len)) {
+	if (result->error || !read_msg(msg, result->entry.len)) {
 		clt_warn("dropped a connection note that is malformed, or not of version %d",
-			 NOTE_VERSION);
+			 CM_VERSION);
 		return 0;
 	}
-	if (note->kind == NOTE_REQUEST && exchange->listener)
-		return exchange->hear_request(exchange->listener, note);
-	line = clt_table_get(&exchange->line_by_number, note->to);
-	if (line)
-		return line->ops ? line->ops->hear(line, note) : 0;
-	if (note->kind == NOTE_REQUEST || note->kind == NOTE_PROBE)
-		answer_unknown_source(exchange, note,
-				      note->kind == NOTE_PROBE ? NOTE_HANG_UP : NOTE_REJECT);
+	if (msg->kind == CM_CONNREQ && transport->listener)
+		return transport->on_connreq(transport->listener, msg);
+	conn = clt_table_get(&transport->conn_by_number, msg->to);
+	if (conn)
+		return conn->ops ? conn->ops->on_message(conn, msg) : 0;
+	if (msg->kind == CM_CONNREQ || msg->kind == CM_PROBE)
+		answer_unknown_source(transport, msg,
+				      msg->kind == CM_PROBE ? CM_SHUTDOWN : CM_REJECT);
 	return 0;
 }
 
-static void mark_lost(struct line *line, int error)
+static void mark_lost(struct cm_conn *conn, int error)
 {
-	line->lost = error;
-	line->exchange->has_losses = true;
+	conn->lost = error;
+	conn->transport->has_losses = true;
 }
 
-static void finish_letter(struct exchange *exchange, struct letter *letter, int error)
+static void finish_send(struct cm_transport *transport, struct cm_send *pending, int error)
 {
-	struct line *line = clt_table_get(&exchange->line_by_number, letter->line);
+	struct cm_conn *conn = clt_table_get(&transport->conn_by_number, pending->conn);
 
-	if (error && line && line->peer_number == letter->note.to)
-		mark_lost(line, error);
-	LIST_REMOVE(letter, node);
-	free(letter);
+	if (error && conn && conn->peer_number == pending->msg.to)
+		mark_lost(conn, error);
+	LIST_REMOVE(pending, node);
+	free(pending);
 }
 
-static void note_departure(struct exchange *exchange, const struct completion *result)
+static void handle_departure(struct cm_transport *transport, const struct completion *result)
 {
-	struct line *line;
+	struct cm_conn *conn;
 
-	LIST_FOREACH (line, &exchange->lines, node)
-		if (address_source(&line->peer) == result->entry.tag &&
-		    exchange->results.head >= line->since)
-			mark_lost(line, result->error);
+	LIST_FOREACH (conn, &transport->conns, node)
+		if (address_source(&conn->peer) == result->entry.tag &&
+		    transport->results.head >= conn->since)
+			mark_lost(conn, result->error);
 }
 
-static int keep_receiving(struct exchange *exchange)
+static int keep_receiving(struct cm_transport *transport)
 {
-	const struct iovec iov = { &exchange->incoming, sizeof(exchange->incoming) };
+	const struct iovec iov = { &transport->incoming, sizeof(transport->incoming) };
 	const struct request request = { .iov = &iov,
 					 .count = 1,
 					 .len = iov.iov_len,
 					 .addr = FI_ADDR_UNSPEC,
 					 .flags = FI_MSG | FI_COMPLETION };
 
-	if (!exchange->is_receiving)
-		exchange->is_receiving = !engine_receive(exchange->engine, &request);
-	return exchange->is_receiving ? 0 : -FI_ENOMEM;
+	if (!transport->is_receiving)
+		transport->is_receiving = !engine_receive(transport->engine, &request);
+	return transport->is_receiving ? 0 : -FI_ENOMEM;
 }
 
 /* Gives -FI_EAGAIN when there is none. */
-static int handle_next_result(struct exchange *exchange)
+static int handle_next_result(struct cm_transport *transport)
 {
-	struct completions *results = &exchange->results;
+	struct completions *results = &transport->results;
 	struct completion result;
-	int error = keep_receiving(exchange);
+	int error = keep_receiving(transport);
 
 	if (error || !completions_count(results))
 		return error ? error : -FI_EAGAIN;
@@ -348,14 +350,14 @@ static int handle_next_result(struct exchange *exchange)
 	result = *completions_at(results, 0);
 	clt_unlock(&results->lock);
 	if (result.entry.flags & FI_RECV) {
-		error = hear(exchange, &result);
+		error = on_message(transport, &result);
 		if (error)
 			return error;
-		exchange->is_receiving = false;
+		transport->is_receiving = false;
 	} else if (result.entry.flags & FI_SEND) {
-		finish_letter(exchange, result.entry.op_context, result.error);
+		finish_send(transport, result.entry.op_context, result.error);
 	} else {
-		note_departure(exchange, &result);
+		handle_departure(transport, &result);
 	}
 	clt_lock(&results->lock);
 	completions_drop(results, 1);
@@ -363,39 +365,39 @@ static int handle_next_result(struct exchange *exchange)
 	return 0;
 }
 
-static void tell_losses(struct exchange *exchange)
+static void report_losses(struct cm_transport *transport)
 {
-	struct line *line, *next;
+	struct cm_conn *conn, *next;
 
-	exchange->has_losses = false;
-	LIST_FOREACH_SAFE (line, &exchange->lines, node, next)
-		if (line->lost && line->ops && line->ops->lose(line, line->lost))
-			exchange->has_losses = true;
+	transport->has_losses = false;
+	LIST_FOREACH_SAFE (conn, &transport->conns, node, next)
+		if (conn->lost && conn->ops && conn->ops->on_error(conn, conn->lost))
+			transport->has_losses = true;
 }
 
 /* Losses come last, since a peer's final notes may be behind its departure in the queue. */
-void exchange_progress(struct exchange *exchange)
+void cm_transport_progress(struct cm_transport *transport)
 {
 	int error;
 
-	exchange->users++;
-	engine_progress(exchange->engine);
-	while (!(error = handle_next_result(exchange)))
+	transport->users++;
+	engine_progress(transport->engine);
+	while (!(error = handle_next_result(transport)))
 		continue;
-	if (error == -FI_EAGAIN && exchange->has_losses)
-		tell_losses(exchange);
+	if (error == -FI_EAGAIN && transport->has_losses)
+		report_losses(transport);
 	/* Nothing rings when a shortage passes, so the queue's reader has to stay awake. */
-	if ((error != -FI_EAGAIN || exchange->has_losses) && exchange->eq)
-		alarm_ring(&exchange->eq->waitable.alarm);
-	exchange_release(exchange);
+	if ((error != -FI_EAGAIN || transport->has_losses) && transport->eq)
+		alarm_ring(&transport->eq->waitable.alarm);
+	cm_transport_release(transport);
 }
 
-void exchanges_progress(struct eq *eq)
+void cm_transports_progress(struct eq *eq)
 {
-	struct exchange *exchange, *next;
+	struct cm_transport *transport, *next;
 
 	pthread_mutex_lock(&eq->fabric->lock);
-	LIST_FOREACH_SAFE (exchange, &eq->exchanges, node, next)
-		exchange_progress(exchange);
+	LIST_FOREACH_SAFE (transport, &eq->transports, node, next)
+		cm_transport_progress(transport);
 	pthread_mutex_unlock(&eq->fabric->lock);
 }

@@ -25,132 +25,133 @@ static void enter(struct connection_end *end, enum connection_state state)
 	atomic_store(&end->state, state);
 	atomic_fetch_add(&end->version, 1);
 	if (state == CONNECTION_OVER)
-		line_close(&end->line);
+		cm_conn_close(&end->conn);
 }
 
 /* The state changes first, since another thread may read the event and send at once. */
-static int announce(struct connection_end *end, enum connection_state state, struct news news)
+static int post_event(struct connection_end *end, enum connection_state state,
+		      struct eq_event event)
 {
 	enum connection_state before = atomic_exchange(&end->state, state);
 	int error;
 
-	news.fid = &end->ep->fid.fid;
-	error = eq_post(end->ep->eq, &news);
+	event.fid = &end->ep->fid.fid;
+	error = eq_post(end->ep->eq, &event);
 	enter(end, error ? before : state);
 	return error;
 }
 
-static int announce_end(struct connection_end *end)
+static int post_shutdown(struct connection_end *end)
 {
-	return announce(end, CONNECTION_OVER, (struct news){ .type = FI_SHUTDOWN });
+	return post_event(end, CONNECTION_OVER, (struct eq_event){ .type = FI_SHUTDOWN });
 }
 
-static struct connection_end *end_of(struct line *line)
+static struct connection_end *end_of(struct cm_conn *conn)
 {
-	return CLT_CONTAINER(line, struct connection_end, line);
+	return CLT_CONTAINER(conn, struct connection_end, conn);
 }
 
-static int lose(struct line *line, int error)
+static int on_error(struct cm_conn *conn, int error)
 {
-	if (end_of(line)->state == CONNECTION_OPEN)
-		return announce_end(end_of(line));
+	if (end_of(conn)->state == CONNECTION_OPEN)
+		return post_shutdown(end_of(conn));
 	if (error == FI_ESHUTDOWN || error == FI_ECONNRESET)
 		error = FI_ECONNREFUSED;
-	return announce(end_of(line), CONNECTION_OVER, (struct news){ .error = error });
+	return post_event(end_of(conn), CONNECTION_OVER, (struct eq_event){ .error = error });
 }
 
 /* Each step may run again, after a shortage in a later one. */
-static int hear_acceptance(struct connection_end *end, const struct note *note)
+static int on_accept(struct connection_end *end, const struct cm_msg *msg)
 {
 	int error;
 
-	end->peer = note->endpoint;
-	line_direct(&end->line, &note->exchange, note->from);
-	error = line_tell(&end->line, NOTE_PROBE, NULL, 0);
+	end->peer = msg->endpoint;
+	cm_conn_set_peer(&end->conn, &msg->transport, msg->from);
+	error = cm_conn_send_new(&end->conn, CM_PROBE, NULL, 0);
 	if (error == -FI_ENOMEM || error == -FI_EAGAIN)
 		return -FI_ENOMEM;
 	if (error)
-		return lose(&end->line, -error);
-	return announce(
+		return on_error(&end->conn, -error);
+	return post_event(
 		end, CONNECTION_OPEN,
-		(struct news){ .type = FI_CONNECTED, .data = note->data, .len = note->len });
+		(struct eq_event){ .type = FI_CONNECTED, .data = msg->data, .len = msg->len });
 }
 
-static int hear(struct line *line, const struct note *note)
+static int on_message(struct cm_conn *conn, const struct cm_msg *msg)
 {
-	struct connection_end *end = end_of(line);
+	struct connection_end *end = end_of(conn);
 	int error = 0;
 
-	end->hung_up |= note->kind == NOTE_HANG_UP;
-	if (end->state == CONNECTION_CALLING && note->kind == NOTE_ACCEPT)
-		error = hear_acceptance(end, note);
-	else if (end->state == CONNECTION_CALLING && note->kind == NOTE_REJECT)
-		error = announce(end, CONNECTION_OVER,
-				 (struct news){ .error = FI_ECONNREFUSED,
-						.data = note->data,
-						.len = note->len });
-	return end->hung_up && end->state == CONNECTION_OPEN ? announce_end(end) : error;
+	end->peer_shut_down |= msg->kind == CM_SHUTDOWN;
+	if (end->state == CONNECTION_REQUESTED && msg->kind == CM_ACCEPT)
+		error = on_accept(end, msg);
+	else if (end->state == CONNECTION_REQUESTED && msg->kind == CM_REJECT)
+		error = post_event(end, CONNECTION_OVER,
+				   (struct eq_event){ .error = FI_ECONNREFUSED,
+						      .data = msg->data,
+						      .len = msg->len });
+	return end->peer_shut_down && end->state == CONNECTION_OPEN ? post_shutdown(end) : error;
 }
 
-static int open_line(struct connection_end *end, const struct address *to, uint64_t number)
+static int open_conn(struct connection_end *end, const struct address *to, uint64_t number)
 {
-	static const struct line_ops ops = { hear, lose };
-	struct exchange *exchange;
-	int error = exchange_find(end->ep->eq, &end->ep->config, &exchange);
+	static const struct cm_conn_ops ops = { on_message, on_error };
+	struct cm_transport *transport;
+	int error = cm_transport_find(end->ep->eq, &end->ep->config, &transport);
 
 	if (error)
 		return error;
-	error = line_open(&end->line, exchange, &ops);
+	error = cm_conn_open(&end->conn, transport, &ops);
 	if (!error)
-		line_direct(&end->line, to, number);
-	exchange_release(exchange);
+		cm_conn_set_peer(&end->conn, to, number);
+	cm_transport_release(transport);
 	return error;
 }
 
 /* An open line goes on. A sleeper on the queue hears of a failure that is known already. */
-static int settle(struct connection_end *end, int error)
+static int progress_or_close(struct connection_end *end, int error)
 {
 	if (error)
-		line_close(&end->line);
+		cm_conn_close(&end->conn);
 	else
-		exchange_progress(end->line.exchange);
+		cm_transport_progress(end->conn.transport);
 	return error;
 }
 
-static int call(struct connection_end *end, const void *data, size_t len)
+static int send_connreq(struct connection_end *end, const void *data, size_t len)
 {
-	struct note note;
-	int error = open_line(end, &end->shown_peer, 0);
+	struct cm_msg msg;
+	int error = open_conn(end, &end->shown_peer, 0);
 
 	if (error)
 		return error;
-	note_init(&note, NOTE_REQUEST, &end->line, data, len);
-	note.endpoint = *engine_name(end->ep->engine);
-	error = line_send(&end->line, &note);
+	cm_msg_init(&msg, CM_CONNREQ, &end->conn, data, len);
+	msg.endpoint = *engine_name(end->ep->engine);
+	error = cm_conn_send(&end->conn, &msg);
 	if (!error)
-		enter(end, CONNECTION_CALLING);
-	return settle(end, error);
+		enter(end, CONNECTION_REQUESTED);
+	return progress_or_close(end, error);
 }
 
-static int answer(struct connection_end *end, const void *data, size_t len)
+static int send_accept(struct connection_end *end, const void *data, size_t len)
 {
-	struct caller *caller = end->caller;
-	struct note note;
-	int error = open_line(end, &caller->line.peer, caller->line.peer_number);
+	struct connreq *connreq = end->connreq;
+	struct cm_msg msg;
+	int error = open_conn(end, &connreq->conn.peer, connreq->conn.peer_number);
 
 	if (error)
 		return error;
-	note_init(&note, NOTE_ACCEPT, &end->line, data, len);
-	note.endpoint = *engine_name(end->ep->engine);
-	error = line_tell(&end->line, NOTE_PROBE, NULL, 0);
+	cm_msg_init(&msg, CM_ACCEPT, &end->conn, data, len);
+	msg.endpoint = *engine_name(end->ep->engine);
+	error = cm_conn_send_new(&end->conn, CM_PROBE, NULL, 0);
 	if (!error)
-		error = line_send(&caller->line, &note);
+		error = cm_conn_send(&connreq->conn, &msg);
 	if (!error) {
-		end->peer = end->shown_peer = caller->endpoint;
-		caller_free(caller);
-		error = announce(end, CONNECTION_OPEN, (struct news){ .type = FI_CONNECTED });
+		end->peer = end->shown_peer = connreq->endpoint;
+		connreq_free(connreq);
+		error = post_event(end, CONNECTION_OPEN, (struct eq_event){ .type = FI_CONNECTED });
 	}
-	return settle(end, error);
+	return progress_or_close(end, error);
 }
 
 static int find_end(struct fid_ep *fid, struct connection_end **end)
@@ -165,7 +166,7 @@ static int prepare(struct fid_ep *fid, const void *data, size_t len, struct conn
 	int error = find_end(fid, end);
 
 	if (!error)
-		error = note_check_data(data, len);
+		error = cm_check_data(data, len);
 	return error ? error : endpoint_enable((*end)->ep);
 }
 
@@ -184,9 +185,9 @@ int connection_connect(struct fid_ep *fid, const void *bytes, const void *data, 
 	if (error)
 		return error;
 	pthread_mutex_lock(lock_of(end));
-	if (end->state == CONNECTION_NEW && !end->caller) {
+	if (end->state == CONNECTION_NEW && !end->connreq) {
 		end->shown_peer = peer;
-		error = call(end, data, len);
+		error = send_connreq(end, data, len);
 	} else {
 		error = object_refuse(-FI_EISCONN, "an endpoint makes or accepts one connection");
 	}
@@ -202,19 +203,19 @@ int connection_accept(struct fid_ep *fid, const void *data, size_t len)
 	if (error)
 		return error;
 	pthread_mutex_lock(lock_of(end));
-	error = end->caller
-			? answer(end, data, len)
+	error = end->connreq
+			? send_accept(end, data, len)
 			: object_refuse(-FI_EOPBADSTATE, "the endpoint has no request to accept");
 	pthread_mutex_unlock(lock_of(end));
 	return error;
 }
 
-static void hang_up(struct connection_end *end)
+static void tell_peer_of_end(struct connection_end *end)
 {
-	if (end->caller)
-		caller_reject(end->caller, NULL, 0);
+	if (end->connreq)
+		connreq_reject(end->connreq, NULL, 0);
 	if (end->state == CONNECTION_OPEN)
-		line_tell(&end->line, NOTE_HANG_UP, NULL, 0);
+		cm_conn_send_new(&end->conn, CM_SHUTDOWN, NULL, 0);
 }
 
 int connection_shutdown(struct fid_ep *fid, uint64_t flags)
@@ -228,9 +229,9 @@ int connection_shutdown(struct fid_ep *fid, uint64_t flags)
 		return error;
 	triggers_cancel(end->ep->domain, end->ep->engine, NULL); /* or they could fire, and fail */
 	pthread_mutex_lock(lock_of(end));
-	hang_up(end);
+	tell_peer_of_end(end);
 	if (end->state == CONNECTION_OPEN)
-		error = announce_end(end);
+		error = post_shutdown(end);
 	enter(end, CONNECTION_OVER);
 	pthread_mutex_unlock(lock_of(end));
 	if (end->ep->enabled)
@@ -264,10 +265,10 @@ int connection_create(struct endpoint *ep, struct fid *handle)
 	if (!handle)
 		return 0;
 	pthread_mutex_lock(lock_of(end));
-	error = passive_hand_over(ep->domain->fabric, handle, &end->caller, &ep->config.name);
+	error = passive_hand_over(ep->domain->fabric, handle, &end->connreq, &ep->config.name);
 	ep->config.port_id = address_has_port(&ep->config.name);
-	if (end->caller)
-		end->shown_name = end->caller->called;
+	if (end->connreq)
+		end->shown_name = end->connreq->passive_name;
 	pthread_mutex_unlock(lock_of(end));
 	return error;
 }
@@ -277,7 +278,7 @@ void connection_destroy(struct connection_end *end)
 	if (!end)
 		return;
 	pthread_mutex_lock(lock_of(end));
-	hang_up(end);
+	tell_peer_of_end(end);
 	enter(end, CONNECTION_OVER);
 	pthread_mutex_unlock(lock_of(end));
 	if (end->ep->eq)

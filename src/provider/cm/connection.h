@@ -14,7 +14,7 @@
 
 enum connection_state {
 	CONNECTION_NEW,
-	CONNECTION_CALLING,
+	CONNECTION_REQUESTED,
 	CONNECTION_OPEN,
 	CONNECTION_OVER,
 };
@@ -28,9 +28,9 @@ struct connection_end {
 	struct address peer;
 	/* A passive endpoint's name stands for those of the endpoints that accept for it. */
 	struct address shown_name, shown_peer;
-	struct caller *caller;
-	struct line line;
-	bool hung_up; /* the peer's last note has overtaken its acceptance */
+	struct connreq *connreq;
+	struct cm_conn conn;
+	bool peer_shut_down; /* the peer's last note has overtaken its acceptance */
 };
 
 /* With a handle, this also sets the name that the endpoint's configuration asks for. */

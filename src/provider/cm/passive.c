@@ -11,37 +11,37 @@
 #include "provider/info.h"
 #include "provider/unsupported.h"
 
-void caller_free(struct caller *caller)
+void connreq_free(struct connreq *connreq)
 {
-	if (caller->claim)
-		*caller->claim = NULL;
+	if (connreq->claim)
+		*connreq->claim = NULL;
 	else
-		LIST_REMOVE(caller, node);
-	clt_table_remove(&caller->fabric->handles, (uintptr_t)caller);
-	line_close(&caller->line);
-	free(caller);
+		LIST_REMOVE(connreq, node);
+	clt_table_remove(&connreq->fabric->handles, (uintptr_t)connreq);
+	cm_conn_close(&connreq->conn);
+	free(connreq);
 }
 
 /* If the note cannot go, the caller learns of the refusal when the exchange closes. */
-void caller_reject(struct caller *caller, const void *data, size_t len)
+void connreq_reject(struct connreq *connreq, const void *data, size_t len)
 {
-	line_tell(&caller->line, NOTE_REJECT, data, len);
-	caller_free(caller);
+	cm_conn_send_new(&connreq->conn, CM_REJECT, data, len);
+	connreq_free(connreq);
 }
 
-static int caller_close(struct fid *fid)
+static int connreq_close(struct fid *fid)
 {
-	struct fabric *fabric = ((struct caller *)fid)->fabric;
+	struct fabric *fabric = ((struct connreq *)fid)->fabric;
 
 	pthread_mutex_lock(&fabric->lock);
-	caller_reject((struct caller *)fid, NULL, 0);
+	connreq_reject((struct connreq *)fid, NULL, 0);
 	pthread_mutex_unlock(&fabric->lock);
 	return 0;
 }
 
-static struct fi_ops caller_fid_ops = OBJECT_OPS(caller_close, object_no_bind, object_no_control);
+static struct fi_ops connreq_fid_ops = OBJECT_OPS(connreq_close, object_no_bind, object_no_control);
 
-static struct fi_info *describe_request(const struct passive *pep, struct caller *caller)
+static struct fi_info *describe_request(const struct passive *pep, struct connreq *connreq)
 {
 	struct fi_info info = *pep->info;
 	union formatted own, theirs;
@@ -50,49 +50,49 @@ static struct fi_info *describe_request(const struct passive *pep, struct caller
 	info.src_addr = &own;
 	info.src_addrlen = format_write(info.addr_format, &pep->name, &own);
 	info.dest_addr = &theirs;
-	info.dest_addrlen = format_write(info.addr_format, &caller->endpoint, &theirs);
+	info.dest_addrlen = format_write(info.addr_format, &connreq->endpoint, &theirs);
 	copy = fi_dupinfo(&info);
 	if (copy)
-		copy->handle = &caller->fid;
+		copy->handle = &connreq->fid;
 	return copy;
 }
 
-static int announce(struct passive *pep, struct caller *caller, const struct note *note)
+static int post_event(struct passive *pep, struct connreq *connreq, const struct cm_msg *msg)
 {
-	const struct news news = { .type = FI_CONNREQ,
-				   .fid = &pep->fid.fid,
-				   .info = describe_request(pep, caller),
-				   .data = note->data,
-				   .len = note->len };
-	int error = news.info ? eq_post(pep->eq, &news) : -FI_ENOMEM;
+	const struct eq_event event = { .type = FI_CONNREQ,
+					.fid = &pep->fid.fid,
+					.info = describe_request(pep, connreq),
+					.data = msg->data,
+					.len = msg->len };
+	int error = event.info ? eq_post(pep->eq, &event) : -FI_ENOMEM;
 
 	if (error)
-		fi_freeinfo(news.info);
+		fi_freeinfo(event.info);
 	return error;
 }
 
-static int hear_request(void *listener, const struct note *note)
+static int on_connreq(void *listener, const struct cm_msg *msg)
 {
 	struct passive *pep = listener;
-	struct caller *caller = clt_alloc(sizeof(*caller));
+	struct connreq *connreq = clt_alloc(sizeof(*connreq));
 	int error;
 
-	if (!caller)
+	if (!connreq)
 		return -FI_ENOMEM;
-	*caller = (struct caller){ .fid = { FI_CLASS_CONNREQ, NULL, &caller_fid_ops },
-				   .fabric = pep->fabric,
-				   .endpoint = note->endpoint,
-				   .called = pep->name };
-	LIST_INSERT_HEAD(&pep->callers, caller, node);
-	error = clt_table_set(&pep->fabric->handles, (uintptr_t)caller, caller);
+	*connreq = (struct connreq){ .fid = { FI_CLASS_CONNREQ, NULL, &connreq_fid_ops },
+				     .fabric = pep->fabric,
+				     .endpoint = msg->endpoint,
+				     .passive_name = pep->name };
+	LIST_INSERT_HEAD(&pep->connreqs, connreq, node);
+	error = clt_table_set(&pep->fabric->handles, (uintptr_t)connreq, connreq);
 	if (!error)
-		error = line_open(&caller->line, pep->exchange, NULL);
+		error = cm_conn_open(&connreq->conn, pep->transport, NULL);
 	if (!error) {
-		line_direct(&caller->line, &note->exchange, note->from);
-		error = announce(pep, caller, note);
+		cm_conn_set_peer(&connreq->conn, &msg->transport, msg->from);
+		error = post_event(pep, connreq, msg);
 	}
 	if (error)
-		caller_free(caller);
+		connreq_free(connreq);
 	return error;
 }
 
@@ -108,7 +108,7 @@ static struct fid *find_handle(const struct fabric *fabric, const struct fid *ha
 
 static bool is_listening(const struct passive *pep)
 {
-	return pep->exchange && pep->exchange->listener;
+	return pep->transport && pep->transport->listener;
 }
 
 /* Others may be relying on the name. */
@@ -119,31 +119,31 @@ static bool is_known(const struct passive *pep)
 
 static int give_up_name(struct passive *pep, struct address *name)
 {
-	if (!pep->exchange || is_known(pep))
+	if (!pep->transport || is_known(pep))
 		return object_refuse(
 			-FI_EOPBADSTATE,
 			"the passive endpoint listens, is a service, or has no name left");
-	exchange_release(pep->exchange);
-	pep->exchange = NULL;
+	cm_transport_release(pep->transport);
+	pep->transport = NULL;
 	*name = pep->name;
 	return 0;
 }
 
-int passive_hand_over(struct fabric *fabric, struct fid *handle, struct caller **claim,
+int passive_hand_over(struct fabric *fabric, struct fid *handle, struct connreq **claim,
 		      struct address *name)
 {
-	struct caller *caller = (struct caller *)find_handle(fabric, handle);
+	struct connreq *connreq = (struct connreq *)find_handle(fabric, handle);
 
-	if (!caller)
+	if (!connreq)
 		return -FI_EINVAL;
 	if (passive_from(handle))
 		return give_up_name(passive_from(handle), name);
-	if (caller->claim)
+	if (connreq->claim)
 		return object_refuse(-FI_EINVAL, "another endpoint was opened for this request");
-	LIST_REMOVE(caller, node);
-	caller->claim = claim;
-	*claim = caller;
-	*name = caller->line.exchange->config.name;
+	LIST_REMOVE(connreq, node);
+	connreq->claim = claim;
+	*claim = connreq;
+	*name = connreq->conn.transport->config.name;
 	address_drop_name(name);
 	return 0;
 }
@@ -151,13 +151,13 @@ int passive_hand_over(struct fabric *fabric, struct fid *handle, struct caller *
 static int passive_reject(struct fid_pep *fid, struct fid *handle, const void *data, size_t len)
 {
 	struct fabric *fabric = ((struct passive *)fid)->fabric;
-	int error = note_check_data(data, len);
+	int error = cm_check_data(data, len);
 
 	if (error)
 		return error;
 	pthread_mutex_lock(&fabric->lock);
-	if (find_handle(fabric, handle) && handle->ops == &caller_fid_ops)
-		caller_reject((struct caller *)handle, data, len);
+	if (find_handle(fabric, handle) && handle->ops == &connreq_fid_ops)
+		connreq_reject((struct connreq *)handle, data, len);
 	else
 		error = -FI_EINVAL;
 	pthread_mutex_unlock(&fabric->lock);
@@ -172,12 +172,12 @@ static int passive_listen(struct fid_pep *fid)
 	if (!pep->eq)
 		return object_refuse(-FI_ENOEQ, "bind an event queue before fi_listen");
 	pthread_mutex_lock(&pep->fabric->lock);
-	if (!pep->exchange)
+	if (!pep->transport)
 		error = object_refuse(-FI_EOPBADSTATE, "an endpoint has taken this one's name");
 	else if (!is_listening(pep))
-		error = exchange_join(pep->exchange, pep->eq);
+		error = cm_transport_join(pep->transport, pep->eq);
 	if (!error)
-		pep->exchange->listener = pep;
+		pep->transport->listener = pep;
 	pthread_mutex_unlock(&pep->fabric->lock);
 	return error;
 }
@@ -186,19 +186,19 @@ static int passive_listen(struct fid_pep *fid)
 static int take_name(struct passive *pep, const void *bytes, size_t len)
 {
 	struct engine_config config = pep->config;
-	struct exchange *exchange;
+	struct cm_transport *transport;
 	int error = endpoint_read_name(pep->info->addr_format, bytes, len, &config);
 
-	if (error || (pep->exchange && config.name.id == pep->name.id))
+	if (error || (pep->transport && config.name.id == pep->name.id))
 		return error;
-	error = exchange_open(&config, &exchange);
+	error = cm_transport_open(&config, &transport);
 	if (error)
 		return error;
-	if (pep->exchange)
-		exchange_release(pep->exchange);
-	exchange->hear_request = hear_request;
-	pep->exchange = exchange;
-	pep->name = *engine_name(exchange->engine);
+	if (pep->transport)
+		cm_transport_release(pep->transport);
+	transport->on_connreq = on_connreq;
+	pep->transport = transport;
+	pep->name = *engine_name(transport->engine);
 	return 0;
 }
 
@@ -241,16 +241,16 @@ static int passive_control(struct fid *fid, int command, void *arg)
 static int passive_close(struct fid *fid)
 {
 	struct passive *pep = (struct passive *)fid;
-	struct caller *caller, *next;
+	struct connreq *connreq, *next;
 
 	services_withdraw_all(&pep->services);
 	pthread_mutex_lock(&pep->fabric->lock);
-	LIST_FOREACH_SAFE (caller, &pep->callers, node, next)
-		caller_reject(caller, NULL, 0);
-	if (pep->exchange) {
-		pep->exchange->listener = NULL;
-		exchange_leave(pep->exchange);
-		exchange_release(pep->exchange);
+	LIST_FOREACH_SAFE (connreq, &pep->connreqs, node, next)
+		connreq_reject(connreq, NULL, 0);
+	if (pep->transport) {
+		pep->transport->listener = NULL;
+		cm_transport_leave(pep->transport);
+		cm_transport_release(pep->transport);
 	}
 	clt_table_remove(&pep->fabric->handles, (uintptr_t)pep);
 	pthread_mutex_unlock(&pep->fabric->lock);

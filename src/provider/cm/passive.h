@@ -14,20 +14,20 @@ struct passive {
 	struct eq *eq;
 	struct fi_info *info; /* which each request's is a copy of */
 	struct engine_config config;
-	struct exchange *exchange; /* NULL once an endpoint has taken the name */
+	struct cm_transport *transport; /* NULL once an endpoint has taken the name */
 	struct address name;
 	struct services services;
-	LIST_HEAD(, caller) callers;
+	LIST_HEAD(, connreq) connreqs;
 };
 
 /* A connection request that has yet to be answered. */
-struct caller {
+struct connreq {
 	struct fid fid;
 	struct fabric *fabric;
-	struct line line;
-	struct address endpoint, called;
-	struct caller **claim; /* where the endpoint that is to answer keeps it */
-	LIST_ENTRY(caller) node;
+	struct cm_conn conn;
+	struct address endpoint, passive_name;
+	struct connreq **claim; /* where the endpoint that is to answer keeps it */
+	LIST_ENTRY(connreq) node;
 };
 
 int passive_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_pep **result,
@@ -40,11 +40,11 @@ struct passive *passive_from(struct fid *fid);
  * The rest are under the fabric's lock. For an endpoint that is opened with a handle, this claims
  * the request, or frees the passive endpoint's name. It gives the name to open the endpoint with.
  */
-int passive_hand_over(struct fabric *fabric, struct fid *handle, struct caller **claim,
+int passive_hand_over(struct fabric *fabric, struct fid *handle, struct connreq **claim,
 		      struct address *name);
 
 /* Both free the request. */
-void caller_reject(struct caller *caller, const void *data, size_t len);
-void caller_free(struct caller *caller);
+void connreq_reject(struct connreq *connreq, const void *data, size_t len);
+void connreq_free(struct connreq *connreq);
 
 #endif

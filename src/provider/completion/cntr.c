@@ -112,7 +112,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	return error ? error : counting.result;
 }
 
-static bool cntr_has_news(struct waitable *waitable)
+static bool cntr_is_ready(struct waitable *waitable)
 {
 	struct cntr *cntr = CLT_CONTAINER(waitable, struct cntr, waitable);
 	uint64_t value = cntr->value_seen, errors = cntr->errors_seen;
@@ -165,7 +165,7 @@ static struct fi_ops cntr_fid_ops = OBJECT_OPS(cntr_close, object_no_bind, cntr_
 
 /* Programs take an interrupted wait for a failure. */
 static const struct waitable_ops cntr_waiting = {
-	.has_news = cntr_has_news, .arm = cntr_arm, .disarm = cntr_disarm, .outlasts_signals = true
+	.is_ready = cntr_is_ready, .arm = cntr_arm, .disarm = cntr_disarm, .outlasts_signals = true
 };
 
 static struct fi_ops_cntr cntr_ops = {

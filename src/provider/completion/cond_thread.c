@@ -17,7 +17,7 @@ struct cond_thread {
 };
 
 /* The program holds the mutex from its fi_trywait until it sleeps, so it cannot miss the signal. */
-static void *pass_on(void *context)
+static void *forward_wake_ups(void *context)
 {
 	struct cond_thread *cond_thread = context;
 	struct pollfd ready = { .fd = cond_thread->fd, .events = POLLIN };
@@ -47,7 +47,8 @@ int cond_thread_start(int fd, struct alarm *alarm, struct cond_thread **opened)
 					     .fd = fd,
 					     .alarm = alarm };
 	sem_init(&cond_thread->expected, 0, 0);
-	error = clt_thread_start(&cond_thread->thread, "cleat-relay", pass_on, cond_thread);
+	error = clt_thread_start(&cond_thread->thread, "cleat-relay", forward_wake_ups,
+				 cond_thread);
 	if (error)
 		free(cond_thread);
 	else

@@ -57,12 +57,13 @@ CLT_INLINE ssize_t read_entries(struct cq *cq, void *buf, size_t count, fi_addr_
 
 	/* A count of 0 wraps round, so such a read always makes progress. */
 	if (count - 1 >= completions_count(&cq->queue) || owes_progress(cq)) {
-		bool lend = cq->lends && !sources && count && !completions_count(&cq->queue);
+		bool direct =
+			cq->writes_direct && !sources && count && !completions_count(&cq->queue);
 
-		if (lend)
+		if (direct)
 			completions_lend(&cq->queue, buf, count);
 		progress_set_run(&cq->engines);
-		if (lend && (copied = completions_take_back(&cq->queue, buf)))
+		if (direct && (copied = completions_take_back(&cq->queue, buf)))
 			return (ssize_t)copied;
 		if (!completions_count(&cq->queue))
 			return -FI_EAGAIN;
@@ -110,7 +111,7 @@ struct reading {
 	void *buf;
 	size_t count, threshold;
 	fi_addr_t *sources;
-	unsigned heard;
+	unsigned seen;
 	ssize_t result;
 };
 
@@ -128,13 +129,13 @@ static bool has_reached(struct cq *cq, size_t threshold)
 	return reached;
 }
 
-static bool hear_signal(struct cq *cq, unsigned heard)
+static bool take_signal(struct cq *cq, unsigned seen)
 {
 	unsigned signals = atomic_load(&cq->signals);
 
-	if (signals != heard)
-		atomic_store(&cq->signals_heard, signals);
-	return signals != heard;
+	if (signals != seen)
+		atomic_store(&cq->signals_seen, signals);
+	return signals != seen;
 }
 
 static bool try_reading(void *context)
@@ -144,7 +145,7 @@ static bool try_reading(void *context)
 
 	if (reading->threshold <= 1 || has_reached(cq, reading->threshold))
 		reading->result = read_in_wait(cq, reading->buf, reading->count, reading->sources);
-	return reading->result != -FI_EAGAIN || hear_signal(cq, reading->heard);
+	return reading->result != -FI_EAGAIN || take_signal(cq, reading->seen);
 }
 
 /* The condition is itself the threshold, and no pointer. */
@@ -159,7 +160,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 							? clt_min((size_t)condition, count)
 							: 1,
 				   .sources = sources,
-				   .heard = atomic_load(&cq->signals_heard),
+				   .seen = atomic_load(&cq->signals_seen),
 				   .result = -FI_EAGAIN };
 	int error = waitable_check(&cq->waitable);
 
@@ -196,11 +197,11 @@ static struct cq *cq_of(struct waitable *waitable)
 	return CLT_CONTAINER(waitable, struct cq, waitable);
 }
 
-static bool cq_has_news(struct waitable *waitable)
+static bool cq_is_ready(struct waitable *waitable)
 {
 	struct cq *cq = cq_of(waitable);
 
-	return has_reached(cq, 1) || hear_signal(cq, atomic_load(&cq->signals_heard));
+	return has_reached(cq, 1) || take_signal(cq, atomic_load(&cq->signals_seen));
 }
 
 static int cq_arm(struct waitable *waitable)
@@ -278,7 +279,7 @@ static int cq_close(struct fid *fid)
 }
 
 static struct fi_ops cq_fid_ops = OBJECT_OPS(cq_close, object_no_bind, cq_control);
-static const struct waitable_ops cq_waiting = { .has_news = cq_has_news,
+static const struct waitable_ops cq_waiting = { .is_ready = cq_is_ready,
 						.arm = cq_arm,
 						.disarm = cq_disarm };
 
@@ -315,7 +316,7 @@ void cq_admit_other_threads(struct cq *cq)
 {
 	if (cq && !cq->queue.lock.needed) {
 		cq->queue.lock.needed = true;
-		cq->lends = false;
+		cq->writes_direct = false;
 	}
 }
 
@@ -347,7 +348,7 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
 	cq->engines.lock.needed = domain->locked;
 	cq->format = attr->format;
-	cq->lends = cq->format == FI_CQ_FORMAT_TAGGED && !cq->queue.lock.needed;
+	cq->writes_direct = cq->format == FI_CQ_FORMAT_TAGGED && !cq->queue.lock.needed;
 	cq->domain = domain;
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	error = waitable_init(&cq->waitable, &cq_waiting, attr->wait_obj, attr->wait_set,

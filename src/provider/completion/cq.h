@@ -12,7 +12,7 @@ struct cq {
 	struct completions queue;
 	struct progress_set engines;
 	enum fi_cq_format format;
-	bool lends;                 /* a read may have entries written straight to its array */
+	bool writes_direct;         /* a read may have entries written straight to its array */
 	_Atomic uint8_t easy_reads; /* found all that they asked for, and so made no progress */
 	struct yield_policy yield_policy;
 	struct object object;
@@ -21,8 +21,8 @@ struct cq {
 	struct waitable waitable;
 	struct epoll_set epoll;
 	bool has_threshold;
-	atomic_uint signals, signals_heard; /* calls of fi_cq_signal */
-	union formatted unknown_source;     /* the last error's data, under the queue's lock */
+	atomic_uint signals, signals_seen; /* calls of fi_cq_signal */
+	union formatted unknown_source;    /* the last error's data, under the queue's lock */
 };
 
 int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **result,

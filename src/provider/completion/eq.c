@@ -10,23 +10,23 @@
 #define MAX_EVENT_SIZE CLT_MIB
 
 /* One that the program wrote has no fid, and its bytes are the whole entry. */
-struct event {
-	TAILQ_ENTRY(event) node;
-	struct news news;
+struct eq_entry {
+	TAILQ_ENTRY(eq_entry) node;
+	struct eq_event event;
 	char bytes[];
 };
 
-int eq_post(struct eq *eq, const struct news *news)
+int eq_post(struct eq *eq, const struct eq_event *event)
 {
-	struct event *event = clt_alloc_raw(sizeof(*event) + news->len);
+	struct eq_entry *queued = clt_alloc_raw(sizeof(*queued) + event->len);
 
-	if (!event)
+	if (!queued)
 		return -FI_ENOMEM;
-	event->news = *news;
-	if (news->len)
-		memcpy(event->bytes, news->data, news->len);
+	queued->event = *event;
+	if (event->len)
+		memcpy(queued->bytes, event->data, event->len);
 	pthread_mutex_lock(&eq->lock);
-	TAILQ_INSERT_TAIL(&eq->events, event, node);
+	TAILQ_INSERT_TAIL(&eq->events, queued, node);
 	pthread_mutex_unlock(&eq->lock);
 	alarm_ring(&eq->waitable.alarm);
 	return 0;
@@ -34,14 +34,14 @@ int eq_post(struct eq *eq, const struct news *news)
 
 void eq_forget(struct eq *eq, const struct fid *fid)
 {
-	struct event *event, *next;
+	struct eq_entry *queued, *next;
 
 	pthread_mutex_lock(&eq->lock);
-	TAILQ_FOREACH_SAFE (event, &eq->events, node, next) {
-		if (event->news.fid == fid) {
-			TAILQ_REMOVE(&eq->events, event, node);
-			fi_freeinfo(event->news.info);
-			free(event);
+	TAILQ_FOREACH_SAFE (queued, &eq->events, node, next) {
+		if (queued->event.fid == fid) {
+			TAILQ_REMOVE(&eq->events, queued, node);
+			fi_freeinfo(queued->event.info);
+			free(queued);
 		}
 	}
 	pthread_mutex_unlock(&eq->lock);
@@ -56,42 +56,43 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 		clt_warn("an event needs from 1 to %zu bytes", MAX_EVENT_SIZE);
 		return -FI_EINVAL;
 	}
-	error = eq_post((struct eq *)fid, &(struct news){ .type = type, .data = buf, .len = len });
+	error = eq_post((struct eq *)fid,
+			&(struct eq_event){ .type = type, .data = buf, .len = len });
 	return error ? error : (ssize_t)len;
 }
 
 /* Connection data is cut to the room that there is. */
-static ssize_t copy_event(const struct event *event, void *buf, size_t room)
+static ssize_t copy_event(const struct eq_entry *queued, void *buf, size_t room)
 {
-	const struct news *news = &event->news;
-	const struct fi_eq_cm_entry entry = { news->fid, news->info };
-	size_t head = news->fid ? sizeof(entry) : 0;
+	const struct eq_event *event = &queued->event;
+	const struct fi_eq_cm_entry entry = { event->fid, event->info };
+	size_t head = event->fid ? sizeof(entry) : 0;
 
-	if (news->error)
+	if (event->error)
 		return -FI_EAVAIL;
-	if (room < (news->fid ? head : news->len))
+	if (room < (event->fid ? head : event->len))
 		return -FI_ETOOSMALL;
-	room = clt_min(room - head, news->len);
+	room = clt_min(room - head, event->len);
 	memcpy(buf, &entry, head);
-	memcpy((char *)buf + head, event->bytes, room);
+	memcpy((char *)buf + head, queued->bytes, room);
 	return (ssize_t)(head + room);
 }
 
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
 	struct eq *eq = (struct eq *)fid;
-	struct event *event;
+	struct eq_entry *queued;
 	ssize_t result;
 
-	exchanges_progress(eq);
+	cm_transports_progress(eq);
 	pthread_mutex_lock(&eq->lock);
-	event = TAILQ_FIRST(&eq->events);
-	result = event ? copy_event(event, buf, len) : -FI_EAGAIN;
+	queued = TAILQ_FIRST(&eq->events);
+	result = queued ? copy_event(queued, buf, len) : -FI_EAGAIN;
 	if (result > 0)
-		*type = event->news.type;
+		*type = queued->event.type;
 	if (result > 0 && !(flags & FI_PEEK)) {
-		TAILQ_REMOVE(&eq->events, event, node);
-		free(event);
+		TAILQ_REMOVE(&eq->events, queued, node);
+		free(queued);
 	}
 	pthread_mutex_unlock(&eq->lock);
 	return result;
@@ -130,24 +131,24 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
 	struct eq *eq = (struct eq *)fid;
-	struct event *event;
+	struct eq_entry *queued;
 	bool found;
 
 	pthread_mutex_lock(&eq->lock);
-	event = TAILQ_FIRST(&eq->events);
-	found = event && event->news.error;
+	queued = TAILQ_FIRST(&eq->events);
+	found = queued && queued->event.error;
 	if (found) {
-		entry->fid = event->news.fid;
-		entry->context = event->news.fid->context;
+		entry->fid = queued->event.fid;
+		entry->context = queued->event.fid->context;
 		entry->data = 0;
-		entry->err = entry->prov_errno = event->news.error;
-		fabric_give_error_data(eq->fabric, event->bytes, event->news.len, &entry->err_data,
-				       &entry->err_data_size);
+		entry->err = entry->prov_errno = queued->event.error;
+		fabric_give_error_data(eq->fabric, queued->bytes, queued->event.len,
+				       &entry->err_data, &entry->err_data_size);
 	}
 	if (found && !(flags & FI_PEEK)) {
-		TAILQ_REMOVE(&eq->events, event, node);
+		TAILQ_REMOVE(&eq->events, queued, node);
 		free(eq->last_error);
-		eq->last_error = event;
+		eq->last_error = queued;
 	}
 	pthread_mutex_unlock(&eq->lock);
 	return found ? (ssize_t)sizeof(*entry) : -FI_EAGAIN;
@@ -159,16 +160,16 @@ static const char *eq_strerror(struct fid_eq *fid, int error, const void *data, 
 	return object_error_text(error, buf, len);
 }
 
-static bool eq_has_news(struct waitable *waitable)
+static bool eq_is_ready(struct waitable *waitable)
 {
 	struct eq *eq = CLT_CONTAINER(waitable, struct eq, waitable);
-	bool news;
+	bool any;
 
-	exchanges_progress(eq);
+	cm_transports_progress(eq);
 	pthread_mutex_lock(&eq->lock);
-	news = !TAILQ_EMPTY(&eq->events);
+	any = !TAILQ_EMPTY(&eq->events);
 	pthread_mutex_unlock(&eq->lock);
-	return news;
+	return any;
 }
 
 static int eq_arm(struct waitable *waitable)
@@ -199,7 +200,7 @@ static int eq_close(struct fid *fid)
 }
 
 static struct fi_ops eq_fid_ops = OBJECT_OPS(eq_close, object_no_bind, eq_control);
-static const struct waitable_ops eq_waiting = { .has_news = eq_has_news, .arm = eq_arm };
+static const struct waitable_ops eq_waiting = { .is_ready = eq_is_ready, .arm = eq_arm };
 
 static struct fi_ops_eq eq_ops = {
 	.size = sizeof(struct fi_ops_eq),

@@ -12,13 +12,13 @@ struct eq {
 	struct waitable waitable;
 
 	/* Reading the queue drives these. The list is under the fabric's lock. */
-	LIST_HEAD(, exchange) exchanges;
+	LIST_HEAD(, cm_transport) transports;
 	struct progress_set engines;
 	struct epoll_set epoll;
 
 	pthread_mutex_t lock; /* comes after the fabric's, and covers the rest */
-	TAILQ_HEAD(, event) events;
-	struct event *last_error; /* the program may still be reading its data */
+	TAILQ_HEAD(, eq_entry) events;
+	struct eq_entry *last_error; /* the program may still be reading its data */
 };
 
 int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_eq **result,
@@ -31,7 +31,7 @@ struct eq *eq_from(struct fid *fid);
 int eq_attach(struct eq *eq, struct eq **slot);
 
 /* What happened to a connection. */
-struct news {
+struct eq_event {
 	uint32_t type;
 	int error; /* in place of a type: a positive FI_E* number */
 	struct fid *fid;
@@ -40,7 +40,7 @@ struct news {
 	size_t len;
 };
 
-int eq_post(struct eq *eq, const struct news *news);
+int eq_post(struct eq *eq, const struct eq_event *event);
 
 /* Drops the unread events of an object that is closing. */
 void eq_forget(struct eq *eq, const struct fid *fid);

@@ -20,7 +20,7 @@ struct progress_thread {
 	struct domain *domain;
 	struct waitable waitable; /* for its descriptors only */
 	struct epoll_set epoll;
-	struct clt_watch calls; /* from the peers of engines that it stands back from */
+	struct clt_watch wake_socket; /* from the peers of engines that it stands back from */
 	uint64_t number;
 	pthread_t thread;
 	unsigned generation;
@@ -31,14 +31,14 @@ struct progress_thread {
  * A fork waits until every driver is between turns. So a child finds no lock held by one, and no
  * list half changed. The gate comes before every other lock.
  */
-static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint turns_under_way;
 
 static void begin_turn(void)
 {
-	pthread_mutex_lock(&gate);
+	pthread_mutex_lock(&fork_lock);
 	turns_under_way++;
-	pthread_mutex_unlock(&gate);
+	pthread_mutex_unlock(&fork_lock);
 }
 
 static void end_turn(void)
@@ -48,14 +48,14 @@ static void end_turn(void)
 
 static void before_fork(void)
 {
-	pthread_mutex_lock(&gate);
+	pthread_mutex_lock(&fork_lock);
 	while (turns_under_way)
 		sched_yield();
 }
 
 static void after_fork(void)
 {
-	pthread_mutex_unlock(&gate);
+	pthread_mutex_unlock(&fork_lock);
 }
 
 /* After the service's, so that this runs first: a turn may need the service lock. */
@@ -100,7 +100,7 @@ static void ask_for_short_slices(void)
 	syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
-static void *drive(void *context)
+static void *run_progress(void *context)
 {
 	static const struct timespec nap = { .tv_nsec = ENGINE_LOOK_NS };
 	struct progress_thread *progress_thread = context;
@@ -109,7 +109,7 @@ static void *drive(void *context)
 	ask_for_short_slices();
 	for (;;) {
 		struct pollfd all[] = { { waitable->fd, POLLIN, 0 },
-					{ progress_thread->calls.fd, POLLIN, 0 } };
+					{ progress_thread->wake_socket.fd, POLLIN, 0 } };
 		bool stalled;
 		int verdict;
 
@@ -127,18 +127,18 @@ static void *drive(void *context)
 		else if (verdict != -FI_EAGAIN)
 			nanosleep(&nap, NULL);
 		if (all[1].revents)
-			clt_waker_clear(progress_thread->calls.fd);
+			clt_waker_clear(progress_thread->wake_socket.fd);
 	}
 }
 
-static int listen_for_calls(struct progress_thread *progress_thread)
+static int open_wake_socket(struct progress_thread *progress_thread)
 {
 	int error = clt_random(&progress_thread->number, sizeof(progress_thread->number));
 
 	if (error)
 		return error;
 	clt_service_lock();
-	error = clt_watch_start(&progress_thread->calls,
+	error = clt_watch_start(&progress_thread->wake_socket,
 				iface_open_standby_socket(progress_thread->number), NULL);
 	clt_service_unlock();
 	return error;
@@ -147,7 +147,7 @@ static int listen_for_calls(struct progress_thread *progress_thread)
 static void leave_service(struct progress_thread *progress_thread)
 {
 	clt_service_lock();
-	clt_watch_stop(&progress_thread->calls);
+	clt_watch_stop(&progress_thread->wake_socket);
 	clt_service_unlock();
 	clt_service_release();
 }
@@ -168,9 +168,9 @@ int progress_thread_start(struct domain *domain, struct progress_thread **starte
 	waitable_init(&progress_thread->waitable, NULL, FI_WAIT_FD, NULL, 0);
 	error = waitable_open(&progress_thread->waitable);
 	if (error >= 0)
-		error = listen_for_calls(progress_thread);
+		error = open_wake_socket(progress_thread);
 	if (!error)
-		error = clt_thread_start(&progress_thread->thread, "cleat-progress", drive,
+		error = clt_thread_start(&progress_thread->thread, "cleat-progress", run_progress,
 					 progress_thread);
 	if (!error) {
 		*started = progress_thread;

@@ -210,7 +210,7 @@ static int lead(const struct wait *wait)
 	}
 	if (waitable->ops->disarm)
 		waitable->ops->disarm(waitable);
-	if (atomic_exchange(&waitable->lent, false))
+	if (atomic_exchange(&waitable->armed_external, false))
 		alarm_ring(&waitable->alarm);
 	end_round(waitable, false);
 	return result;
@@ -276,9 +276,9 @@ int waitable_wait(struct waitable *waitable, bool (*is_over)(void *context), voi
 	return poll_briefly(&wait) ? 0 : wait_long(&wait, timeout);
 }
 
-int waitable_lend(struct waitable *waitable)
+int waitable_arm_external(struct waitable *waitable)
 {
-	atomic_store(&waitable->lent, true);
+	atomic_store(&waitable->armed_external, true);
 	return arm(waitable);
 }
 
@@ -289,10 +289,10 @@ int waitable_try(struct waitable *waitable)
 	if (error)
 		return error;
 	/* Asking first as well spares a busy program the cost of arming. */
-	if (waitable->ops->has_news(waitable))
+	if (waitable->ops->is_ready(waitable))
 		return -FI_EAGAIN;
-	error = waitable_lend(waitable);
-	if (!error && waitable->ops->has_news(waitable))
+	error = waitable_arm_external(waitable);
+	if (!error && waitable->ops->is_ready(waitable))
 		error = -FI_EAGAIN;
 	if (!error && waitable->kind == FI_WAIT_MUTEX_COND) {
 		pthread_mutex_lock(&waitable->lock);

@@ -18,7 +18,7 @@ struct waitable;
 
 struct waitable_ops {
 	/* Makes progress. Says whether there is something that the program has yet to see. */
-	bool (*has_news)(struct waitable *waitable);
+	bool (*is_ready)(struct waitable *waitable);
 	/* Arms all that can bring news, or gives -FI_EAGAIN as engine_arm does. */
 	int (*arm)(struct waitable *waitable);
 	/* Optional. Saves the alarm's system calls once no one sleeps. */
@@ -30,7 +30,8 @@ struct waitable {
 	const struct waitable_ops *ops;
 	enum fi_wait_obj kind;
 	struct alarm alarm;
-	atomic_bool lent; /* armed for a sleeper outside, such as the program's own loop */
+	atomic_bool
+		armed_external; /* armed for a sleeper outside, such as the program's own loop */
 
 	/* What recent waits have shown. Threads may race on these. */
 	uint64_t spin_ns;
@@ -73,7 +74,7 @@ int waitable_wait(struct waitable *waitable, bool (*is_over)(void *context), voi
 		  int timeout);
 
 /* Arms for a sleeper outside, which then has to ask for news. */
-int waitable_lend(struct waitable *waitable);
+int waitable_arm_external(struct waitable *waitable);
 
 /* These serve fi_trywait, and fi_control's FI_GETWAIT and FI_GETWAITOBJ. */
 int waitable_try(struct waitable *waitable);

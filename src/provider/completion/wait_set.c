@@ -22,17 +22,17 @@ static struct wait_set *set_of(struct waitable *waitable)
 	return CLT_CONTAINER(waitable, struct wait_set, waitable);
 }
 
-static bool set_has_news(struct waitable *waitable)
+static bool set_is_ready(struct waitable *waitable)
 {
 	struct wait_set *set = set_of(waitable);
 	struct waitable *member;
-	bool news = false;
+	bool ready = false;
 
 	pthread_mutex_lock(&set->lock);
 	LIST_FOREACH (member, &set->members, set_node)
-		news |= member->ops->has_news(member);
+		ready |= member->ops->is_ready(member);
 	pthread_mutex_unlock(&set->lock);
-	return news;
+	return ready;
 }
 
 static int set_arm(struct waitable *waitable)
@@ -43,14 +43,14 @@ static int set_arm(struct waitable *waitable)
 
 	pthread_mutex_lock(&set->lock);
 	LIST_FOREACH (member, &set->members, set_node)
-		error = error ? error : waitable_lend(member);
+		error = error ? error : waitable_arm_external(member);
 	pthread_mutex_unlock(&set->lock);
 	return error;
 }
 
 static bool wait_is_over(void *waitable)
 {
-	return set_has_news(waitable);
+	return set_is_ready(waitable);
 }
 
 static int set_wait(struct fid_wait *fid, int timeout)
@@ -79,7 +79,7 @@ static int set_close(struct fid *fid)
 
 static struct fi_ops set_fid_ops = OBJECT_OPS(set_close, object_no_bind, set_control);
 static struct fi_ops_wait set_ops = { sizeof(struct fi_ops_wait), set_wait };
-static const struct waitable_ops set_waiting = { .has_news = set_has_news, .arm = set_arm };
+static const struct waitable_ops set_waiting = { .is_ready = set_is_ready, .arm = set_arm };
 
 int wait_set_open(struct fid_fabric *fabric_fid, struct fi_wait_attr *attr,
 		  struct fid_wait **result)

@@ -40,7 +40,7 @@ void aliases_update(struct endpoint *ep)
 	pthread_mutex_unlock(lock_of(ep));
 }
 
-static int rma_op_flags(struct endpoint *ep, int command, uint64_t *flags)
+static int control_op_flags(struct endpoint *ep, int command, uint64_t *flags)
 {
 	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
 	struct side *side = direction == FI_TRANSMIT ? &ep->tx : &ep->rx;
@@ -95,7 +95,7 @@ static int alias_open(struct endpoint *model, struct fi_alias *request)
 	alias->fid.fid.ops = &alias_fid_ops;
 	alias->tx.op_flags = model->tx.op_flags;
 	alias->rx.op_flags = model->rx.op_flags;
-	error = rma_op_flags(alias, FI_SETOPSFLAG, &request->flags);
+	error = control_op_flags(alias, FI_SETOPSFLAG, &request->flags);
 	if (error) {
 		free(alias);
 		return error;
@@ -113,5 +113,5 @@ int alias_control(struct fid *fid, int command, void *arg)
 {
 	struct endpoint *ep = (struct endpoint *)fid;
 
-	return command == FI_ALIAS ? alias_open(ep, arg) : rma_op_flags(ep, command, arg);
+	return command == FI_ALIAS ? alias_open(ep, arg) : control_op_flags(ep, command, arg);
 }

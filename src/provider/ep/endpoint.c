@@ -84,7 +84,7 @@ int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (eq_from(other))
 		return eq_attach(eq_from(other), &ep->eq);
 	if (other && (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX))
-		return sharing_bind(ep, other);
+		return shared_context_bind(ep, other);
 	return object_refuse(
 		-FI_EINVAL,
 		"an endpoint binds to cleat's own vectors, queues, counters and shared contexts");
@@ -140,7 +140,7 @@ static int bind_engine(struct endpoint *ep)
 
 	if (ep->caps & FI_SOURCE_ERR && !ep->connection)
 		ep->rx.forced_flags |= ENGINE_NAME_UNKNOWN_SOURCE;
-	error = sharing_join(ep);
+	error = srx_join(ep);
 	if (error)
 		return error;
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)
@@ -173,7 +173,7 @@ static int check_bindings(const struct endpoint *ep)
 	return 0;
 }
 
-void endpoint_go_live(struct endpoint *ep)
+void endpoint_allow_transfers(struct endpoint *ep)
 {
 	ep->enabled = true;
 	engine_set_min_multi_recv(ep->engine, ep->min_multi_recv);
@@ -207,7 +207,7 @@ int endpoint_enable(struct endpoint *ep)
 			return -FI_ENOMEM;
 	if (ep->scalable && scalable_join(ep))
 		return -FI_ENOMEM;
-	endpoint_go_live(ep);
+	endpoint_allow_transfers(ep);
 	return 0;
 }
 
@@ -307,7 +307,7 @@ static void close_engine(struct endpoint *ep)
 	struct progress_set *sets[MOST_PROGRESS_SETS];
 
 	triggers_forget(ep->domain, ep->engine);
-	sharing_leave(ep);
+	srx_leave(ep);
 	for (size_t i = list_progress_sets(ep, sets); i--;)
 		progress_set_remove(sets[i], ep->engine);
 	if (ep->enabled && ep->domain->settings.print_stats)

@@ -62,7 +62,7 @@ int endpoint_control(struct fid *fid, int command, void *arg);
 int endpoint_enable(struct endpoint *ep);
 
 /* Lets calls through to an engine that is bound. */
-void endpoint_go_live(struct endpoint *ep);
+void endpoint_allow_transfers(struct endpoint *ep);
 
 /* Opening in steps. The caller gives it an engine, and then settles it with the outcome. */
 int endpoint_create(struct domain *domain, const struct attributes *granted, size_t fclass,

@@ -23,8 +23,8 @@ static int stx_close(struct fid *fid)
 
 static struct fi_ops stx_fid_ops = OBJECT_OPS(stx_close, object_no_bind, object_no_control);
 
-int sharing_open_stx(struct fid_domain *domain_fid, struct fi_tx_attr *attr,
-		     struct fid_stx **result, void *context)
+int stx_open(struct fid_domain *domain_fid, struct fi_tx_attr *attr, struct fid_stx **result,
+	     void *context)
 {
 	struct stx *stx;
 
@@ -66,8 +66,8 @@ static void follow_first_member(struct endpoint *srx)
 		srx->rx.forced_flags = first->rx.forced_flags;
 }
 
-int sharing_open_srx(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **result,
-		     void *context)
+int srx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **result,
+	     void *context)
 {
 	struct domain *domain = (struct domain *)domain_fid;
 	uint64_t asked = attr && attr->caps ? attr->caps : domain->caps;
@@ -88,12 +88,12 @@ int sharing_open_srx(struct fid_domain *domain_fid, struct fi_rx_attr *attr, str
 	if (!error) {
 		srx->rx.forced_flags = FI_COMPLETION;
 		follow_first_member(srx);
-		endpoint_go_live(srx);
+		endpoint_allow_transfers(srx);
 	}
 	return endpoint_finish_open(srx, error, result);
 }
 
-int sharing_bind(struct endpoint *ep, struct fid *context)
+int shared_context_bind(struct endpoint *ep, struct fid *context)
 {
 	struct endpoint *srx = context->fclass == FI_CLASS_SRX_CTX ? endpoint_from(context) : NULL;
 	struct object *object = srx                            ? &srx->object
@@ -122,7 +122,7 @@ static void admit_other_threads(struct endpoint *ep)
 			ep->cntrs[kind]->counter.contended = true;
 }
 
-int sharing_join(struct endpoint *ep)
+int srx_join(struct endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->domain->fabric->lock;
 	struct endpoint *srx = ep->srx, *first;
@@ -147,7 +147,7 @@ int sharing_join(struct endpoint *ep)
 						  "have the same address vector");
 }
 
-void sharing_leave(struct endpoint *ep)
+void srx_leave(struct endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->domain->fabric->lock;
 

@@ -12,16 +12,16 @@
 
 #include "provider/ep/endpoint.h"
 
-int sharing_open_stx(struct fid_domain *domain_fid, struct fi_tx_attr *attr,
-		     struct fid_stx **result, void *context);
-int sharing_open_srx(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **result,
-		     void *context);
+int stx_open(struct fid_domain *domain_fid, struct fi_tx_attr *attr, struct fid_stx **result,
+	     void *context);
+int srx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **result,
+	     void *context);
 
 /* Serves fi_ep_bind of either kind. */
-int sharing_bind(struct endpoint *ep, struct fid *context);
+int shared_context_bind(struct endpoint *ep, struct fid *context);
 
 /* For any endpoint, as it is enabled and before its engine closes. */
-int sharing_join(struct endpoint *ep);
-void sharing_leave(struct endpoint *ep);
+int srx_join(struct endpoint *ep);
+void srx_leave(struct endpoint *ep);
 
 #endif

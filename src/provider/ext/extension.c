@@ -123,7 +123,7 @@ static struct services *find_server(struct fid *fid, struct server *server)
 	struct scalable *sep = scalable_from(fid);
 	struct passive *pep = passive_from(fid);
 
-	if (pep && pep->exchange) {
+	if (pep && pep->transport) {
 		*server = (struct server){ pep->name, FI_EP_MSG, pep->info->addr_format };
 		return &pep->services;
 	}

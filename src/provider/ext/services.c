@@ -276,7 +276,7 @@ int services_resolve(const char *name, struct fi_cleat_service *service)
 	return 0;
 }
 
-struct listing {
+struct list_visitor {
 	int (*visit)(const struct fi_cleat_service *service, void *context);
 	void *context;
 };
@@ -284,15 +284,17 @@ struct listing {
 /* A service may end while the list is made. */
 static int visit_name(const char *name, void *context)
 {
-	const struct listing *listing = context;
+	const struct list_visitor *list_visitor = context;
 	struct fi_cleat_service service;
 
-	return services_resolve(name, &service) ? 0 : listing->visit(&service, listing->context);
+	return services_resolve(name, &service)
+		       ? 0
+		       : list_visitor->visit(&service, list_visitor->context);
 }
 
 int services_list(int (*visit)(const struct fi_cleat_service *service, void *context),
 		  void *context)
 {
-	return visit ? clt_name_list(KIND, visit_name, &(struct listing){ visit, context })
+	return visit ? clt_name_list(KIND, visit_name, &(struct list_visitor){ visit, context })
 		     : -FI_EINVAL;
 }

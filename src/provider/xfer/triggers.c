@@ -304,7 +304,7 @@ static int queue_counter_work(struct domain *domain, struct fi_deferred_work *wo
 }
 
 /* Swaps a descriptor's context for the work's, and gives the flags to post it with. */
-static uint64_t dress(struct fi_deferred_work *work, void **context, uint64_t flags)
+static uint64_t wrap_context(struct fi_deferred_work *work, void **context, uint64_t flags)
 {
 	struct cntr *done = our_counter(work->completion_cntr);
 	struct work_context *own = (struct work_context *)&work->context;
@@ -322,41 +322,43 @@ static uint64_t dress(struct fi_deferred_work *work, void **context, uint64_t fl
 /* These go through the ordinary calls, which check the work and hand it to triggers_postpone. */
 static ssize_t post_plain(struct fi_deferred_work *work, struct fi_op_msg op)
 {
-	uint64_t flags = dress(work, &op.msg.context, op.flags);
+	uint64_t flags = wrap_context(work, &op.msg.context, op.flags);
 
 	return (work->op_type == FI_OP_RECV ? fi_recvmsg : fi_sendmsg)(op.ep, &op.msg, flags);
 }
 
 static ssize_t post_tagged(struct fi_deferred_work *work, struct fi_op_tagged op)
 {
-	uint64_t flags = dress(work, &op.msg.context, op.flags);
+	uint64_t flags = wrap_context(work, &op.msg.context, op.flags);
 
 	return (work->op_type == FI_OP_TRECV ? fi_trecvmsg : fi_tsendmsg)(op.ep, &op.msg, flags);
 }
 
 static ssize_t post_rma(struct fi_deferred_work *work, struct fi_op_rma op)
 {
-	uint64_t flags = dress(work, &op.msg.context, op.flags);
+	uint64_t flags = wrap_context(work, &op.msg.context, op.flags);
 
 	return (work->op_type == FI_OP_READ ? fi_readmsg : fi_writemsg)(op.ep, &op.msg, flags);
 }
 
 static ssize_t post_atomic(struct fi_deferred_work *work, struct fi_op_atomic op)
 {
-	return fi_atomicmsg(op.ep, &op.msg, dress(work, &op.msg.context, op.flags));
+	return fi_atomicmsg(op.ep, &op.msg, wrap_context(work, &op.msg.context, op.flags));
 }
 
 static ssize_t post_fetch(struct fi_deferred_work *work, struct fi_op_fetch_atomic op)
 {
 	return fi_fetch_atomicmsg(op.ep, &op.msg, op.fetch.msg_iov, op.fetch.desc,
-				  op.fetch.iov_count, dress(work, &op.msg.context, op.flags));
+				  op.fetch.iov_count,
+				  wrap_context(work, &op.msg.context, op.flags));
 }
 
 static ssize_t post_compare(struct fi_deferred_work *work, struct fi_op_compare_atomic op)
 {
 	return fi_compare_atomicmsg(op.ep, &op.msg, op.compare.msg_iov, op.compare.desc,
 				    op.compare.iov_count, op.fetch.msg_iov, op.fetch.desc,
-				    op.fetch.iov_count, dress(work, &op.msg.context, op.flags));
+				    op.fetch.iov_count,
+				    wrap_context(work, &op.msg.context, op.flags));
 }
 
 static ssize_t post_work(struct fi_deferred_work *work)
