@@ -218,4 +218,10 @@ bool engine_shares_core(struct engine *engine);
 /* Drops the registrations with the inner provider that no transfer is using. */
 void engine_flush_cache(struct engine *engine);
 
+/* Clients need these too. They build on what stands above. */
+#include "engine/data/buffer.h"
+#include "engine/rma/mr.h"
+#include "engine/wait/progress_set.h"
+#include "engine/wait/yield_policy.h"
+
 #endif

@@ -4,8 +4,7 @@
 
 #include <rdma/fi_domain.h>
 
-#include "engine/rma/mr.h"
-#include "engine/wait/progress_set.h"
+#include "engine/engine.h"
 #include "provider/fabric.h"
 #include "provider/provider.h"
 #include "provider/xfer/triggers.h"

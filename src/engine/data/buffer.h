@@ -1,9 +1,10 @@
 /* Memory in up to ENGINE_IOV_LIMIT pieces, addressed by offset. */
+#include "engine/engine.h" /* outside the guard, as it ends by including this */
+
 #ifndef ENGINE_DATA_BUFFER_H
 #define ENGINE_DATA_BUFFER_H
 
 #include "engine/data/copy.h"
-#include "engine/engine.h"
 
 struct buffer {
 	size_t len, count;

@@ -1,10 +1,10 @@
 /* The engines that report to one object, and that reading it therefore drives. */
+#include "engine/engine.h" /* outside the guard, as it ends by including this */
+
 #ifndef ENGINE_WAIT_PROGRESS_SET_H
 #define ENGINE_WAIT_PROGRESS_SET_H
 
 #include <bsd/sys/queue.h>
-
-#include "engine/engine.h"
 
 /* An epoll descriptor that holds the members' descriptors. Zeroed, it watches no roster. */
 struct epoll_set {

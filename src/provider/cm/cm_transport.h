@@ -9,7 +9,7 @@
 #ifndef PROVIDER_CM_CM_TRANSPORT_H
 #define PROVIDER_CM_CM_TRANSPORT_H
 
-#include "engine/rma/mr.h"
+#include "engine/engine.h"
 #include "provider/completion/eq.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef PROVIDER_COMPLETION_CNTR_H
 #define PROVIDER_COMPLETION_CNTR_H
 
-#include "engine/wait/yield_policy.h"
+#include "engine/engine.h"
 #include "provider/completion/wait.h"
 #include "provider/domain.h"
 

@@ -7,7 +7,7 @@
 
 #include <rdma/fi_eq.h>
 
-#include "engine/core/alarm.h"
+#include "engine/engine.h"
 
 struct cond_thread;
 

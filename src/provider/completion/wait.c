@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "engine/wait/yield_policy.h"
+#include "engine/engine.h"
 #include "ipc/reserve.h"
 #include "provider/completion/cond_thread.h"
 #include "provider/completion/wait_set.h"

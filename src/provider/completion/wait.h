@@ -12,7 +12,7 @@
 
 #include <pthread.h>
 
-#include "engine/wait/progress_set.h"
+#include "engine/engine.h"
 
 struct waitable;
 

@@ -2,7 +2,7 @@
 #include <rdma/fi_atomic.h>
 
 #include "base/log.h"
-#include "engine/data/buffer.h"
+#include "engine/engine.h"
 #include "provider/xfer/request.h"
 
 enum form {
