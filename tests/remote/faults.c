@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/table.h"
@@ -223,7 +224,10 @@ static void send_some(void)
 	}
 }
 
-/* Connecting to no address sends a reset, and drops what the kernel holds either way. */
+/*
+ * Connecting to no address sends a reset, and drops what the kernel holds either way. The raw calls
+ * stand for the network, which ThreadSanitizer must not take for a thread that shares the socket.
+ */
 static void reset_connections(void)
 {
 	for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
@@ -232,9 +236,9 @@ static void reset_connections(void)
 
 		if (getpeername(fd, (struct sockaddr *)&peer, &len) || peer.sin_family != AF_INET)
 			continue;
-		(void)!connect(fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
-			       sizeof(struct sockaddr));
-		shutdown(fd, SHUT_RDWR); /* as a reset from the network would */
+		syscall(SYS_connect, fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
+			sizeof(struct sockaddr));
+		syscall(SYS_shutdown, fd, SHUT_RDWR); /* as a reset from the network would */
 	}
 }
 
