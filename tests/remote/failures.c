@@ -207,6 +207,59 @@ static void a_broken_link_fails_both_ends_until_both_act(void **state)
 	child_finish(child);
 }
 
+enum next_link {
+	LOSER_CALLS,
+	LOSER_IS_CALLED,
+	NEXT_LINKS
+};
+
+static enum next_link next_link;
+
+/* The message that follows the lost one must not come before the error. */
+static void receive_after_a_loss(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+	char *buf = post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
+
+	await_cue(parent);
+	if (next_link == LOSER_IS_CALLED)
+		POST(fi_tinject(self->ep, NULL, 0, self->peer, 3));
+	expect_error(self->rx, buf, FI_ECONNABORTED);
+	reinsert_peer(self);
+	cue(parent);
+	receive_and_check(self, INLINE, 1);
+	await_cue(parent);
+}
+
+/* The receiver has had no link that could fail. */
+static void messages_lost_before_a_link_opened_fail_the_next_link(void **state)
+{
+	for (next_link = 0; next_link < NEXT_LINKS; next_link++) {
+		struct process *child = child_on(AWAY, receive_after_a_loss);
+		struct endpoint *self;
+		char *buf;
+
+		setenv("FI_CLEAT_TIMEOUT", "1", 1);
+		self = open_towards(child, NULL);
+		unsetenv("FI_CLEAT_TIMEOUT");
+		child_stop(child);
+		POST(fi_tinject(self->ep, "lost", INLINE / 2, self->peer, 7));
+		expect_failures(self->tx, 1, FI_ETIMEDOUT);
+		child_resume(child);
+		reinsert_peer(self);
+		cue(child);
+		if (next_link == LOSER_IS_CALLED)
+			receive_and_check(self, 0, 3);
+		buf = post_send(self, INLINE, 8, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+		expect_error(self->tx, buf, FI_ECONNABORTED);
+		await_cue(child);
+		reinsert_peer(self);
+		assert_ok(send_surely(self));
+		cue(child);
+		child_finish(child);
+	}
+}
+
 /* Gives the first error, and reads the queue only when it has an entry. */
 static int send_blindly(struct endpoint *self, bool injects)
 {
@@ -440,6 +493,7 @@ int failure_tests(void)
 		cmocka_unit_test_teardown(a_cut_link_times_out_in_mid_transfer, mend_and_clean_up),
 		cmocka_unit_test_teardown(a_broken_link_fails_both_ends_until_both_act,
 					  mend_and_clean_up),
+		TEST(messages_lost_before_a_link_opened_fail_the_next_link),
 		TEST(no_send_succeeds_long_after_a_death),
 		TEST(a_receive_for_a_peer_that_closed_can_be_cancelled),
 		TEST(a_first_contact_needs_no_free_descriptor),

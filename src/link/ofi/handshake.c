@@ -116,6 +116,27 @@ static uint64_t pair_key(const struct peer *peer, const struct iface *iface)
 	       ((uint64_t)peer->name.context << 16 | own->context);
 }
 
+static uint64_t gap_key(const struct peer *peer, const struct iface *iface)
+{
+	return ~pair_key(peer, iface);
+}
+
+/* Either end may make the pair's next link, so both a HELLO and a WELCOME can report a gap. */
+static void report_gap(struct peer *peer, const struct iface *iface)
+{
+	peer->greeting.refusal = (uintptr_t)clt_table_get(&peer->ofi->lost, gap_key(peer, iface));
+	peer->reports_gap = peer->greeting.refusal;
+}
+
+/* One packet goes first, to show that the report has come. */
+static void fail_after_gap(struct peer *peer)
+{
+	peer->follows_gap = true;
+	peer->out.asks |= LINK_ASK_ARRIVAL;
+	traffic_send(peer);
+	peer_fail(peer, ECONNABORTED, "its first messages were lost");
+}
+
 static int call(struct iface *iface, const struct address *target, struct link **link)
 {
 	struct peer *peer;
@@ -126,7 +147,8 @@ static int call(struct iface *iface, const struct address *target, struct link *
 	introduce(peer, PACKET_HELLO, iface, (struct secret){ target->token, iface->config.key });
 	peer->greeting.lost_link =
 		(uintptr_t)clt_table_get(&peer->ofi->lost, pair_key(peer, iface));
-	peer->greeting.refusal = (uintptr_t)clt_table_get(&peer->ofi->lost, ~pair_key(peer, iface));
+	report_gap(peer, iface);
+	peer->is_caller = true;
 	peer->out.sequence = 1;
 	peer->greeting.target_host = host_of(peer->ofi, target);
 	peer->greeting.target_id = target->id;
@@ -185,13 +207,13 @@ bool handshake_finish(struct peer *peer, const struct packet *packet)
 	peer->out.number = number_from_caller(peer->secret, peer->in.number, greeting.nonce);
 	if (peer->out.due == PACKET_HELLO)
 		peer->out.due = PACKET_FRAMES;
-	if (peer->iface)
-		clt_table_remove(&peer->ofi->lost, ~pair_key(peer, peer->iface));
 	drop_unsent_hello(peer);
 	open_link(peer, &greeting);
 	if (peer->link)
 		iface_ring(peer->link);
 	traffic_queue(peer);
+	if (greeting.refusal)
+		fail_after_gap(peer);
 	return true;
 }
 
@@ -208,23 +230,53 @@ static void refuse(struct ofi *ofi, uint64_t number, const struct address *calle
 	peer->greeting.refusal = error;
 }
 
-/* The refusal may be lost as well. The peer's next beat is then refused, and so is our next call.
+/*
+ * Whether the other end is known to have opened this link. A caller knows from the WELCOME. A
+ * callee needs one more packet, since the caller may have given up before its HELLO arrived.
+ */
+static bool is_mutual(const struct peer *peer)
+{
+	return peer->state == PEER_OPEN && peer->in.sequence > !peer->is_caller;
+}
+
+/* Frames are lost, and the other end may have no link whose failure would tell it. */
+static bool leaves_gap(const struct peer *peer)
+{
+	return !is_mutual(peer) && peer->error != ECONNRESET &&
+	       (peer->out.ring.sequence || pack_has_frames(peer));
+}
+
+/* The pair's other links cannot report it, so they must not carry the messages that follow. */
+static void note_gap(const struct peer *peer)
+{
+	uint64_t key = gap_key(peer, peer->iface);
+	struct peer *other;
+
+	clt_table_set(&peer->ofi->lost, key, (void *)(uintptr_t)peer->error);
+	LIST_FOREACH (other, &peer->ofi->peers, node)
+		if (other->iface == peer->iface && gap_key(other, other->iface) == key)
+			peer_fail(other, ECONNABORTED, "messages to it were lost");
+}
+
+/*
+ * The other end is sent a refusal, which may be lost too. So ofi->lost keeps the link's number
+ * under itself, to refuse a beat, and under pair_key, to name it in our next HELLO. Under gap_key
+ * it keeps the error that lost a link's first frames, until the other end has had the report.
  */
 void handshake_note_loss(struct peer *peer)
 {
 	struct ofi *ofi = peer->ofi;
 	void *number = (void *)(uintptr_t)peer->in.number;
 
-	if (peer->state == PEER_REFUSED || peer->in.closed || !peer->iface || !number ||
-	    (peer->out.closed && peer->out.arrived == peer->out.ring.sequence))
+	if (peer->state == PEER_REFUSED || !peer->iface || !number)
 		return;
-	if (peer->state == PEER_CALLING) {
-		if (peer->was_refused || peer->error == ECONNREFUSED)
-			return;
-		if (pack_has_frames(peer))
-			clt_table_set(&ofi->lost, ~pair_key(peer, peer->iface),
-				      (void *)(uintptr_t)peer->error);
-	}
+	if (peer->reports_gap && is_mutual(peer))
+		clt_table_remove(&ofi->lost, gap_key(peer, peer->iface));
+	if (peer->in.closed || (peer->out.closed && peer->out.arrived == peer->out.ring.sequence) ||
+	    (peer->state == PEER_CALLING && (peer->was_refused || peer->error == ECONNREFUSED)))
+		return;
+	if (leaves_gap(peer))
+		note_gap(peer);
 	clt_table_set(&ofi->lost, peer->in.number, number);
 	clt_table_set(&ofi->lost, pair_key(peer, peer->iface), number);
 	if (peer->error != ECONNRESET && !peer->was_refused)
@@ -289,6 +341,7 @@ static int welcome(struct iface *iface, struct secret secret, uint64_t hello,
 	if (descriptors_are_exhausted(iface->ofi))
 		return turn_away(peer);
 	introduce(peer, PACKET_WELCOME, iface, secret);
+	report_gap(peer, iface);
 	peer->out.number = number_to_caller(secret, hello);
 	peer->in.sequence = 1;
 	error = attach(peer, iface,
@@ -299,11 +352,8 @@ static int welcome(struct iface *iface, struct secret secret, uint64_t hello,
 	clt_service_lock();
 	iface_add_arrival(peer->link);
 	clt_service_unlock();
-	/* The engine would otherwise take what comes next for the start of the stream. */
-	if (greeting->refusal) {
-		traffic_send(peer);
-		peer_fail(peer, ECONNABORTED, "its first messages were lost");
-	}
+	if (greeting->refusal)
+		fail_after_gap(peer);
 	return 0;
 }
 

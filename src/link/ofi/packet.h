@@ -58,7 +58,7 @@ struct greeting {
 	uint64_t target_host, target_id;
 	uint16_t target_context;
 	uint8_t has_token; /* the secret includes the target's token */
-	uint8_t refusal;   /* a positive errno value; in a HELLO, why an earlier call lost frames */
+	uint8_t refusal;   /* a positive errno value; in HELLO and WELCOME, why frames were lost */
 	uint32_t timeout_ms;
 	struct address name; /* its token is masked with the secret */
 };

@@ -103,9 +103,11 @@ struct peer {
 	enum peer_state state;
 	int error;         /* a positive errno value that ends it */
 	const char *cause; /* a constant text, or NULL */
-	bool is_queued, end_told, is_leaving, was_refused;
-	bool is_doubted; /* its connection has gone, and it has not been heard since */
-	bool is_damaged; /* something was lost with that, so the link ends in any case */
+	bool is_caller, is_queued, end_told, is_leaving, was_refused;
+	bool reports_gap; /* our greeting said that messages before this link were lost */
+	bool follows_gap; /* its greeting said so, and therefore none of its frames is taken */
+	bool is_doubted;  /* its connection has gone, and it has not been heard since */
+	bool is_damaged;  /* something was lost with that, so the link ends in any case */
 	uint64_t doubted_at;
 	bool is_disconnected; /* it has ended, and so has the inner provider's connection */
 	size_t borrowed;      /* errands that use a program's buffer */
@@ -199,7 +201,7 @@ struct ofi {
 	uint32_t patience_ms; /* the shorter of them, or 0 if neither is set */
 	int listener;         /* the socket of an inner provider over tcp, or -1 */
 	uint64_t short_since; /* a connection has had no descriptor since then; otherwise 0 */
-	/* The numbers of links that were lost, each by itself and by its pair of endpoints. */
+	/* What handshake_note_loss remembers of lost links. */
 	struct clt_table lost;
 	bool must_reap; /* some peer may be at its end */
 	size_t refusals;

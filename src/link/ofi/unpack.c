@@ -230,10 +230,10 @@ static struct packet *next_early(struct peer *peer)
 	return packet_of(op);
 }
 
-/* After one bad packet the rest could only be misread. */
+/* After a bad packet the rest could only be misread. After a gap they would hide it. */
 static bool is_listened_to(const struct peer *peer)
 {
-	return peer->error != EPROTO;
+	return peer->error != EPROTO && !peer->follows_gap;
 }
 
 void unpack(struct ofi *ofi, struct packet *packet)
