@@ -1,20 +1,6 @@
 /* Tunables and statistics, through rdma/fi_ext_cleat.h. */
 #include "provider/suite.h"
 
-static uint64_t read_stat(struct endpoint *endpoint, struct fid *fid, const char *name)
-{
-	struct fi_cleat_stat stats[64];
-	ssize_t count = extension_of(endpoint)->read_stats(fid, stats, CLT_COUNT(stats));
-
-	assert_in_range(count, 1, CLT_COUNT(stats));
-	assert_int_equal(extension_of(endpoint)->read_stats(fid, NULL, 0), count);
-	while (count--)
-		if (!strcmp(stats[count].name, name))
-			return stats[count].value;
-	fail_msg("there is no statistic %s", name);
-	return 0;
-}
-
 static void a_tunable_holds_for_later_endpoints_and_shows_in_the_statistics(void **state)
 {
 	struct endpoint *before, *after, *peer = endpoint_open(NULL);

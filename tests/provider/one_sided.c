@@ -36,6 +36,24 @@ char *target_new(size_t len)
 	return targets_are_shared ? shared_new(len) : blank_new(len);
 }
 
+/* In turn, since two that connect at once get a link each. Until that opens, reads take frames. */
+void map_each_other(struct endpoint *self, struct process *other, bool goes_first)
+{
+	struct patience patience = { 0 };
+	char byte;
+
+	if (!goes_first)
+		cue(other);
+	await_cue(other);
+	while (!read_stat(self, &self->ep->fid, "mapped_bytes")) {
+		keep_waiting(&patience, "a mapping");
+		assert_ok(read_and_wait(self, &byte, 1, 0, KEY));
+	}
+	cue(other);
+	if (goes_first)
+		await_cue(other);
+}
+
 static void with_shared_targets(void (*check)(void))
 {
 	targets_are_shared = true;

@@ -23,4 +23,10 @@ char *target_new(size_t len);
 char *shared_new(size_t len);
 struct cleat_shared *shared_open(size_t len);
 
+/*
+ * Both processes call it, after link_on_first_use and with a shared region open under KEY. It
+ * leaves them with one link, on which each has mapped the other's region.
+ */
+void map_each_other(struct endpoint *self, struct process *other, bool goes_first);
+
 #endif

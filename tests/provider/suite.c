@@ -49,6 +49,20 @@ struct fi_cleat_ops *extension_of(const struct endpoint *endpoint)
 	return ops;
 }
 
+uint64_t read_stat(struct endpoint *endpoint, struct fid *fid, const char *name)
+{
+	struct fi_cleat_stat stats[64];
+	ssize_t count = extension_of(endpoint)->read_stats(fid, stats, CLT_COUNT(stats));
+
+	assert_in_range(count, 1, CLT_COUNT(stats));
+	assert_int_equal(extension_of(endpoint)->read_stats(fid, NULL, 0), count);
+	while (count--)
+		if (!strcmp(stats[count].name, name))
+			return stats[count].value;
+	fail_msg("there is no statistic %s", name);
+	return 0;
+}
+
 void for_each_copy_mode(void (*check)(void))
 {
 	static const char *const modes[] = { "auto", "staged", "direct" };

@@ -44,6 +44,7 @@ int link_on_first_use(void **state);
 
 /* The provider's extensions. */
 struct fi_cleat_ops *extension_of(const struct endpoint *endpoint);
+uint64_t read_stat(struct endpoint *endpoint, struct fid *fid, const char *name);
 
 /* Runs a check with FI_CLEAT_COPY at each of its values. */
 void for_each_copy_mode(void (*check)(void));

@@ -44,9 +44,7 @@ static void copy_into_the_trap(struct process *parent)
 
 	payload_fill(buf, LARGE, 1);
 	region_open(self, buf, 1, ANY_ACCESS, KEY);
-	cue(parent);
-	await_cue(parent);
-	assert_ok(read_and_wait(self, blank_new(1), 1, 0, KEY));
+	map_each_other(self, parent, false);
 	if (!has_rseq)
 		clt_fault_hook = refuse_rseq;
 	trap = buf + TRAP_AT;
@@ -105,13 +103,12 @@ static void stop_child_in(enum deed its_deed, bool with_rseq)
 
 	deed = its_deed;
 	has_rseq = with_rseq;
+	link_on_first_use(NULL);
 	child = child_start(copy_into_the_trap);
 	self = open_towards(child, &one_sided);
 	memory = shared_new(LARGE);
 	mr = region_open(self, memory, LARGE, ANY_ACCESS, KEY);
-	await_cue(child);
-	assert_ok(read_and_wait(self, blank_new(1), 1, 0, KEY));
-	cue(child);
+	map_each_other(self, child, true);
 	await_cue(child);
 	if (deed == SEND)
 		receive_with_help();

@@ -313,9 +313,7 @@ static void send_and_place_slowly(struct process *parent)
 	guarded = shared_new(LARGE);
 	payload_fill(guarded, LARGE, 1);
 	region_open(self, guarded, 1, ANY_ACCESS, KEY);
-	cue(parent);
-	await_cue(parent);
-	assert_ok(read_and_wait(self, blank_new(1), 1, 0, KEY));
+	map_each_other(self, parent, false);
 	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = pause_in_the_copy }, NULL);
 	assert_ok(mprotect(guarded, LARGE, PROT_NONE));
 	POST(try_send(self, guarded, LARGE, 1, 0));
@@ -331,9 +329,7 @@ static void a_sender_places_nothing_once_the_receiver_has_closed(void **state)
 	int context;
 
 	region_open(self, in, 1, ANY_ACCESS, KEY);
-	await_cue(child);
-	assert_ok(read_and_wait(self, blank_new(1), 1, 0, KEY));
-	cue(child);
+	map_each_other(self, child, true);
 	for (;; keep_waiting(&patience, "the offer")) {
 		assert_ok(try_receive(self, FI_ADDR_UNSPEC, &context, 0, 1, 0, FI_PEEK));
 		if (!await_event(self->rx).entry.err)
@@ -471,7 +467,7 @@ int zero_copy_tests(void)
 		TEST(a_change_that_cannot_be_recorded_yet_keeps_peers_out),
 		TEST(an_idle_peer_lets_go_of_a_released_region),
 		TEST(messages_are_copied_once_by_whichever_ends_are_there),
-		TEST(a_sender_places_nothing_once_the_receiver_has_closed),
+		TEST_UNLINKED(a_sender_places_nothing_once_the_receiver_has_closed),
 		TEST(streams_between_shared_regions_cross),
 		TEST(eight_processes_on_both_paths_lose_no_update),
 	};
