@@ -1,4 +1,4 @@
-#include "provider/domain.h"
+#include "provider/core/domain.h"
 
 #include <stdlib.h>
 
@@ -9,12 +9,12 @@
 #include "provider/completion/eq.h"
 #include "provider/completion/progress_thread.h"
 #include "provider/completion/wait_set.h"
+#include "provider/core/attributes.h"
+#include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
 #include "provider/ep/scalable.h"
 #include "provider/ep/shared_context.h"
-#include "provider/info.h"
 #include "provider/mr.h"
-#include "provider/unsupported.h"
 
 static int domain_close(struct fid *fid)
 {

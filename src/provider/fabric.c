@@ -1,15 +1,15 @@
-#include "provider/fabric.h"
+#include "provider/core/fabric.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sys.h"
-#include "provider/cm/passive.h"
 #include "provider/completion/eq.h"
 #include "provider/completion/wait_set.h"
-#include "provider/domain.h"
-#include "provider/info.h"
-#include "provider/unsupported.h"
+#include "provider/core/attributes.h"
+#include "provider/core/domain.h"
+#include "provider/core/unsupported.h"
+#include "provider/ep/passive.h"
 
 static int fabric_close(struct fid *fid)
 {

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "provider/completion/cntr.h"
-#include "provider/info.h"
-#include "provider/unsupported.h"
+#include "provider/core/attributes.h"
+#include "provider/core/unsupported.h"
 
 #define ACCESS_RIGHTS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_RIGHTS)
 

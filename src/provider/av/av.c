@@ -7,11 +7,11 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/av/format.h"
 #include "provider/av/named_av.h"
 #include "provider/av/resolve.h"
-#include "provider/info.h"
-#include "provider/unsupported.h"
+#include "provider/core/attributes.h"
+#include "provider/core/format.h"
+#include "provider/core/unsupported.h"
 
 /* An address may be inserted many times. Its entries form a ring, oldest first. */
 struct av_entry {

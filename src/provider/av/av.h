@@ -2,7 +2,7 @@
 #ifndef PROVIDER_AV_AV_H
 #define PROVIDER_AV_AV_H
 
-#include "provider/domain.h"
+#include "provider/core/domain.h"
 
 /*
  * The lock covers everything below it, at every threading level: endpoints that run on different

@@ -9,8 +9,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "provider/av/format.h"
-#include "provider/ext/services.h"
+#include "provider/av/services.h"
+#include "provider/core/format.h"
 
 /* Reading it back checks that it is a socket address of the right family. */
 static int check_fit(uint32_t format, struct address *address)

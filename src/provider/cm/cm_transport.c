@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/av/format.h"
+#include "provider/core/format.h"
 
 /* Mixed into the key, so that no link joins an exchange to an endpoint. */
 #define CM_TRANSPORT_KEY 0x65786368616e6765

@@ -4,7 +4,7 @@
 
 #include "engine/engine.h"
 #include "provider/completion/wait.h"
-#include "provider/domain.h"
+#include "provider/core/domain.h"
 
 struct cntr {
 	struct fid_cntr fid;

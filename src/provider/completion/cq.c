@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/sys.h"
-#include "provider/unsupported.h"
+#include "provider/core/unsupported.h"
 
 enum {
 	MOST_EASY_READS = 32

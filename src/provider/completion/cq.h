@@ -3,9 +3,9 @@
 #define PROVIDER_COMPLETION_CQ_H
 
 #include "engine/engine.h"
-#include "provider/av/format.h"
 #include "provider/completion/wait.h"
-#include "provider/domain.h"
+#include "provider/core/domain.h"
+#include "provider/core/format.h"
 
 struct cq {
 	struct fid_cq fid;

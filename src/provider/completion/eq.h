@@ -3,7 +3,7 @@
 #define PROVIDER_COMPLETION_EQ_H
 
 #include "provider/completion/wait.h"
-#include "provider/fabric.h"
+#include "provider/core/fabric.h"
 
 struct eq {
 	struct fid_eq fid;

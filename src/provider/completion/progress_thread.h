@@ -7,7 +7,7 @@
 #ifndef PROVIDER_COMPLETION_PROGRESS_THREAD_H
 #define PROVIDER_COMPLETION_PROGRESS_THREAD_H
 
-#include "provider/domain.h"
+#include "provider/core/domain.h"
 
 int progress_thread_start(struct domain *domain, struct progress_thread **started);
 void progress_thread_stop(struct progress_thread *progress_thread);

@@ -14,8 +14,8 @@
 #include "ipc/reserve.h"
 #include "provider/completion/cond_thread.h"
 #include "provider/completion/wait_set.h"
-#include "provider/object.h"
-#include "provider/unsupported.h"
+#include "provider/core/object.h"
+#include "provider/core/unsupported.h"
 
 #define NEVER UINT64_MAX
 #define NS_PER_MS ((uint64_t)1000000)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "provider/info.h"
+#include "provider/core/attributes.h"
 
 static pthread_mutex_t *lock_of(const struct endpoint *ep)
 {

@@ -8,16 +8,16 @@
 
 #include "base/sys.h"
 #include "provider/av/av.h"
-#include "provider/av/format.h"
-#include "provider/cm/connection.h"
 #include "provider/completion/cntr.h"
 #include "provider/completion/cq.h"
 #include "provider/completion/eq.h"
 #include "provider/completion/mpich.h"
+#include "provider/core/format.h"
+#include "provider/core/unsupported.h"
 #include "provider/ep/alias.h"
+#include "provider/ep/connection.h"
 #include "provider/ep/scalable.h"
 #include "provider/ep/shared_context.h"
-#include "provider/unsupported.h"
 
 static void bind_side(struct side *side, struct cq *cq, uint64_t flags)
 {

@@ -4,9 +4,9 @@
 
 #include <rdma/fi_endpoint.h>
 
-#include "provider/domain.h"
-#include "provider/ext/services.h"
-#include "provider/info.h"
+#include "provider/av/services.h"
+#include "provider/core/attributes.h"
+#include "provider/core/domain.h"
 
 /* One direction of an endpoint. */
 struct side {

@@ -3,8 +3,8 @@
 
 #include "base/log.h"
 #include "provider/cm/cm_transport.h"
+#include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
-#include "provider/unsupported.h"
 
 /* Options that are newer than libfabric 1.17's headers. */
 enum {

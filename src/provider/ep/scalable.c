@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "provider/av/av.h"
-#include "provider/av/format.h"
 #include "provider/completion/cq.h"
 #include "provider/completion/eq.h"
-#include "provider/unsupported.h"
+#include "provider/core/format.h"
+#include "provider/core/unsupported.h"
 
 static struct context_slot *slot_of(struct scalable *sep, uint16_t context)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "provider/cm/passive.h"
+#include "provider/ep/passive.h"
 #include "provider/ep/scalable.h"
 
 _Static_assert((int)FI_CLEAT_COPY_STAGED == ENGINE_COPY_STAGED &&

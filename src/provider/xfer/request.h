@@ -2,8 +2,8 @@
 #ifndef PROVIDER_XFER_REQUEST_H
 #define PROVIDER_XFER_REQUEST_H
 
+#include "provider/core/attributes.h"
 #include "provider/ep/endpoint.h"
-#include "provider/info.h"
 
 #define SEND_FLAGS (INFO_TX_OP_FLAGS | FI_REMOTE_CQ_DATA)
 

@@ -3,8 +3,8 @@
  * counter changes under an engine's lock, where nothing can be started, so it rings the domain's
  * driver; and the program's own calls on counters start what is due without waiting for that.
  */
-#ifndef PROVIDER_XFER_TRIGGERS_H
-#define PROVIDER_XFER_TRIGGERS_H
+#ifndef PROVIDER_COMPLETION_TRIGGERS_H
+#define PROVIDER_COMPLETION_TRIGGERS_H
 
 #include <bsd/sys/queue.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "provider/av/format.h"
+#include "provider/core/format.h"
 
 #include <arpa/inet.h>
 #include <inttypes.h>

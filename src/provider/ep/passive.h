@@ -1,11 +1,11 @@
 /* Passive endpoints, and the connection requests that they take. */
-#ifndef PROVIDER_CM_PASSIVE_H
-#define PROVIDER_CM_PASSIVE_H
+#ifndef PROVIDER_EP_PASSIVE_H
+#define PROVIDER_EP_PASSIVE_H
 
 #include <rdma/fi_endpoint.h>
 
+#include "provider/av/services.h"
 #include "provider/cm/cm_transport.h"
-#include "provider/ext/services.h"
 
 struct passive {
 	struct fid_pep fid;

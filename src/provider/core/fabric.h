@@ -1,11 +1,11 @@
 /* The fabric: the root of a program's objects. */
-#ifndef PROVIDER_FABRIC_H
-#define PROVIDER_FABRIC_H
+#ifndef PROVIDER_CORE_FABRIC_H
+#define PROVIDER_CORE_FABRIC_H
 
 #include <pthread.h>
 
 #include "base/table.h"
-#include "provider/object.h"
+#include "provider/core/object.h"
 
 struct fabric {
 	struct fid_fabric fid;

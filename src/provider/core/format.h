@@ -3,8 +3,8 @@
  * struct itself. A socket address becomes its port as the id, with the socket address kept in
  * inner. Whatever is refused is logged.
  */
-#ifndef PROVIDER_AV_FORMAT_H
-#define PROVIDER_AV_FORMAT_H
+#ifndef PROVIDER_CORE_FORMAT_H
+#define PROVIDER_CORE_FORMAT_H
 
 #include <netinet/in.h>
 

@@ -1,4 +1,4 @@
-#include "provider/xfer/triggers.h"
+#include "provider/completion/triggers.h"
 
 #include <rdma/fi_trigger.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Named services: an endpoint's address under a name, for this user's processes on this host. */
-#ifndef PROVIDER_EXT_SERVICES_H
-#define PROVIDER_EXT_SERVICES_H
+#ifndef PROVIDER_AV_SERVICES_H
+#define PROVIDER_AV_SERVICES_H
 
 #include <bsd/sys/queue.h>
 #include <rdma/fi_ext_cleat.h>

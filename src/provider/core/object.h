@@ -1,6 +1,6 @@
 /* What every fabric object has: a count of the objects that use it, and default operations. */
-#ifndef PROVIDER_OBJECT_H
-#define PROVIDER_OBJECT_H
+#ifndef PROVIDER_CORE_OBJECT_H
+#define PROVIDER_CORE_OBJECT_H
 
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>

@@ -1,4 +1,4 @@
-#include "provider/unsupported.h"
+#include "provider/core/unsupported.h"
 
 #include <rdma/fi_collective.h>
 #include <rdma/fi_errno.h>

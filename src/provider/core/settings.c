@@ -1,4 +1,4 @@
-#include "provider/provider.h"
+#include "provider/core/settings.h"
 
 #include <ctype.h>
 #include <rdma/providers/fi_log.h>
@@ -7,8 +7,8 @@
 
 #include "base/log.h"
 #include "base/settings.h"
-#include "provider/fabric.h"
-#include "provider/info.h"
+#include "provider/core/attributes.h"
+#include "provider/core/fabric.h"
 
 enum {
 	DEFAULT_HOST_TIMEOUT_S = 60,

@@ -1,6 +1,6 @@
 /* What the provider offers, and how that meets what a program asks for. */
-#ifndef PROVIDER_INFO_H
-#define PROVIDER_INFO_H
+#ifndef PROVIDER_CORE_ATTRIBUTES_H
+#define PROVIDER_CORE_ATTRIBUTES_H
 
 #include <rdma/fabric.h>
 

@@ -1,4 +1,4 @@
-#include "provider/cm/passive.h"
+#include "provider/ep/passive.h"
 
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
@@ -6,10 +6,10 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/av/format.h"
+#include "provider/core/attributes.h"
+#include "provider/core/format.h"
+#include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
-#include "provider/info.h"
-#include "provider/unsupported.h"
 
 void connreq_free(struct connreq *connreq)
 {

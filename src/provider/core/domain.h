@@ -1,13 +1,13 @@
 /* The domain: the choices that its address vectors, queues and endpoints share. */
-#ifndef PROVIDER_DOMAIN_H
-#define PROVIDER_DOMAIN_H
+#ifndef PROVIDER_CORE_DOMAIN_H
+#define PROVIDER_CORE_DOMAIN_H
 
 #include <rdma/fi_domain.h>
 
 #include "engine/engine.h"
-#include "provider/fabric.h"
-#include "provider/provider.h"
-#include "provider/xfer/triggers.h"
+#include "provider/completion/triggers.h"
+#include "provider/core/fabric.h"
+#include "provider/core/settings.h"
 
 struct domain {
 	struct fid_domain fid;

@@ -1,14 +1,14 @@
-#include "provider/info.h"
+#include "provider/core/attributes.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/log.h"
-#include "provider/av/format.h"
 #include "provider/av/resolve.h"
 #include "provider/cm/cm_transport.h"
-#include "provider/domain.h"
+#include "provider/core/domain.h"
+#include "provider/core/format.h"
 #include "provider/mr.h"
 
 #define KINDS (FI_MSG | FI_TAGGED)

@@ -6,11 +6,11 @@
  * names the accepting endpoint's own exchange, where the line goes on. So a connection outlives the
  * passive endpoint, and a refusal cannot be confused with that endpoint's closing.
  */
-#ifndef PROVIDER_CM_CONNECTION_H
-#define PROVIDER_CM_CONNECTION_H
+#ifndef PROVIDER_EP_CONNECTION_H
+#define PROVIDER_EP_CONNECTION_H
 
-#include "provider/cm/passive.h"
 #include "provider/ep/endpoint.h"
+#include "provider/ep/passive.h"
 
 enum connection_state {
 	CONNECTION_NEW,

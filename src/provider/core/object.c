@@ -1,4 +1,4 @@
-#include "provider/object.h"
+#include "provider/core/object.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* The provider as libfabric's core sees it, and its FI_CLEAT_* settings. */
-#ifndef PROVIDER_PROVIDER_H
-#define PROVIDER_PROVIDER_H
+#ifndef PROVIDER_CORE_SETTINGS_H
+#define PROVIDER_CORE_SETTINGS_H
 
 #include "engine/engine.h"
 

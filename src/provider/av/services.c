@@ -1,4 +1,4 @@
-#include "provider/ext/services.h"
+#include "provider/av/services.h"
 
 #include <rdma/fi_errno.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/name.h"
-#include "provider/av/format.h"
+#include "provider/core/format.h"
 
 #define KIND "service"
 #define LONGEST_LIFETIME_MS ((uint64_t)1 << 42)

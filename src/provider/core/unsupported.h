@@ -1,6 +1,6 @@
 /* Entries for the calls that this provider lacks. libfabric's wrappers call most unchecked. */
-#ifndef PROVIDER_UNSUPPORTED_H
-#define PROVIDER_UNSUPPORTED_H
+#ifndef PROVIDER_CORE_UNSUPPORTED_H
+#define PROVIDER_CORE_UNSUPPORTED_H
 
 #include <rdma/fi_endpoint.h>
 

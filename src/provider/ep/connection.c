@@ -1,9 +1,9 @@
-#include "provider/cm/connection.h"
+#include "provider/ep/connection.h"
 
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "provider/av/format.h"
+#include "provider/core/format.h"
 
 static pthread_mutex_t *lock_of(const struct connection_end *end)
 {
