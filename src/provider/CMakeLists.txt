@@ -1,5 +1,5 @@
 target_sources(cleat-fi PRIVATE
-	domain.c fabric.c mr.c
+	domain.c fabric.c info.c mr.c provider.c
 	av/av.c av/named_av.c av/resolve.c av/services.c
 	cm/cm_transport.c
 	completion/cntr.c completion/cond_thread.c completion/cq.c completion/eq.c

@@ -1,5 +1,3 @@
-#include "provider/core/domain.h"
-
 #include <stdlib.h>
 
 #include "base/sys.h"
@@ -14,7 +12,8 @@
 #include "provider/ep/endpoint.h"
 #include "provider/ep/scalable.h"
 #include "provider/ep/shared_context.h"
-#include "provider/mr.h"
+#include "provider/provider.h"
+#include "provider/xfer/request.h"
 
 static int domain_close(struct fid *fid)
 {
@@ -45,10 +44,15 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return eq_attach(eq, &domain->eq);
 }
 
+static struct domain *domain_of_endpoint(struct fid *fid)
+{
+	return endpoint_from(fid) ? endpoint_from(fid)->domain : NULL;
+}
+
 static int domain_control(struct fid *fid, int command, void *arg)
 {
 	if (command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK)
-		return triggers_control((struct domain *)fid, command, arg);
+		return triggers_control((struct domain *)fid, command, arg, domain_of_endpoint);
 	if (command == FI_MAP_RAW_MR)
 		return mr_import_key(arg);
 	return command == FI_UNMAP_KEY ? 0 : object_no_control(fid, command, arg);
@@ -80,6 +84,14 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = domain_endpoint2,
 };
 
+static const struct fid_ep xfer_ops = {
+	.msg = &endpoint_msg_ops,
+	.rma = &endpoint_rma_ops,
+	.tagged = &endpoint_tagged_ops,
+	.atomic = &endpoint_atomic_ops,
+	.collective = &unsupported_collective_ops,
+};
+
 bool domain_is_ours(const struct fid_domain *fid)
 {
 	return fid && fid->ops == &domain_ops;
@@ -108,6 +120,7 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 		.mr = &mr_ops,
 	};
 	domain->fabric = (struct fabric *)fabric_fid;
+	domain->xfer_ops = &xfer_ops;
 	provider_read_settings(&domain->settings);
 	domain->settings.remote.wanted &= !!(granted.info.caps & FI_REMOTE_COMM);
 	domain->settings.remote.group = domain;

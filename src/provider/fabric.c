@@ -1,15 +1,12 @@
-#include "provider/core/fabric.h"
-
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/sys.h"
 #include "provider/completion/eq.h"
 #include "provider/completion/wait_set.h"
 #include "provider/core/attributes.h"
-#include "provider/core/domain.h"
 #include "provider/core/unsupported.h"
 #include "provider/ep/passive.h"
+#include "provider/provider.h"
 
 static int fabric_close(struct fid *fid)
 {
@@ -21,22 +18,6 @@ static int fabric_close(struct fid *fid)
 	clt_table_clear(&fabric->handles);
 	free(fabric);
 	return 0;
-}
-
-/* The program's struct ends before err_data_size up to version 1.4. */
-void fabric_give_error_data(const struct fabric *fabric, void *data, size_t len, void **err_data,
-			    size_t *err_data_size)
-{
-	bool has_size = FI_VERSION_GE(fabric->fid.api_version, FI_VERSION(1, 5));
-
-	if (has_size && *err_data_size && *err_data) {
-		len = clt_min(len, *err_data_size);
-		memcpy(*err_data, data, len);
-	} else {
-		*err_data = len ? data : NULL;
-	}
-	if (has_size)
-		*err_data_size = len;
 }
 
 static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,

@@ -1,5 +1,4 @@
-#include "provider/mr.h"
-
+/* Memory regions. Only the targets of one-sided accesses need them. */
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -7,6 +6,7 @@
 #include "provider/completion/cntr.h"
 #include "provider/core/attributes.h"
 #include "provider/core/unsupported.h"
+#include "provider/provider.h"
 
 #define ACCESS_RIGHTS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_RIGHTS)
 
@@ -132,10 +132,10 @@ static bool has_version(const struct domain *domain, uint32_t version)
 
 static int check_attr(const struct domain *domain, const struct fi_mr_attr *attr, uint64_t flags)
 {
-	if (!attr || attr->iov_count > MR_IOV_LIMIT || (attr->iov_count && !attr->mr_iov) ||
+	if (!attr || attr->iov_count > ENGINE_IOV_LIMIT || (attr->iov_count && !attr->mr_iov) ||
 	    attr->access & ~ACCESS_RIGHTS || attr->offset) {
 		clt_warn("a region needs valid access rights, an offset of 0 and at most %d ranges",
-			 MR_IOV_LIMIT);
+			 ENGINE_IOV_LIMIT);
 		return -FI_EINVAL;
 	}
 	if (has_version(domain, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)

@@ -80,6 +80,11 @@ int cm_transport_open(const struct engine_config *config, struct cm_transport **
 	return 0;
 }
 
+static void drive(struct eq_source *source)
+{
+	cm_transport_progress(CLT_CONTAINER(source, struct cm_transport, source));
+}
+
 int cm_transport_join(struct cm_transport *transport, struct eq *eq)
 {
 	int error = progress_set_add(&eq->engines, transport->engine);
@@ -89,7 +94,8 @@ int cm_transport_join(struct cm_transport *transport, struct eq *eq)
 		return error;
 	}
 	transport->eq = eq;
-	LIST_INSERT_HEAD(&eq->transports, transport, node);
+	transport->source.progress = drive;
+	LIST_INSERT_HEAD(&eq->sources, &transport->source, node);
 	return 0;
 }
 
@@ -98,7 +104,7 @@ void cm_transport_leave(struct cm_transport *transport)
 	if (!transport->eq)
 		return;
 	progress_set_remove(&transport->eq->engines, transport->engine);
-	LIST_REMOVE(transport, node);
+	LIST_REMOVE(&transport->source, node);
 	transport->eq = NULL;
 }
 
@@ -128,11 +134,13 @@ int cm_transport_find(struct eq *eq, const struct engine_config *config,
 		      struct cm_transport **found)
 {
 	struct engine_config unnamed = *config;
-	struct cm_transport *transport;
+	struct eq_source *source;
 	int error;
 
 	address_drop_name(&unnamed.name);
-	LIST_FOREACH (transport, &eq->transports, node) {
+	LIST_FOREACH (source, &eq->sources, node) {
+		struct cm_transport *transport = CLT_CONTAINER(source, struct cm_transport, source);
+
 		if (!transport->on_connreq && reaches_alike(&transport->config, &unnamed)) {
 			transport->users++;
 			*found = transport;
@@ -390,14 +398,4 @@ void cm_transport_progress(struct cm_transport *transport)
 	if ((error != -FI_EAGAIN || transport->has_losses) && transport->eq)
 		alarm_ring(&transport->eq->waitable.alarm);
 	cm_transport_release(transport);
-}
-
-void cm_transports_progress(struct eq *eq)
-{
-	struct cm_transport *transport, *next;
-
-	pthread_mutex_lock(&eq->fabric->lock);
-	LIST_FOREACH_SAFE (transport, &eq->transports, node, next)
-		cm_transport_progress(transport);
-	pthread_mutex_unlock(&eq->fabric->lock);
 }

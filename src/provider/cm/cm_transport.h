@@ -11,10 +11,10 @@
 
 #include "engine/engine.h"
 #include "provider/completion/eq.h"
+#include "provider/core/attributes.h"
 
 enum {
-	CM_VERSION = 1,
-	CONNECTION_DATA_SIZE = 1024
+	CM_VERSION = 1
 };
 
 enum cm_msg_kind {
@@ -59,7 +59,7 @@ struct cm_transport {
 	struct engine_config config;
 	size_t users;
 	struct eq *eq; /* which drives it, if any does */
-	LIST_ENTRY(cm_transport) node;
+	struct eq_source source;
 
 	/* A passive endpoint's. Without a listener, requests are rejected. */
 	int (*on_connreq)(void *listener, const struct cm_msg *msg);
@@ -86,9 +86,8 @@ void cm_transport_release(struct cm_transport *transport);
 int cm_transport_join(struct cm_transport *transport, struct eq *eq);
 void cm_transport_leave(struct cm_transport *transport);
 
-/* Hands out what has arrived. The second takes the lock itself. */
+/* Hands out what has arrived. */
 void cm_transport_progress(struct cm_transport *transport);
-void cm_transports_progress(struct eq *eq);
 
 /* An open line is a user of its exchange. Closing a closed one does nothing. */
 int cm_conn_open(struct cm_conn *conn, struct cm_transport *transport,

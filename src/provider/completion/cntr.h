@@ -2,9 +2,8 @@
 #ifndef PROVIDER_COMPLETION_CNTR_H
 #define PROVIDER_COMPLETION_CNTR_H
 
-#include "engine/engine.h"
+#include "provider/completion/triggers.h"
 #include "provider/completion/wait.h"
-#include "provider/core/domain.h"
 
 struct cntr {
 	struct fid_cntr fid;

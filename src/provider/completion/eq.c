@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "provider/cm/cm_transport.h"
 
 #define MAX_EVENT_SIZE CLT_MIB
 
@@ -78,13 +77,23 @@ static ssize_t copy_event(const struct eq_entry *queued, void *buf, size_t room)
 	return (ssize_t)(head + room);
 }
 
+static void drive_sources(struct eq *eq)
+{
+	struct eq_source *source, *next;
+
+	pthread_mutex_lock(&eq->fabric->lock);
+	LIST_FOREACH_SAFE (source, &eq->sources, node, next)
+		source->progress(source);
+	pthread_mutex_unlock(&eq->fabric->lock);
+}
+
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
 	struct eq *eq = (struct eq *)fid;
 	struct eq_entry *queued;
 	ssize_t result;
 
-	cm_transports_progress(eq);
+	drive_sources(eq);
 	pthread_mutex_lock(&eq->lock);
 	queued = TAILQ_FIRST(&eq->events);
 	result = queued ? copy_event(queued, buf, len) : -FI_EAGAIN;
@@ -165,7 +174,7 @@ static bool eq_is_ready(struct waitable *waitable)
 	struct eq *eq = CLT_CONTAINER(waitable, struct eq, waitable);
 	bool any;
 
-	cm_transports_progress(eq);
+	drive_sources(eq);
 	pthread_mutex_lock(&eq->lock);
 	any = !TAILQ_EMPTY(&eq->events);
 	pthread_mutex_unlock(&eq->lock);

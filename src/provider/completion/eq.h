@@ -5,6 +5,12 @@
 #include "provider/completion/wait.h"
 #include "provider/core/fabric.h"
 
+/* Something that posts events when it is driven, which happens under the fabric's lock. */
+struct eq_source {
+	void (*progress)(struct eq_source *source);
+	LIST_ENTRY(eq_source) node;
+};
+
 struct eq {
 	struct fid_eq fid;
 	struct object object;
@@ -12,7 +18,7 @@ struct eq {
 	struct waitable waitable;
 
 	/* Reading the queue drives these. The list is under the fabric's lock. */
-	LIST_HEAD(, cm_transport) transports;
+	LIST_HEAD(, eq_source) sources;
 	struct progress_set engines;
 	struct epoll_set epoll;
 

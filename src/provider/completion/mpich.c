@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "provider/completion/cq.h"
-
 /* The library itself must have the symbol: a program may use libfabric beside its MPI. */
 static bool is_in_mpich(const void *code)
 {
@@ -22,17 +20,15 @@ static bool is_in_mpich(const void *code)
 	return found;
 }
 
-void mpich_finish_late_cancel(struct endpoint *ep, const void *context, const void *caller)
+void mpich_finish_late_cancel(struct cq *cq, struct engine *engine, const void *context,
+			      const void *caller)
 {
-	struct cq *cq = ep->rx.cq;
-
 	if (!cq || !is_in_mpich(caller))
 		return;
-	while (engine_is_filling_wildcard(ep->engine, context)) {
+	while (engine_is_filling_wildcard(engine, context)) {
 		progress_set_run(&cq->engines);
 		yield_policy_note_poll(&cq->yield_policy, &cq->engines);
 	}
-	/* Alone, as MPICH frees the request again afterwards, and later entries may have reused it.
-	 */
+	/* MPICH frees the request again after that read, so no later entry may come with it. */
 	cq_single_out(cq, context);
 }

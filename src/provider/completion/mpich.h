@@ -7,12 +7,13 @@
 #ifndef PROVIDER_COMPLETION_MPICH_H
 #define PROVIDER_COMPLETION_MPICH_H
 
-#include "provider/ep/endpoint.h"
+#include "provider/completion/cq.h"
 
 /*
  * After a fi_cancel that came too late, from the code at `caller`. If that is MPICH, it waits for
  * the rest of the message and has the next read bring its completion.
  */
-void mpich_finish_late_cancel(struct endpoint *ep, const void *context, const void *caller);
+void mpich_finish_late_cancel(struct cq *cq, struct engine *engine, const void *context,
+			      const void *caller);
 
 #endif

@@ -10,6 +10,7 @@
 #include "ipc/service.h"
 #include "ipc/socket.h"
 #include "link/iface.h"
+#include "provider/completion/triggers.h"
 #include "provider/completion/wait.h"
 
 enum {

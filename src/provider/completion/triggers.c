@@ -7,7 +7,6 @@
 #include "base/sys.h"
 #include "provider/completion/cntr.h"
 #include "provider/completion/progress_thread.h"
-#include "provider/ep/endpoint.h"
 
 /* Marks the context that deferred work is posted with. */
 #define TRIGGER_WORK ((enum fi_trigger_event)0x40c1ea70)
@@ -382,10 +381,10 @@ static ssize_t post_work(struct fi_deferred_work *work)
 	}
 }
 
-static int queue_work(struct domain *domain, struct fi_deferred_work *work)
+static int queue_work(struct domain *domain, struct fi_deferred_work *work,
+		      endpoint_domain_fn *domain_of)
 {
 	const struct cntr *done;
-	const struct endpoint *ep;
 
 	if (!work || !work->op.msg)
 		return object_refuse(-FI_EINVAL, "FI_QUEUE_WORK needs work with an operation");
@@ -393,24 +392,23 @@ static int queue_work(struct domain *domain, struct fi_deferred_work *work)
 		return object_refuse(-FI_ENOSYS, "that type of deferred work is not supported");
 	if (work->op_type == FI_OP_CNTR_SET || work->op_type == FI_OP_CNTR_ADD)
 		return queue_counter_work(domain, work);
-	/* Every other kind of operation begins with its endpoint. */
-	ep = endpoint_from((struct fid *)work->op.msg->ep);
 	done = our_counter(work->completion_cntr);
-	if (!ep || ep->domain != domain ||
+	/* Every other kind of operation begins with its endpoint. */
+	if (domain_of((struct fid *)work->op.msg->ep) != domain ||
 	    (work->completion_cntr && (!done || done->domain != domain)))
 		return object_refuse(-FI_EINVAL,
 				     "the work's endpoint and counters must be the domain's");
 	return (int)post_work(work);
 }
 
-int triggers_control(struct domain *domain, int command, void *arg)
+int triggers_control(struct domain *domain, int command, void *arg, endpoint_domain_fn *domain_of)
 {
 	struct fi_deferred_work *work = arg;
 
 	if (!(domain->caps & FI_TRIGGER))
 		return object_refuse(-FI_ENOSYS, "deferred work needs a domain with FI_TRIGGER");
 	if (command == FI_QUEUE_WORK)
-		return queue_work(domain, work);
+		return queue_work(domain, work, domain_of);
 	if (command == FI_CANCEL_WORK)
 		return work ? withdraw(&domain->triggers, (struct selection){ .work = work })
 			    : -FI_EINVAL;

@@ -6,24 +6,12 @@
 #ifndef PROVIDER_COMPLETION_TRIGGERS_H
 #define PROVIDER_COMPLETION_TRIGGERS_H
 
-#include <bsd/sys/queue.h>
-#include <pthread.h>
-
-#include "engine/engine.h"
-
-struct domain;
+#include "provider/core/domain.h"
 
 /* A counter's, under its domain's lock. */
 struct trigger_queue {
 	TAILQ_HEAD(trigger_list, trigger) waiting;
 	LIST_ENTRY(trigger_queue) node; /* while any is waiting */
-};
-
-/* A domain's. The lock comes before every engine's. */
-struct triggers {
-	pthread_mutex_t lock;
-	LIST_HEAD(, trigger_queue) queues;
-	atomic_size_t count;
 };
 
 /* Serves as engine_binding's postpone, with the domain as its owner. */
@@ -41,7 +29,10 @@ void triggers_forget(struct domain *domain, const struct engine *engine);
 /* Before a counter closes: waits for a thread that has changed it and has yet to let go of it. */
 void triggers_finish(struct domain *domain);
 
+/* Gives NULL for an object that is no endpoint. */
+typedef struct domain *endpoint_domain_fn(struct fid *fid);
+
 /* Serves FI_QUEUE_WORK, FI_CANCEL_WORK and FI_FLUSH_WORK. */
-int triggers_control(struct domain *domain, int command, void *arg);
+int triggers_control(struct domain *domain, int command, void *arg, endpoint_domain_fn *domain_of);
 
 #endif

@@ -5,11 +5,8 @@
 #include <strings.h>
 
 #include "base/log.h"
-#include "provider/av/resolve.h"
-#include "provider/cm/cm_transport.h"
-#include "provider/core/domain.h"
 #include "provider/core/format.h"
-#include "provider/mr.h"
+#include "provider/core/settings.h"
 
 #define KINDS (FI_MSG | FI_TAGGED)
 #define DIRECTIONS (FI_SEND | FI_RECV)
@@ -29,9 +26,8 @@
 	(FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |  \
 	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-#define PROTOCOL (1U << 31 | 0xc1ea7)      /* the top bit marks a provider's own */
-#define ANY_TAG_FORMAT 0xaaaaaaaaaaaaaaaa  /* 64 fields of one bit */
-#define FROM_LAYERED_PROVIDER (1ULL << 59) /* ofi_rxm and ofi_rxd pass this to fi_getinfo */
+#define PROTOCOL (1U << 31 | 0xc1ea7)     /* the top bit marks a provider's own */
+#define ANY_TAG_FORMAT 0xaaaaaaaaaaaaaaaa /* 64 fields of one bit */
 
 enum {
 	PROGRESS_CONTROL_UNIFIED = 3, /* since libfabric 1.21 */
@@ -82,7 +78,7 @@ static const struct attributes offer = {
 		.max_ep_stx_ctx = MAX_OBJECTS,
 		.max_ep_srx_ctx = MAX_OBJECTS,
 		.cntr_cnt = MAX_OBJECTS,
-		.mr_iov_limit = MR_IOV_LIMIT,
+		.mr_iov_limit = ENGINE_IOV_LIMIT,
 		.caps = DOMAIN_CAPS,
 		.max_err_data = CONNECTION_DATA_SIZE,
 		.auth_key_size = MAX_AUTH_KEY_SIZE,
@@ -278,7 +274,7 @@ static uint64_t or_else(uint64_t asked, uint64_t fallback)
 
 static void grant_domain(const struct fi_domain_attr *asked, struct fi_domain_attr *granted)
 {
-	granted->domain = domain_is_ours(asked->domain) ? asked->domain : NULL;
+	granted->domain = asked->domain;
 	granted->threading = or_else(asked->threading, FI_THREAD_SAFE);
 	granted->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
 	granted->data_progress = or_else(asked->data_progress, FI_PROGRESS_MANUAL);
@@ -324,7 +320,7 @@ static void grant(const struct attributes *asked, struct attributes *granted)
 	granted->ep.auth_key_size = asked->ep.auth_key_size;
 	granted->domain.caps = caps & DOMAIN_CAPS;
 	grant_domain(&asked->domain, &granted->domain);
-	granted->fabric.fabric = fabric_is_ours(asked->fabric.fabric) ? asked->fabric.fabric : NULL;
+	granted->fabric.fabric = asked->fabric.fabric;
 }
 
 int info_accept(const struct fi_info *info, struct attributes *granted)
@@ -342,87 +338,19 @@ int info_accept(const struct fi_info *info, struct attributes *granted)
 	return 0;
 }
 
+bool info_match_hints(uint32_t version, const struct fi_info *hints, struct attributes *asked,
+		      struct attributes *granted)
+{
+	flatten(hints, asked);
+	if (!supports(asked) || !supports_later_fields(version, asked->info.domain_attr))
+		return false;
+	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) && !asked->domain.mr_mode)
+		asked->domain.mr_mode = FI_MR_SCALABLE;
+	grant(asked, granted);
+	return true;
+}
+
 uint64_t info_key(const uint8_t *key, size_t size, uint64_t fallback)
 {
 	return key && size ? clt_hash_bytes(key, size) : fallback;
-}
-
-/* Each end comes from node and service if they name it, or else from the hints. */
-static int find_ends(const char *node, const char *service, uint64_t flags,
-		     const struct fi_info *hints, bool spans, struct address *source,
-		     struct address *dest)
-{
-	bool named = node || service;
-	struct address *named_end = flags & FI_SOURCE ? source : dest;
-	uint32_t format = hints->addr_format;
-	int error = named ? resolve(format, node, service, flags, named_end) : 0;
-
-	if (!error && spans && flags & FI_SOURCE && service && !node)
-		format_route_to(NULL, source);
-	if (!error && !source->version && hints->src_addr)
-		error = format_read(format, hints->src_addr, hints->src_addrlen, source);
-	if (!error && !dest->version && hints->dest_addr)
-		error = format_read(format, hints->dest_addr, hints->dest_addrlen, dest);
-	if (!error && !source->version) {
-		format_unnamed(format_narrow(format, dest), source);
-		if (spans)
-			format_route_to(dest, source);
-	}
-	if (!error && !spans && dest->version)
-		error = format_check_here(dest);
-	return error ? error : format_check_here(source);
-}
-
-/* With no type asked for, there is an entry for each, and the reliable datagram's comes first. */
-static int list_types(struct attributes *granted, const struct attributes *asked,
-		      struct fi_info **result)
-{
-	static const enum fi_ep_type last_first[] = { FI_EP_DGRAM, FI_EP_MSG, FI_EP_RDM };
-
-	*result = NULL;
-	for (size_t i = 0; i < CLT_COUNT(last_first); i++) {
-		struct fi_info *entry;
-
-		if (asked->ep.type && asked->ep.type != last_first[i])
-			continue;
-		granted->ep.type = last_first[i];
-		entry = fi_dupinfo(&granted->info);
-		if (!entry) {
-			fi_freeinfo(*result);
-			*result = NULL;
-			return -FI_ENOMEM;
-		}
-		entry->handle = asked->info.handle;
-		entry->next = *result;
-		*result = entry;
-	}
-	return 0;
-}
-
-int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
-	     const struct fi_info *hints, struct fi_info **result)
-{
-	struct address source = { 0 }, dest = { 0 };
-	union formatted source_bytes, dest_bytes;
-	struct attributes asked, granted;
-	struct fi_info *info = &granted.info;
-	bool spans;
-
-	flatten(hints, &asked);
-	spans = grant_caps(&asked) & FI_REMOTE_COMM && provider_reaches_hosts();
-	if (flags & FROM_LAYERED_PROVIDER || !supports(&asked) ||
-	    !supports_later_fields(version, asked.info.domain_attr) ||
-	    find_ends(node, service, flags, &asked.info, spans, &source, &dest))
-		return -FI_ENODATA;
-	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) && !asked.domain.mr_mode)
-		asked.domain.mr_mode = FI_MR_SCALABLE;
-	grant(&asked, &granted);
-	info->addr_format = format_narrow(info->addr_format, &source);
-	info->src_addr = &source_bytes;
-	info->src_addrlen = format_write(info->addr_format, &source, &source_bytes);
-	if (dest.version) {
-		info->dest_addr = &dest_bytes;
-		info->dest_addrlen = format_write(info->addr_format, &dest, &dest_bytes);
-	}
-	return list_types(&granted, &asked, result);
 }

@@ -11,6 +11,7 @@
 #define INFO_TX_OP_FLAGS                                                                           \
 	(FI_COMPLETION | FI_INJECT | FI_TRIGGER | FI_FENCE | INFO_COMPLETION_LEVELS)
 #define INFO_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)
+#define CONNECTION_DATA_SIZE 1024
 #define INFO_MAX_CONTEXTS 256 /* of each kind, in a scalable endpoint */
 
 /* With any of these, what follows a long RMA operation waits for it. So they come on request. */
@@ -28,8 +29,9 @@ struct attributes {
 	struct fi_fabric_attr fabric;
 };
 
-int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
-	     const struct fi_info *hints, struct fi_info **result);
+/* For fi_getinfo: false unless the hints, which may be NULL, can be met. */
+bool info_match_hints(uint32_t version, const struct fi_info *hints, struct attributes *asked,
+		      struct attributes *granted);
 
 /* Logs the first thing that it refuses. Any part may be NULL. */
 bool info_is_supported(const struct fi_info *info);

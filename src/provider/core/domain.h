@@ -4,10 +4,15 @@
 
 #include <rdma/fi_domain.h>
 
-#include "engine/engine.h"
-#include "provider/completion/triggers.h"
 #include "provider/core/fabric.h"
 #include "provider/core/settings.h"
+
+/* Triggered operations that wait. The lock comes before every engine's. */
+struct triggers {
+	pthread_mutex_t lock;
+	LIST_HEAD(, trigger_queue) queues;
+	atomic_size_t count;
+};
 
 struct domain {
 	struct fid_domain fid;
@@ -20,6 +25,7 @@ struct domain {
 	struct progress_set engines; /* all that are enabled */
 	struct progress_thread *progress_thread; /* NULL under manual progress */
 	struct triggers triggers;
+	const struct fid_ep *xfer_ops; /* its msg, tagged, rma and atomic serve every endpoint */
 	uint64_t caps;
 	int mr_mode;
 	uint64_t key; /* for endpoints that have no authorization key of their own */
@@ -28,9 +34,5 @@ struct domain {
 	bool has_threads; /* calls on different objects may overlap */
 	bool locked;      /* the threading level lets calls on one endpoint or queue overlap */
 };
-
-int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **result,
-		void *context);
-bool domain_is_ours(const struct fid_domain *fid);
 
 #endif

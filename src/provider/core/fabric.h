@@ -3,6 +3,7 @@
 #define PROVIDER_CORE_FABRIC_H
 
 #include <pthread.h>
+#include <string.h>
 
 #include "base/table.h"
 #include "provider/core/object.h"
@@ -15,11 +16,23 @@ struct fabric {
 	struct clt_table handles; /* what fi_info's handle may point at, by address */
 };
 
-int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context);
-bool fabric_is_ours(const struct fid_fabric *fid);
+/*
+ * Fills in an error entry's data, in the program's buffer if it has one, or else by pointer. The
+ * program's struct ends before err_data_size up to version 1.4.
+ */
+static inline void fabric_give_error_data(const struct fabric *fabric, void *data, size_t len,
+					  void **err_data, size_t *err_data_size)
+{
+	bool has_size = FI_VERSION_GE(fabric->fid.api_version, FI_VERSION(1, 5));
 
-/* Fills in an error entry's data, in the program's buffer if it lends one, or else by pointer. */
-void fabric_give_error_data(const struct fabric *fabric, void *data, size_t len, void **err_data,
-			    size_t *err_data_size);
+	if (has_size && *err_data_size && *err_data) {
+		len = clt_min(len, *err_data_size);
+		memcpy(*err_data, data, len);
+	} else {
+		*err_data = len ? data : NULL;
+	}
+	if (has_size)
+		*err_data_size = len;
+}
 
 #endif

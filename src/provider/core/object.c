@@ -1,9 +1,11 @@
 #include "provider/core/object.h"
 
 #include <inttypes.h>
+#include <rdma/fi_ext_cleat.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "base/log.h"
+const struct fi_cleat_ops *object_extension;
 
 void object_init(struct object *object, struct object *parent)
 {
@@ -77,4 +79,22 @@ int object_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *o
 {
 	clt_warn("fi_set_ops of \"%s\" is not supported", name ? name : "");
 	return -FI_ENOSYS;
+}
+
+int object_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+{
+	if (!name || strcmp(name, FI_CLEAT_OPS) != 0) {
+		clt_warn("fi_open_ops of \"%s\" is not supported: the only one is " FI_CLEAT_OPS,
+			 name ? name : "");
+		return -FI_ENOSYS;
+	}
+	*ops = (void *)object_extension;
+	return object_check_flags("fi_open_ops", flags, 0);
+}
+void *object_as(struct fid *fid, size_t fclass)
+{
+	bool is_ours =
+		fid && fid->fclass == fclass && fid->ops && fid->ops->ops_open == object_ops_open;
+
+	return is_ours ? fid : NULL;
 }

@@ -26,6 +26,9 @@ void object_release(struct object *object);
 /* The first step of a close: -FI_EBUSY with nothing changed, or 0 with the parent released. */
 int object_retire(struct object *object, const char *kind);
 
+/* The object, if it is one of ours and of that class, or else NULL. */
+void *object_as(struct fid *fid, size_t fclass);
+
 /* Logs the reason and returns the error. */
 #define object_refuse(error, reason) (clt_warn("%s", reason), (error))
 
@@ -39,7 +42,8 @@ int object_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
 int object_no_control(struct fid *fid, int command, void *arg);
 int object_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops, void *context);
 
-/* From extension.c. */
+/* Serves fi_open_ops with this table, which the provider sets as it loads. */
+extern const struct fi_cleat_ops *object_extension;
 int object_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
 
 /* Initialises a struct fi_ops. The core prints an object itself when tostr is NULL. */

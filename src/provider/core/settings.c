@@ -1,125 +1,88 @@
 #include "provider/core/settings.h"
 
 #include <ctype.h>
-#include <rdma/providers/fi_log.h>
-#include <rdma/providers/fi_prov.h>
 #include <stdio.h>
 
-#include "base/log.h"
 #include "base/settings.h"
-#include "provider/core/attributes.h"
-#include "provider/core/fabric.h"
 
 enum {
 	DEFAULT_HOST_TIMEOUT_S = 60,
 	LONGEST_TIMEOUT_S = 1000000
 };
 
-/* libcleat stays loaded after the core has unloaded this file. */
-static void cleanup(void)
-{
-	clt_log_set_sink(NULL);
-}
-
-/* Not const: the core keeps its own state in here. */
-static struct fi_provider provider = {
-	.version = FI_VERSION(0, 1),
-	.name = PROVIDER_NAME,
-	.getinfo = info_get,
-	.fabric = fabric_open,
-	.cleanup = cleanup,
-};
-
-static void log_to_libfabric(enum clt_log_level level, const char *function, int line,
-			     const char *text)
-{
-	static const enum fi_log_level levels[] = {
-		[CLT_LOG_UNASKED] = FI_LOG_WARN,
-		[CLT_LOG_WARN] = FI_LOG_WARN,
-		[CLT_LOG_INFO] = FI_LOG_INFO,
-		[CLT_LOG_DEBUG] = FI_LOG_DEBUG,
-	};
-
-	if (fi_log_enabled(&provider, levels[level], FI_LOG_CORE))
-		fi_log(&provider, levels[level], FI_LOG_CORE, function, line, "%s\n", text);
-}
+/* Not const: libfabric keeps its own state in here. */
+struct fi_provider provider = { .version = FI_VERSION(0, 1), .name = PROVIDER_NAME };
 
 /* All are strings, because libfabric's own parser would read "64k" as 64. */
-static void define_settings(void)
-{
-	fi_param_define(&provider, "eager_size", FI_PARAM_STRING,
-			"Messages longer than this wait at the sender for their receive. "
-			"From %zuk to %zuk (default: %zuk)",
-			ENGINE_INJECT_LIMIT / CLT_KIB, ENGINE_EAGER_LIMIT / CLT_KIB,
-			engine_default_tunables.eager_size / CLT_KIB);
-	fi_param_define(&provider, "unexpected_size", FI_PARAM_STRING,
-			"Memory that an endpoint may use for messages that come before their "
-			"receive (default: %zuM)",
-			engine_default_tunables.unexpected_size / CLT_MIB);
-	fi_param_define(&provider, "backlog_limit", FI_PARAM_STRING,
-			"The most memory that such messages, or operations that wait for room, may "
-			"take when a program cannot go on without more (default: %zuG)",
-			engine_default_tunables.backlog_limit / CLT_MIB / CLT_KIB);
-	fi_param_define(&provider, "copy", FI_PARAM_STRING,
-			"How large messages move: staged (through shared memory), direct (the "
-			"receiver reads the sender's memory) or auto (default: auto)");
-	fi_param_define(&provider, "spin_us", FI_PARAM_STRING,
-			"Microseconds that a blocking call polls before it sleeps (default: %d)",
-			DEFAULT_SPIN_US);
-	fi_param_define(&provider, "link_ahead", FI_PARAM_STRING,
-			"With no more addresses than this, peers on one host link before their "
-			"first message. From 0 to %zu (default: %zu)",
-			ENGINE_LINK_AHEAD_LIMIT, engine_default_tunables.link_ahead);
-	fi_param_define(&provider, "stats", FI_PARAM_STRING,
-			"Print an endpoint's counts to standard error when it closes: on or off "
-			"(default: off)");
-}
+#define DEFINE(name, ...) fi_param_define(&provider, name, FI_PARAM_STRING, __VA_ARGS__)
 
 static void define_remote_settings(void)
 {
-	fi_param_define(&provider, "inner", FI_PARAM_STRING,
-			"The provider that reaches other hosts: its name, off, or auto for the "
+	DEFINE("inner", "The provider that reaches other hosts: its name, off, or auto for the "
 			"first of cxi, efa, verbs and tcp (default: auto)");
-	fi_param_define(&provider, "interface", FI_PARAM_STRING,
-			"The network interface, IP address or libfabric domain for other hosts "
-			"(default: the inner provider's first)");
-	fi_param_define(&provider, "key", FI_PARAM_STRING,
-			"The job's secret, for programs that give no auth_key. Peers must have the "
-			"same. Needed between hosts where addresses are host and port");
-	fi_param_define(&provider, "timeout", FI_PARAM_STRING,
-			"Seconds of silence after which a peer on another host is lost, even one "
-			"that is only paused, or 0 for never (default: 0)");
-	fi_param_define(&provider, "host_timeout", FI_PARAM_STRING,
-			"Seconds after which a peer is lost if its host does not answer, or 0 for "
-			"never (default: %d, or 0 if timeout is set)",
-			DEFAULT_HOST_TIMEOUT_S);
-	fi_param_define(&provider, "remote_eager_size", FI_PARAM_STRING,
-			"As eager_size, between hosts (default: %zuk)",
-			engine_default_tunables.remote_eager_size / CLT_KIB);
+	DEFINE("interface", "The network interface, IP address or libfabric domain for other hosts "
+			    "(default: the inner provider's first)");
+	DEFINE("key", "The job's secret, for programs that give no auth_key. Peers must have the "
+		      "same. Needed between hosts where addresses are host and port");
+	DEFINE("timeout", "Seconds of silence after which a peer on another host is lost, even one "
+			  "that is only paused, or 0 for never (default: 0)");
+	DEFINE("host_timeout",
+	       "Seconds after which a peer is lost if its host does not answer, or 0 for "
+	       "never (default: %d, or 0 if timeout is set)",
+	       DEFAULT_HOST_TIMEOUT_S);
+	DEFINE("remote_eager_size", "As eager_size, between hosts (default: %zuk)",
+	       engine_default_tunables.remote_eager_size / CLT_KIB);
 }
 
 /* libcleat reads these itself, under either name. */
 static void define_library_settings(void)
 {
-	fi_param_define(&provider, "log", FI_PARAM_STRING,
-			"Also CLEAT_LOG. What to print to standard error: off, warn, info or debug "
-			"(default: only bad settings and failures that have no other name)");
-	fi_param_define(&provider, "socket_dir", FI_PARAM_STRING,
-			"Also CLEAT_SOCKET_DIR. A folder for local sockets, so that processes in "
-			"separate network namespaces can share memory (default: abstract names)");
-	fi_param_define(&provider, "sources", FI_PARAM_STRING,
-			"Also CLEAT_SOURCES. How memory may be watched: all, hooks, kernel or none "
-			"(default: all)");
-	fi_param_define(&provider, "cache_max_regions", FI_PARAM_STRING,
-			"Also CLEAT_CACHE_MAX_REGIONS. Registrations that a cache retains "
-			"(default: 128k)");
-	fi_param_define(&provider, "cache_max_bytes", FI_PARAM_STRING,
-			"Also CLEAT_CACHE_MAX_BYTES. Memory that a cache keeps registered "
-			"(default: a quarter of the machine's)");
-	fi_param_define(
-		&provider, "cache_trust", FI_PARAM_STRING,
-		"Also CLEAT_CACHE_TRUST. The source that may be relied on alone: none, hooks, "
-		"kernel or both (default: none)");
+	DEFINE("log", "Also CLEAT_LOG. What to print to standard error: off, warn, info or debug "
+		      "(default: only bad settings and failures that have no other name)");
+	DEFINE("socket_dir",
+	       "Also CLEAT_SOCKET_DIR. A folder for local sockets, so that processes in "
+	       "separate network namespaces can share memory (default: abstract names)");
+	DEFINE("sources",
+	       "Also CLEAT_SOURCES. How memory may be watched: all, hooks, kernel or none "
+	       "(default: all)");
+	DEFINE("cache_max_regions",
+	       "Also CLEAT_CACHE_MAX_REGIONS. Registrations that a cache retains "
+	       "(default: 128k)");
+	DEFINE("cache_max_bytes",
+	       "Also CLEAT_CACHE_MAX_BYTES. Memory that a cache keeps registered "
+	       "(default: a quarter of the machine's)");
+	DEFINE("cache_trust",
+	       "Also CLEAT_CACHE_TRUST. The source that may be relied on alone: none, hooks, "
+	       "kernel or both (default: none)");
+}
+
+void provider_define_settings(void)
+{
+	DEFINE("eager_size",
+	       "Messages longer than this wait at the sender for their receive. "
+	       "From %zuk to %zuk (default: %zuk)",
+	       ENGINE_INJECT_LIMIT / CLT_KIB, ENGINE_EAGER_LIMIT / CLT_KIB,
+	       engine_default_tunables.eager_size / CLT_KIB);
+	DEFINE("unexpected_size",
+	       "Memory that an endpoint may use for messages that come before their "
+	       "receive (default: %zuM)",
+	       engine_default_tunables.unexpected_size / CLT_MIB);
+	DEFINE("backlog_limit",
+	       "The most memory that such messages, or operations that wait for room, may "
+	       "take when a program cannot go on without more (default: %zuG)",
+	       engine_default_tunables.backlog_limit / CLT_MIB / CLT_KIB);
+	DEFINE("copy", "How large messages move: staged (through shared memory), direct (the "
+		       "receiver reads the sender's memory) or auto (default: auto)");
+	DEFINE("spin_us", "Microseconds that a blocking call polls before it sleeps (default: %d)",
+	       DEFAULT_SPIN_US);
+	DEFINE("link_ahead",
+	       "With no more addresses than this, peers on one host link before their "
+	       "first message. From 0 to %zu (default: %zu)",
+	       ENGINE_LINK_AHEAD_LIMIT, engine_default_tunables.link_ahead);
+	DEFINE("stats", "Print an endpoint's counts to standard error when it closes: on or off "
+			"(default: off)");
+	define_remote_settings();
+	define_library_settings();
 }
 
 static const char *setting_text(const char *name)
@@ -212,17 +175,4 @@ void provider_read_settings(struct settings *settings)
 			    1000;
 	settings->print_stats = clt_setting_bool("FI_CLEAT_STATS", setting_text("stats"), false);
 	read_remote_settings(settings);
-}
-
-struct fi_provider *fi_prov_ini(void);
-
-FI_EXT_INI
-{
-	/* The core skips a provider whose version is below the one that the program asks for. */
-	provider.fi_version = fi_version();
-	define_settings();
-	define_remote_settings();
-	define_library_settings();
-	clt_log_set_sink(log_to_libfabric);
-	return &provider;
 }

@@ -1,6 +1,8 @@
-/* The provider as libfabric's core sees it, and its FI_CLEAT_* settings. */
+/* The FI_CLEAT_* settings. */
 #ifndef PROVIDER_CORE_SETTINGS_H
 #define PROVIDER_CORE_SETTINGS_H
+
+#include <rdma/providers/fi_prov.h>
 
 #include "engine/engine.h"
 
@@ -20,6 +22,9 @@ struct settings {
 	bool print_stats;
 };
 
+extern struct fi_provider provider; /* under which libfabric files the settings and the log */
+
+void provider_define_settings(void);
 void provider_read_settings(struct settings *settings);
 
 /* False if the user has switched other hosts off. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "provider/completion/triggers.h"
 #include "provider/core/format.h"
 
 static pthread_mutex_t *lock_of(const struct connection_end *end)

@@ -235,7 +235,7 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 		return 0;
 	if (!engine_cancel(ep->engine, context))
 		return 0;
-	mpich_finish_late_cancel(ep, context, __builtin_return_address(0));
+	mpich_finish_late_cancel(ep->rx.cq, ep->engine, context, __builtin_return_address(0));
 	return -FI_ENOENT;
 }
 
@@ -410,16 +410,10 @@ int endpoint_create(struct domain *domain, const struct attributes *granted, siz
 	ep = clt_alloc(sizeof(*ep));
 	if (!ep)
 		return -FI_ENOMEM;
-	ep->fid = (struct fid_ep){
-		.fid = { fclass, context, &endpoint_fid_ops },
-		.ops = &endpoint_ops,
-		.cm = &endpoint_cm_ops,
-		.msg = &endpoint_msg_ops,
-		.rma = &endpoint_rma_ops,
-		.tagged = &endpoint_tagged_ops,
-		.atomic = &endpoint_atomic_ops,
-		.collective = &unsupported_collective_ops,
-	};
+	ep->fid = *domain->xfer_ops;
+	ep->fid.fid = (struct fid){ fclass, context, &endpoint_fid_ops };
+	ep->fid.ops = &endpoint_ops;
+	ep->fid.cm = &endpoint_cm_ops;
 	endpoint_configure_in(domain, granted, &ep->config);
 	ep->domain = domain;
 	ep->type = granted->ep.type;

@@ -82,14 +82,4 @@ extern struct fi_ops_ep engineless_ops;
 int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *len);
 int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t len);
 
-/* From message.c. */
-extern struct fi_ops_msg endpoint_msg_ops;
-extern struct fi_ops_tagged endpoint_tagged_ops;
-
-/* From rma.c and atomics.c. */
-extern struct fi_ops_rma endpoint_rma_ops;
-extern struct fi_ops_atomic endpoint_atomic_ops;
-int domain_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi_op op,
-			struct fi_atomic_attr *attr, uint64_t flags);
-
 #endif

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "provider/cm/cm_transport.h"
 #include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
 

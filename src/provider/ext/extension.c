@@ -12,7 +12,9 @@ _Static_assert((int)FI_CLEAT_COPY_STAGED == ENGINE_COPY_STAGED &&
 
 static int check_domain(const struct fid_domain *fid)
 {
-	return domain_is_ours(fid) ? 0 : object_refuse(-FI_EINVAL, "that is no domain of cleat's");
+	return object_as((struct fid *)fid, FI_CLASS_DOMAIN)
+		       ? 0
+		       : object_refuse(-FI_EINVAL, "that is no domain of cleat's");
 }
 
 static int get_tunable(struct fid_domain *fid, enum fi_cleat_tunable tunable, uint64_t *value)
@@ -95,7 +97,7 @@ static ssize_t read_stats(struct fid *fid, struct fi_cleat_stat *stats, size_t c
 
 	if (endpoint_from(fid))
 		add_stats(endpoint_from(fid)->engine, &sum);
-	else if (fid && fid->fclass == FI_CLASS_DOMAIN && domain_is_ours((struct fid_domain *)fid))
+	else if (object_as(fid, FI_CLASS_DOMAIN))
 		progress_set_for_each(&((struct domain *)fid)->engines, add_stats, &sum);
 	else
 		return object_refuse(-FI_EINVAL, "cleat's endpoints and domains have statistics");
@@ -157,25 +159,14 @@ static int withdraw_service(struct fid *fid, const char *name)
 	return services ? services_withdraw(services, name) : -FI_EINVAL;
 }
 
-int object_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
-{
-	static const struct fi_cleat_ops table = {
-		.size = sizeof(table),
-		.get_tunable = get_tunable,
-		.set_tunable = set_tunable,
-		.read_stats = read_stats,
-		.flush_cache = flush_cache,
-		.register_service = register_service,
-		.withdraw_service = withdraw_service,
-		.resolve_service = services_resolve,
-		.list_services = services_list,
-	};
-
-	if (!name || strcmp(name, FI_CLEAT_OPS) != 0) {
-		clt_warn("fi_open_ops of \"%s\" is not supported: the only one is " FI_CLEAT_OPS,
-			 name ? name : "");
-		return -FI_ENOSYS;
-	}
-	*ops = (void *)&table;
-	return object_check_flags("fi_open_ops", flags, 0);
-}
+const struct fi_cleat_ops extension_ops = {
+	.size = sizeof(struct fi_cleat_ops),
+	.get_tunable = get_tunable,
+	.set_tunable = set_tunable,
+	.read_stats = read_stats,
+	.flush_cache = flush_cache,
+	.register_service = register_service,
+	.withdraw_service = withdraw_service,
+	.resolve_service = services_resolve,
+	.list_services = services_list,
+};

@@ -13,6 +13,13 @@
 #define COLD static CLT_NOINLINE __attribute__((cold))
 #define REFUSAL CLT_NOINLINE __attribute__((cold)) ssize_t
 
+extern struct fi_ops_msg endpoint_msg_ops;
+extern struct fi_ops_tagged endpoint_tagged_ops;
+extern struct fi_ops_rma endpoint_rma_ops;
+extern struct fi_ops_atomic endpoint_atomic_ops;
+int domain_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi_op op,
+			struct fi_atomic_attr *attr, uint64_t flags);
+
 /* Says why a length was not below its bound, in a call that needs those capabilities. */
 REFUSAL refuse_length(const struct endpoint *ep, uint64_t caps, size_t len, size_t bound);
 REFUSAL refuse_size(size_t len, size_t most);
