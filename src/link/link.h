@@ -39,7 +39,8 @@ enum {
 /* What a remote peer is to answer at once. Otherwise answers wait for traffic the other way. */
 enum {
 	LINK_ASK_CREDIT = 1,
-	LINK_ASK_ARRIVAL = 2
+	LINK_ASK_ARRIVAL = 2,
+	LINK_INJECTED = 4 /* no question: the program is done with the send, open link or not */
 };
 
 struct link_writer {

@@ -1,6 +1,9 @@
 /* Peers that are stopped for longer than the time-outs. By default none is lost. */
+#include <glob.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,19 +66,7 @@ static void a_paused_peer_outlasts_the_timeout_for_its_host(void **state)
 }
 
 static size_t count;
-static bool has_met;
-
-static void receive_count(struct process *parent)
-{
-	struct endpoint *self = open_towards(parent, NULL);
-
-	if (has_met)
-		greet(self);
-	hear(parent, &count, sizeof(count));
-	for (size_t tag = 0; tag < count; tag++)
-		expect_message(self, post_receive_from(self, FI_ADDR_UNSPEC, COPIED, 0, ANY_TAG),
-			       COPIED, tag);
-}
+static bool has_met, closes, fills;
 
 static void inject_some(struct endpoint *self, size_t most)
 {
@@ -85,32 +76,18 @@ static void inject_some(struct endpoint *self, size_t most)
 	assert_true(count > 0);
 }
 
-static void a_close_leaves_a_paused_peers_messages_to_the_background(void **state)
-{
-	for (int met = 0; met < 2; met++) {
-		struct endpoint *self;
-		struct process *child;
-		time_t start;
-
-		has_met = met;
-		child = child_on(AWAY, receive_count);
-		self = open_towards(child, NULL);
-		if (has_met)
-			greet(self);
-		child_stop(child);
-		inject_some(self, BACKLOG);
-		start = time(NULL);
-		endpoint_close(self);
-		assert_true(time(NULL) - start < SHORT_WAIT_S);
-		tell(child, &count, sizeof(count));
-		child_resume(child);
-		child_finish(child);
-	}
-}
-
 static struct name receiver;
 
-static void inject_and_exit(struct process *parent)
+/* After a close it skips the destructors, as a signal would. */
+static _Noreturn void leave(struct endpoint *self)
+{
+	if (!closes)
+		exit(0);
+	endpoint_close(self);
+	_exit(0);
+}
+
+static struct endpoint *open_until_cue(struct process *parent)
 {
 	struct endpoint *self = endpoint_open(NULL);
 
@@ -120,9 +97,16 @@ static void inject_and_exit(struct process *parent)
 			    post_send(self, 0, BACKLOG, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
 	cue(parent);
 	await_cue(parent);
-	inject_some(self, 20);
+	return self;
+}
+
+static void inject_and_leave(struct process *parent)
+{
+	struct endpoint *self = open_until_cue(parent);
+
+	inject_some(self, has_met ? 20 : BACKLOG);
 	tell(parent, &count, sizeof(count));
-	exit(0);
+	leave(self);
 }
 
 static void receive_after_the_senders_exit(struct process *parent)
@@ -132,35 +116,216 @@ static void receive_after_the_senders_exit(struct process *parent)
 	tell(parent, &self->name, sizeof(self->name));
 	hear(parent, &count, sizeof(count));
 	for (size_t tag = 0; tag < count; tag++)
-		receive_and_check(self, COPIED, tag);
+		receive_and_check(self, fills ? LENT : COPIED, tag);
 }
 
-/* The sender leaves once the peer's kernel has its messages, and otherwise stays. */
-static void an_exit_beside_a_paused_peer_loses_nothing(void **state)
-{
-	for (int met = 0; met < 2; met++) {
-		struct process *child = child_on(AWAY, receive_after_the_senders_exit), *sender;
+/* A sender on this host, which has been cued to send to a stopped receiver on another. */
+struct pair {
+	struct process *sender, *receiver;
+	size_t count; /* of the messages that must arrive */
+};
 
-		has_met = met;
-		hear(child, &receiver, sizeof(receiver));
-		if (!has_met)
-			child_stop(child);
-		sender = child_on(HOME, inject_and_exit);
-		await_cue(sender);
-		if (has_met)
-			child_stop(child);
-		cue(sender);
-		hear(sender, &count, sizeof(count));
-		if (has_met)
-			child_finish(sender);
-		else
-			usleep(PAUSE_US);
-		tell(child, &count, sizeof(count));
-		child_resume(child);
-		child_finish(child);
-		if (!has_met)
-			child_finish(sender);
+static struct pair start_pair(void (*send)(struct process *parent))
+{
+	struct pair pair = { .receiver = child_on(AWAY, receive_after_the_senders_exit) };
+
+	hear(pair.receiver, &receiver, sizeof(receiver));
+	pair.sender = child_on(HOME, send);
+	await_cue(pair.sender);
+	child_stop(pair.receiver);
+	cue(pair.sender);
+	hear(pair.sender, &pair.count, sizeof(pair.count));
+	return pair;
+}
+
+static void resume_and_finish(struct process *child, size_t expected)
+{
+	tell(child, &expected, sizeof(expected));
+	child_resume(child);
+	child_finish(child);
+}
+
+static void a_sender_leaves_once_a_paused_peers_kernel_has_its_messages(void **state)
+{
+	struct pair pairs[2];
+
+	has_met = true;
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++) {
+		closes = i;
+		pairs[i] = start_pair(inject_and_leave);
 	}
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++) {
+		child_finish(pairs[i].sender);
+		resume_and_finish(pairs[i].receiver, pairs[i].count);
+	}
+}
+
+/* Standard error is being captured. */
+static void await_lines(size_t wanted)
+{
+	for (struct patience patience = { 0 };; keep_waiting(&patience, "standard error")) {
+		char text[1024];
+		ssize_t len = pread(STDERR_FILENO, text, sizeof(text), 0);
+		size_t lines = 0;
+
+		while (len > 0)
+			lines += text[--len] == '\n';
+		if (lines >= wanted)
+			return;
+	}
+}
+
+static void fill_connection_and_leave(struct process *parent)
+{
+	struct endpoint *self = open_until_cue(parent);
+	struct event event;
+
+	for (size_t tag = 0; tag < BACKLOG; tag++)
+		post_send(self, LENT, tag, FI_COMPLETION);
+	for (count = 0; poll_event(self->tx, &event); count++)
+		assert_ok(event.entry.err);
+	tell(parent, &count, sizeof(count));
+	leave(self);
+}
+
+/* Two have injects for a peer that has yet to accept, and two have filled their connections. */
+static void a_sender_that_must_stay_says_so_and_loses_nothing(void **state)
+{
+	struct pair pairs[4];
+	const char *text;
+
+	output_capture();
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++) {
+		closes = i % 2;
+		has_met = fills = i / 2;
+		pairs[i] = start_pair(fills ? fill_connection_and_leave : inject_and_leave);
+	}
+	fills = false;
+	await_lines(CLT_COUNT(pairs));
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++) {
+		resume_and_finish(pairs[i].receiver, pairs[i].count);
+		child_finish(pairs[i].sender);
+	}
+	text = output_release();
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++, text++)
+		assert_non_null(text = strstr(text, "is waiting for the endpoint at " AWAY));
+	assert_null(strstr(text, "is waiting for"));
+}
+
+static void post_and_leave(struct process *parent)
+{
+	struct endpoint *self = open_until_cue(parent);
+
+	post_send(self, INLINE, 0, FI_COMPLETION);
+	tell(parent, &(size_t){ 0 }, sizeof(size_t));
+	leave(self);
+}
+
+static void no_one_stays_for_a_send_that_never_completed(void **state)
+{
+	struct pair pairs[2];
+
+	has_met = false;
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++) {
+		closes = i;
+		pairs[i] = start_pair(post_and_leave);
+	}
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++)
+		child_finish(pairs[i].sender);
+}
+
+static size_t count_net_threads(void)
+{
+	glob_t names;
+	size_t found = 0;
+
+	assert_ok(glob("/proc/self/task/*/comm", 0, NULL, &names));
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		FILE *file = fopen(names.gl_pathv[i], "re");
+		char name[32] = "";
+
+		if (!file)
+			continue;
+		found += fgets(name, sizeof(name), file) && !strcmp(name, "cleat-net\n");
+		fclose(file);
+	}
+	globfree(&names);
+	return found;
+}
+
+static void open_and_idle(struct process *parent)
+{
+	open_towards(parent, NULL);
+	idle_until_cue(parent);
+}
+
+static void a_close_beside_a_paused_peer_leaves_no_thread(void **state)
+{
+	struct process *child = child_on(AWAY, open_and_idle);
+	struct endpoint *self = open_towards(child, NULL);
+	struct patience patience = { 0 };
+
+	child_stop(child);
+	post_send(self, INLINE, 1, FI_COMPLETION);
+	while (count_net_threads() != 1)
+		keep_waiting(&patience, "the thread to start");
+	endpoint_close(self);
+	while (count_net_threads())
+		keep_waiting(&patience, "the thread to end");
+}
+
+static void send_into_a_cut(struct process *parent, bool waits_for_the_break)
+{
+	struct endpoint *self = open_until_cue(parent);
+
+	inject_some(self, 1);
+	self->paused = true;
+	if (waits_for_the_break)
+		await_lines(1);
+	leave(self);
+}
+
+static void leave_during_a_cut(struct process *parent)
+{
+	send_into_a_cut(parent, false);
+}
+
+static void leave_after_a_cut(struct process *parent)
+{
+	send_into_a_cut(parent, true);
+}
+
+static int mend_and_clean_up(void **state)
+{
+	assert_ok(run_on(HOME, "ip neigh flush " AWAY " dev eth0 nud all"));
+	return clean_up(state);
+}
+
+static void lose_a_send(void (*send)(struct process *parent))
+{
+	struct process *child = child_on(AWAY, receive_after_the_senders_exit), *sender;
+
+	hear(child, &receiver, sizeof(receiver));
+	has_met = true;
+	closes = false;
+	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	output_capture();
+	sender = child_on(HOME, send);
+	await_cue(sender);
+	assert_ok(run_on(HOME, "ip neigh replace " AWAY " dev eth0 lladdr 02:00:00:00:00:01"));
+	cue(sender);
+	child_finish(sender);
+	expect_one_line(AWAY, "FI_CLEAT_HOST_TIMEOUT");
+}
+
+static void a_send_that_is_lost_during_an_exit_is_reported(void **state)
+{
+	lose_a_send(leave_during_a_cut);
+}
+
+static void a_send_that_is_lost_after_the_last_poll_is_reported(void **state)
+{
+	lose_a_send(leave_after_a_cut);
 }
 
 static void exit_with_three_domains(struct process *parent)
@@ -191,9 +356,7 @@ static void every_domain_answers_while_an_exit_waits(void **state)
 		endpoint_insert(self, &idle[i]);
 		assert_ok(send_surely(self));
 	}
-	tell(child, &(size_t){ 1 }, sizeof(size_t));
-	child_resume(child);
-	child_finish(child);
+	resume_and_finish(child, 1);
 	child_finish(sender);
 }
 
@@ -256,12 +419,6 @@ static void a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused(void
 	assert_int_equal(event.entry.err, FI_ECONNRESET);
 }
 
-static void open_and_idle(struct process *parent)
-{
-	open_towards(parent, NULL);
-	idle_until_cue(parent);
-}
-
 static void a_receive_for_a_peer_that_died_unmet_fails_in_the_end(void **state)
 {
 	struct process *child = child_on(AWAY, open_and_idle);
@@ -279,8 +436,14 @@ int pause_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_paused_peer_outlasts_the_timeout_for_its_host),
-		TEST(a_close_leaves_a_paused_peers_messages_to_the_background),
-		TEST(an_exit_beside_a_paused_peer_loses_nothing),
+		TEST(a_sender_leaves_once_a_paused_peers_kernel_has_its_messages),
+		TEST(a_sender_that_must_stay_says_so_and_loses_nothing),
+		TEST(no_one_stays_for_a_send_that_never_completed),
+		TEST(a_close_beside_a_paused_peer_leaves_no_thread),
+		cmocka_unit_test_teardown(a_send_that_is_lost_during_an_exit_is_reported,
+					  mend_and_clean_up),
+		cmocka_unit_test_teardown(a_send_that_is_lost_after_the_last_poll_is_reported,
+					  mend_and_clean_up),
 		TEST(every_domain_answers_while_an_exit_waits),
 		TEST(a_close_takes_a_receive_back_from_a_paused_sender),
 		TEST(a_receive_for_a_peer_that_died_unmet_fails_in_the_end),

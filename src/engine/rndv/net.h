@@ -39,9 +39,11 @@ static inline bool eager_zcopy_has_room(struct link *link)
 /* What a send with these flags has to hear from the other host. */
 static inline unsigned rndv_net_asks(uint64_t flags)
 {
+	unsigned injected = flags & FI_INJECT ? LINK_INJECTED : 0;
+
 	if (flags & FI_DELIVERY_COMPLETE)
-		return LINK_ASK_CREDIT;
-	return flags & FI_TRANSMIT_COMPLETE ? LINK_ASK_ARRIVAL : 0;
+		return injected | LINK_ASK_CREDIT;
+	return injected | (flags & FI_TRANSMIT_COMPLETE ? LINK_ASK_ARRIVAL : 0);
 }
 
 /* For an accepted transfer. Returns whether it now waits in OP_BULK_RECV. */

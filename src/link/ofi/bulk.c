@@ -144,13 +144,12 @@ static bool holds_owned(const struct inner_op_list *list, uint64_t owner)
 	return false;
 }
 
-/* Returns whether any of the buffers is still in use. Other ports may go on using them. */
-static bool recall(const struct iface *iface, uint64_t owner)
+/* Gives a peer that still uses one of the buffers, or NULL. Other ifaces may go on using them. */
+static struct peer *recall(const struct iface *iface, uint64_t owner)
 {
 	struct ofi *ofi = iface->ofi;
 	struct inner_op *bulk_recv;
-	bool in_use = false;
-	struct peer *peer;
+	struct peer *peer, *user = NULL;
 
 	LIST_FOREACH (peer, &ofi->peers, node) {
 		if (peer->iface != iface)
@@ -158,23 +157,25 @@ static bool recall(const struct iface *iface, uint64_t owner)
 		TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
 			if (bulk_recv->owner == owner)
 				recall_bulk_recv(bulk_recv);
-		in_use |= holds_owned(&peer->in.bulk_recvs, owner) ||
-			  holds_owned(&peer->out.bulk_sends, owner) ||
-			  holds_owned(&peer->out.posted, owner);
+		if (holds_owned(&peer->in.bulk_recvs, owner) ||
+		    holds_owned(&peer->out.bulk_sends, owner) ||
+		    holds_owned(&peer->out.posted, owner))
+			user = peer;
 	}
-	return in_use;
+	return user;
 }
 
 void ofi_recall(struct iface *iface, uint64_t owner)
 {
 	struct ofi *ofi = iface->ofi;
+	struct peer *peer;
 
-	/* The transfers and their sockets are the parent's, whose keeper may have had the lock. */
+	/* The transfers and their sockets are the parent's, whose thread may have had the lock. */
 	if (iface_is_inherited(iface))
 		return;
 	clt_lock(&ofi->lock);
-	while (ofi->owned && recall(iface, owner))
-		net_thread_take_turn(ofi);
+	for (uint64_t since = ofi->now; ofi->owned && (peer = recall(iface, owner));)
+		net_thread_wait_for(peer, since);
 	clt_unlock(&ofi->lock);
 }
 

@@ -1,49 +1,33 @@
 /*
- * A program may exit with endpoints open, or closed beside a paused peer. Its sends must still
- * arrive, and no net thread may be inside libfabric when that shuts down, which comes next.
+ * A program may exit with endpoints open. Its completed sends must still arrive, and no net thread
+ * may be inside libfabric when that shuts down, which comes next.
  */
 #include "link/ofi/state.h"
 
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "link/ofi/sockets.h"
 
 enum {
 	EXIT_PATIENCE_MS = 2000
 };
 
-static bool has_frames_under_way(const struct peer *peer)
+/* Asks the peers to confirm their frames. Gives one that is still to be waited for, or NULL. */
+static struct peer *find_awaited(struct ofi *ofi, uint64_t since)
 {
-	return !peer->error && peer->shm && !peer->in.closed &&
-	       (pack_has_frames(peer) || peer->out.arrived != peer->out.ring.sequence);
-}
-
-/* What the peer's kernel has taken needs no more from this process. */
-static bool needs_this_process(const struct peer *peer)
-{
-	const struct inner *inner = &peer->ofi->inner;
-
-	return !inner->is_tcp || peer->state != PEER_OPEN || peer->is_doubted ||
-	       pack_has_frames(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
-	       peer->out.packets_posted || socket_has_unsent(&inner->name, &peer->name);
-}
-
-/* Asks for word of the frames that have not been answered for, and says whether to wait for it. */
-static bool must_stay(struct ofi *ofi, bool is_late)
-{
-	bool found = false;
-	struct peer *peer;
+	struct peer *peer, *awaited = NULL;
 
 	LIST_FOREACH (peer, &ofi->peers, node) {
-		if (!has_frames_under_way(peer))
+		if (!peer_has_frames_under_way(peer))
 			continue;
 		peer->out.asks |= peer->is_leaving ? 0 : LINK_ASK_ARRIVAL;
 		peer->is_leaving = true;
 		traffic_queue(peer);
-		found = found || !is_late || needs_this_process(peer);
+		if (!awaited &&
+		    (ofi->now - since < EXIT_PATIENCE_MS || peer_needs_this_process(peer)))
+			awaited = peer;
 	}
-	return found;
+	return awaited;
 }
 
 static uint64_t deadline_from_now(void)
@@ -60,21 +44,14 @@ static bool lock_in_time(struct ofi *ofi)
 	return true;
 }
 
-static bool finish_sending(struct ofi *ofi, uint64_t deadline)
+static bool finish_sending(struct ofi *ofi)
 {
-	bool is_late = false;
+	struct peer *peer;
 
 	if (!lock_in_time(ofi))
 		return false;
-	while (must_stay(ofi, is_late)) {
-		net_thread_take_turn(ofi);
-		is_late = clt_now_ns() > deadline;
-		if (is_late) {
-			clt_unlock(&ofi->lock);
-			usleep(WATCH_TICK_MS * 1000);
-			clt_lock(&ofi->lock);
-		}
-	}
+	for (uint64_t since = ofi->now; (peer = find_awaited(ofi, since));)
+		net_thread_wait_for(peer, since);
 	clt_unlock(&ofi->lock);
 	return true;
 }
@@ -99,15 +76,13 @@ static struct ofi *take_any(void)
 __attribute__((destructor)) static void leave_all(void)
 {
 	SLIST_HEAD(, ofi) finished = SLIST_HEAD_INITIALIZER(finished);
-	uint64_t deadline = deadline_from_now();
 	struct ofi *ofi;
 
 	while (!LIST_EMPTY(&ofis) && (ofi = take_any()))
-		if (finish_sending(ofi, deadline))
+		if (finish_sending(ofi))
 			SLIST_INSERT_HEAD(&finished, ofi, exit_node);
 	SLIST_FOREACH (ofi, &finished, exit_node)
 		net_thread_stop(ofi);
-	deadline = deadline_from_now();
-	while (ofis_closing && clt_now_ns() < deadline)
+	for (uint64_t deadline = deadline_from_now(); ofis_closing && clt_now_ns() < deadline;)
 		usleep(1);
 }

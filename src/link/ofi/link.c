@@ -3,7 +3,7 @@
  *
  * Over tcp a send is a system call that costs as much as a hundred small messages. So once a burst
  * of frames has begun, with no poll and no pause between them, the rest are held to go together:
- * at the next poll, after HOLD_NS if the burst lasts, or when the keeper next looks.
+ * at the next poll, after HOLD_NS if the burst lasts, or when the net thread next looks.
  */
 #include "link/ofi/state.h"
 
@@ -63,7 +63,8 @@ static void notify(struct link *link)
 	if (link->tx.more)
 		return;
 	clt_lock(&peer->ofi->lock);
-	peer->out.asks |= link->tx.asks;
+	peer->out.asks |= link->tx.asks & ~LINK_INJECTED;
+	peer->out.has_injects |= link->tx.asks & LINK_INJECTED;
 	peer->out.arrival_awaited |= link->tx.asks & LINK_ASK_ARRIVAL;
 	link->tx.asks = 0;
 	unpack_release(peer);
@@ -106,7 +107,7 @@ static bool ofi_check_alive(struct link *link)
 	return is_there;
 }
 
-/* The name is constant. */
+/* The peer's name is constant, so this needs no lock. */
 static void ofi_describe(const struct link *link, char text[LINK_TEXT_SIZE])
 {
 	peer_describe(link->transport, text);
@@ -122,7 +123,7 @@ static bool any_borrows(const struct inner_op_list *list)
 	return false;
 }
 
-/* Frames in the ring point into the port's memory and the program's, so they are copied out. */
+/* Frames in the ring point into the iface's memory and the program's, so they are copied out. */
 static bool needs_buffers(struct peer *peer)
 {
 	bool is_receiving = bulk_let_go(peer);
@@ -147,7 +148,7 @@ static void ofi_let_go(struct link *link, bool aborts)
 	traffic_queue(peer);
 	traffic_send(peer);
 	while (needs_buffers(peer))
-		net_thread_take_turn(ofi);
+		net_thread_wait_for(peer, peer->out.closing_at);
 	clt_unlock(&ofi->lock);
 }
 

@@ -1,8 +1,8 @@
 /*
- * The keeper: a thread that drives the inner provider whenever the program does not. While the
- * program polls, it stays off the provider's descriptor, where every packet would wake it, and only
- * looks now and then whether the polls go on. The service thread cannot do this work: the inner
- * provider copies whole messages inside its calls, and that thread's lock is taken by fork.
+ * The net thread drives the inner provider whenever the program does not. While the program polls,
+ * it stays off the provider's descriptor, where every packet would wake it, and only looks now and
+ * then whether the polls go on. The service thread cannot do this work: the inner provider copies
+ * whole messages inside its calls, and that thread's lock is taken by fork.
  */
 #include "link/ofi/state.h"
 
@@ -11,6 +11,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/sys.h"
 
 enum {
@@ -18,6 +19,7 @@ enum {
 	ALERT_NAPS = 20,
 	STANDBY_NAP_MS = 10,
 	TURN_NAP_US = 50,
+	LOGGED_SILENCE_MS = 3000,
 	MOST_CATCH_UP = 10000, /* pumps, in case peers never pause */
 };
 
@@ -60,17 +62,33 @@ static bool serve(struct ofi *ofi, bool pump)
 	return more || (pump && (ofi->must_reap || ofi->doubts_receives));
 }
 
-void net_thread_take_turn(struct ofi *ofi)
+static void log_wait(struct peer *peer)
 {
-	bool more = serve(ofi, true);
+	char text[LINK_TEXT_SIZE];
 
+	peer_describe(peer, text);
+	clt_gave_up("a close or an exit is waiting for %s, which is paused or cut off, so that no "
+		    "message is lost",
+		    text);
+	peer->wait_is_logged = true;
+}
+
+void net_thread_wait_for(struct peer *peer, uint64_t since)
+{
+	struct ofi *ofi = peer->ofi;
+	uint64_t silence = peer_silence_since(peer, since);
+	bool more;
+
+	if (silence > LOGGED_SILENCE_MS && !peer->wait_is_logged)
+		log_wait(peer);
+	more = serve(ofi, true);
 	clt_unlock(&ofi->lock);
 	if (!more)
-		usleep(TURN_NAP_US);
+		usleep(silence < PAUSED_AFTER_MS ? TURN_NAP_US : WATCH_TICK_MS * 1000);
 	clt_lock(&ofi->lock);
 }
 
-/* By its edges, since the descriptor of libfabric 1.17's tcp stays readable for good. */
+/* Edge-triggered, since the descriptor of libfabric 1.17's tcp stays readable for good. */
 static void set_watching(struct ofi *ofi, bool watching)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
@@ -132,7 +150,7 @@ static bool nap(struct net_thread *net_thread, int ms)
 }
 
 /* Waiting for the lock would take the core from its holder, so short naps may just be repeated. */
-static void *keep(void *argument)
+static void *run(void *argument)
 {
 	struct ofi *ofi = argument;
 	struct net_thread *net_thread = &ofi->net_thread;
@@ -144,11 +162,6 @@ static void *keep(void *argument)
 		int ms = take_turn(ofi),
 		    patience = ms > 0 && !net_thread->watching ? WATCH_TICK_MS : 0;
 
-		if (atomic_load(&ofi->is_orphan) && ofi_unlist_if_idle(ofi)) {
-			clt_unlock(&ofi->lock);
-			ofi_destroy(ofi);
-			return NULL;
-		}
 		clt_unlock(&ofi->lock);
 		for (;; patience -= ms) {
 			if (nap(net_thread, ms) || patience <= ms) {
@@ -201,7 +214,7 @@ int net_thread_start(struct ofi *ofi, bool name_is_known)
 		start_asleep(ofi);
 	net_thread->running = true;
 	if (!error)
-		error = clt_thread_start(&net_thread->thread, "cleat-keeper", keep, ofi);
+		error = clt_thread_start(&net_thread->thread, "cleat-net", run, ofi);
 	if (error) {
 		net_thread->running = false;
 		close_descriptors(net_thread);
@@ -222,9 +235,6 @@ void net_thread_stop(struct ofi *ofi)
 	clt_unlock(&ofi->lock);
 	if (!running)
 		return;
-	if (pthread_equal(net_thread->thread, pthread_self()))
-		pthread_detach(net_thread->thread);
-	else
-		pthread_join(net_thread->thread, NULL);
+	pthread_join(net_thread->thread, NULL);
 	close_descriptors(net_thread);
 }

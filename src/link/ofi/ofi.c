@@ -1,4 +1,4 @@
-/* A remote's life, and the calls of the ports that share it. */
+/* Opening and closing an inner endpoint, and the calls of the ifaces that share it. */
 #include "link/ofi/state.h"
 
 #include <cleat/cache.h>
@@ -17,7 +17,6 @@ enum {
 	PINNED_PACKET_SIZE = 66 * CLT_KIB,
 	IDLE_POLLS_BEFORE_QUIET = 16384,
 	SKIPS_WHEN_QUIET = 1024,
-	CLOSE_PATIENCE_MS = 1000,
 	SHORTEST_TIMEOUT_MS = 1000, /* beats leave only at ticks */
 };
 
@@ -97,7 +96,7 @@ static void handle_forks(void)
 	pthread_atfork(NULL, NULL, close_listeners);
 }
 
-/* A child that kept it would make this process, once dead, look as if it were only paused. */
+/* In a child, the socket would make this process look only paused after it had died. */
 static void keep_listener_from_children(struct ofi *ofi)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -202,71 +201,50 @@ static void ofi_stop_listening(struct iface *iface)
 	clt_unlock(&iface->ofi->lock);
 }
 
-/* A peer that stays silent is paused or cut off, which can last any time. */
-static bool awaits_peer_of(const struct ofi *ofi, const struct iface *iface)
+/* A silent peer may stay paused for any time, so only a completed send is worth waiting for. */
+static struct peer *find_awaited(const struct ofi *ofi, const struct iface *iface)
 {
-	const struct peer *peer;
+	struct peer *peer;
 
 	LIST_FOREACH (peer, &ofi->peers, node)
 		if (peer->iface == iface && peer->state != PEER_ENDED &&
-		    ofi->now - clt_max(peer->in.heard_at, peer->out.closing_at) < CLOSE_PATIENCE_MS)
-			return true;
-	return false;
+		    (peer_silence_since(peer, peer->out.closing_at) < PAUSED_AFTER_MS ||
+		     peer_needs_this_process(peer)))
+			break;
+	return peer;
 }
 
-static bool has_live_peer(const struct ofi *ofi)
+static void release(struct ofi *ofi)
 {
-	const struct peer *peer;
-
-	LIST_FOREACH (peer, &ofi->peers, node)
-		if (peer->state == PEER_CALLING || peer->state == PEER_OPEN)
-			return true;
-	return false;
-}
-
-bool ofi_unlist_if_idle(struct ofi *ofi)
-{
-	bool is_idle;
+	bool is_last;
 
 	clt_service_lock();
-	is_idle = !ofi->users && !has_live_peer(ofi);
-	if (is_idle) {
+	is_last = !--ofi->users;
+	if (is_last) {
 		LIST_REMOVE(ofi, node);
 		ofis_closing++;
-	} else if (!ofi->users) {
-		ofi->group = NULL;
 	}
-	atomic_store(&ofi->is_orphan, !ofi->users && !is_idle);
 	clt_service_unlock();
-	return is_idle;
+	if (is_last) {
+		destroy(ofi);
+		ofis_closing--;
+	}
 }
 
 static void ofi_close(struct iface *iface)
 {
 	struct ofi *ofi = iface->ofi;
 	struct peer *peer;
-	bool is_last;
 
 	clt_lock(&ofi->lock);
-	while (awaits_peer_of(ofi, iface))
-		net_thread_take_turn(ofi);
+	while ((peer = find_awaited(ofi, iface)))
+		net_thread_wait_for(peer, peer->out.closing_at);
 	LIST_FOREACH (peer, &ofi->peers, node)
 		if (peer->iface == iface)
 			peer->iface = NULL;
-	clt_service_lock();
-	ofi->users--;
-	clt_service_unlock();
-	is_last = ofi_unlist_if_idle(ofi);
 	clt_unlock(&ofi->lock);
-	if (is_last)
-		ofi_destroy(ofi);
+	release(ofi);
 	iface->ofi = NULL;
-}
-
-void ofi_destroy(struct ofi *ofi)
-{
-	destroy(ofi);
-	ofis_closing--;
 }
 
 static bool ofi_reaches(const struct iface *iface, const struct address *peer)

@@ -22,7 +22,8 @@ static uint64_t route_key(const struct ofi *ofi, const struct address *name)
 	return secret_digest(ofi->secret, words, CLT_COUNT(words));
 }
 
-/* Strangers give names too, and libfabric takes an address's length from its family. */
+/* An unauthenticated caller gives a name too, and libfabric takes an address's length from its
+ * family. */
 static bool is_like_own(const struct inner *inner, const struct address *name)
 {
 	return name->inner_len == inner->name.inner_len &&
@@ -137,7 +138,7 @@ int peer_add_link(struct peer *peer, struct iface *iface)
 	return 0;
 }
 
-/* The fence pairs with the port's, between its asking for bells and its last look. */
+/* The fence pairs with the iface's, between its asking for bells and its last look. */
 void peer_ring(const struct peer *peer, unsigned wants)
 {
 	if (peer->link && atomic_fetch_or(&peer->shm->side[NEAR].wants, 0) & wants)
@@ -160,7 +161,7 @@ void peer_fail(struct peer *peer, int error, const char *cause)
 	peer->ofi->must_reap = true;
 }
 
-/* A beat is answered by the peer, refused by a successor, or finds no one listening. */
+/* The peer will answer a beat, a new process at its address will refuse it, or no one listens. */
 void peer_doubt(struct peer *peer)
 {
 	if (peer->is_doubted)
@@ -173,7 +174,7 @@ void peer_doubt(struct peer *peer)
 	net_thread_alert(peer->ofi);
 }
 
-/* Only over tcp can we find out whether the peer has died, which is the lesser failure. */
+/* A death fails fewer operations than a break, so over tcp we first find out which it is. */
 void peer_damage(struct peer *peer)
 {
 	if (peer->in.closed || peer->state == PEER_REFUSED) {
@@ -214,6 +215,26 @@ void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE])
 		snprintf(text, LINK_TEXT_SIZE, "endpoint %" PRIu64 " on another host",
 			 peer->name.id);
 	}
+}
+
+bool peer_has_frames_under_way(const struct peer *peer)
+{
+	return peer->state != PEER_ENDED && peer->shm && !peer->in.closed &&
+	       (pack_has_frames(peer) || peer->out.arrived != peer->out.ring.sequence);
+}
+
+/* Only injects complete before a link opens. What the peer's kernel has taken is safe. */
+bool peer_needs_this_process(const struct peer *peer)
+{
+	const struct inner *inner = &peer->ofi->inner;
+
+	if (!peer_has_frames_under_way(peer))
+		return false;
+	if (peer->state == PEER_CALLING)
+		return peer->out.has_injects;
+	return !inner->is_tcp || peer->error || peer->is_doubted || pack_has_frames(peer) ||
+	       !TAILQ_EMPTY(&peer->out.packed) || peer->out.packets_posted ||
+	       socket_has_unsent(&inner->name, &peer->name);
 }
 
 static void stop_bulk(struct peer *peer)
@@ -300,16 +321,21 @@ static void tell_end(struct peer *peer)
 	iface_ring(peer->link);
 }
 
-/* No engine is left to say so. */
-static void log_loss_after_close(const struct peer *peer)
+/* This is not left to the engine, since the program may close or exit before that looks again. */
+static void log_break(const struct peer *peer)
 {
+	bool is_in_use = peer->link && !peer->is_leaving;
 	char text[LINK_TEXT_SIZE];
 
-	if (peer->link || peer->out.arrived == peer->out.ring.sequence || peer->in.closed ||
-	    !peer->cause || peer->error == ECONNRESET)
+	if (!peer->cause || peer->error == ECONNRESET || peer->in.closed ||
+	    !(peer_has_frames_under_way(peer) || (is_in_use && peer->state == PEER_OPEN)))
 		return;
 	peer_describe(peer, text);
-	clt_gave_up("messages of a closed endpoint may not have reached %s: %s", text, peer->cause);
+	clt_gave_up("%s %s: %s",
+		    is_in_use ? "lost the link with" : "the last messages may not have reached",
+		    text, peer->cause);
+	if (peer->link)
+		atomic_store(&peer->link->is_logged, true);
 }
 
 static void reap(struct peer *peer)
@@ -317,7 +343,7 @@ static void reap(struct peer *peer)
 	if (!peer->error && has_said_all(peer) && (peer->in.closed || peer->state == PEER_REFUSED))
 		peer->error = peer->in.closed ? ESHUTDOWN : ECONNREFUSED;
 	if (peer->error && peer->state != PEER_ENDED) {
-		log_loss_after_close(peer);
+		log_break(peer);
 		handshake_note_loss(peer);
 		stop_bulk(peer);
 		cut_off(peer);

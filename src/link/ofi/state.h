@@ -103,7 +103,7 @@ struct peer {
 	enum peer_state state;
 	int error;         /* a positive errno value that ends it */
 	const char *cause; /* a constant text, or NULL */
-	bool is_caller, is_queued, end_told, is_leaving, was_refused;
+	bool is_caller, is_queued, end_told, is_leaving, was_refused, wait_is_logged;
 	bool reports_gap; /* our greeting said that messages before this link were lost */
 	bool follows_gap; /* its greeting said so, and therefore none of its frames is taken */
 	bool is_doubted;  /* its connection has gone, and it has not been heard since */
@@ -125,7 +125,7 @@ struct peer {
 		enum packet_kind due; /* a greeting to send, or PACKET_FRAMES */
 		unsigned asks;
 		uint32_t asked_until, arrived;
-		bool arrival_awaited, after_tail;
+		bool arrival_awaited, after_tail, has_injects;
 		size_t weight; /* of what has gone since credit was last asked for */
 		union credit told;
 		bool closing, closed, blocked;
@@ -215,8 +215,7 @@ struct ofi {
 	const void *group;
 	size_t users;
 	unsigned generation;
-	bool is_leaving;       /* the process is exiting */
-	atomic_bool is_orphan; /* it has no user, but has peers to finish with */
+	bool is_leaving; /* the process is exiting */
 	LIST_ENTRY(ofi) node;
 	SLIST_ENTRY(ofi) exit_node;
 };
@@ -228,6 +227,11 @@ extern atomic_uint ofis_closing; /* off the list, but not yet closed */
 static inline bool ofi_is_own(const struct ofi *ofi)
 {
 	return ofi->generation == clt_service_generation();
+}
+
+static inline uint64_t peer_silence_since(const struct peer *peer, uint64_t since)
+{
+	return peer->ofi->now - clt_max(peer->in.heard_at, since);
 }
 
 static inline struct packet *packet_of(struct inner_op *op)
@@ -294,6 +298,10 @@ void peer_hear(struct peer *peer);
 /* Sets SIDE_SUSPECT, so that the next operation calls ofi_check_alive. */
 void peer_suspect(const struct peer *peer);
 void peer_describe(const struct peer *peer, char text[LINK_TEXT_SIZE]);
+/* Whether it may yet take frames that it has not confirmed. */
+bool peer_has_frames_under_way(const struct peer *peer);
+/* Whether a completed send could be lost if this process ended now. */
+bool peer_needs_this_process(const struct peer *peer);
 void peers_reap(struct ofi *ofi);
 /* The peer has sent its last packet. */
 void peer_hear_last(struct peer *peer);
@@ -365,19 +373,20 @@ void watch_stop_probing(struct peer *peer);
 void descriptors_provide(struct ofi *ofi);
 bool descriptors_are_exhausted(const struct ofi *ofi);
 
-/* remote.c */
-/* Under the lock. True if it has no user or peer left: the caller then buries it, unlocked. */
-bool ofi_unlist_if_idle(struct ofi *ofi);
-void ofi_destroy(struct ofi *ofi);
-
-/* keeper.c */
+/* net_thread.c */
+enum {
+	PAUSED_AFTER_MS = 1000 /* of silence, in a wait for a peer */
+};
 int net_thread_start(struct ofi *ofi, bool name_is_known);
 void net_thread_stop(struct ofi *ofi);
 /* Something waits that the program may never come back for. */
 void net_thread_alert(struct ofi *ofi);
 /* The program polls no more. */
 void net_thread_hand_over(struct ofi *ofi);
-/* One turn of a wait that does the keeper's work itself. Lets go of the lock for a moment. */
-void net_thread_take_turn(struct ofi *ofi);
+/*
+ * One turn of a wait for that peer, which began at that time. It does the thread's work, and lets
+ * go of the lock for a moment, so the peer may be gone afterwards.
+ */
+void net_thread_wait_for(struct peer *peer, uint64_t since);
 
 #endif
