@@ -1,9 +1,9 @@
 target_sources(cleat_engine PRIVATE
-	address.c iface.c link.c sockaddr.c staging.c validate.c
+	address.c iface.c link.c restart.c sockaddr.c staging.c validate.c writers.c
 	ofi/bulk.c ofi/descriptors.c ofi/exit.c ofi/handshake.c ofi/inner.c ofi/libfabric.c
 	ofi/link.c ofi/memory.c ofi/net_thread.c ofi/ofi.c ofi/pack.c ofi/peer.c ofi/secret.c
 	ofi/sockets.c ofi/traffic.c ofi/unpack.c ofi/watch.c
-	shm/handshake.c shm/peer.c shm/restart.c shm/shm.c shm/writers.c)
+	shm/handshake.c shm/peer.c shm/shm.c)
 
 # Each version of a symbol takes other structures. The default one is that of the headers.
 execute_process(COMMAND ${CMAKE_NM} -D --with-symbol-versions ${libfabric_LINK_LIBRARIES}

@@ -39,31 +39,25 @@ int iface_bind_waker(struct iface *iface)
 }
 
 /* The first goes last, since the others ring the doorbell that it has made. */
-static void close_transports(struct iface *iface)
+static void close_transports(struct iface *iface, size_t first)
 {
-	for (size_t i = IFACE_MOST_TRANSPORTS; i--;) {
-		if (iface->transports[i])
-			iface->transports[i]->close(iface);
-		iface->transports[i] = NULL;
-	}
+	for (size_t i = IFACE_MOST_TRANSPORTS; i-- > first;)
+		if (iface->config.transports[i])
+			iface->config.transports[i]->close(iface);
 }
 
 static int open_transports(struct iface *iface, const struct iface_config *config)
 {
-	const struct transport **opened = iface->transports;
-
 	iface->config = *config;
 	for (size_t i = IFACE_MOST_TRANSPORTS; i--;) {
-		int result = config->transports[i] ? config->transports[i]->open(iface) : 1;
+		int result = config->transports[i] ? config->transports[i]->open(iface) : 0;
 
 		if (result < 0) {
-			close_transports(iface);
+			close_transports(iface, i + 1);
 			return result;
 		}
-		if (!result) {
-			memmove(opened + 1, opened, (IFACE_MOST_TRANSPORTS - 1) * sizeof(void *));
-			opened[0] = config->transports[i];
-		}
+		if (result)
+			iface->config.transports[i] = NULL;
 	}
 	IFACE_CALL(iface, listen);
 	return 0;
@@ -95,7 +89,7 @@ void iface_close(struct iface *iface)
 		link->ops->close(link);
 		free(link);
 	}
-	close_transports(iface);
+	close_transports(iface, 0);
 	clt_service_release();
 }
 
@@ -176,8 +170,8 @@ bool iface_has_no_callers(struct iface *iface)
 	bool all_accepted = true;
 
 	clt_service_lock();
-	for (const struct transport **each = iface->transports; *each; each++)
-		all_accepted &= !(*each)->accept_all || (*each)->accept_all(iface);
+	IFACE_FOREACH (each, iface, accept_all)
+		all_accepted &= (*each)->accept_all(iface);
 	all_accepted &= LIST_EMPTY(&iface->arrivals);
 	clt_service_unlock();
 	return all_accepted;
@@ -195,7 +189,7 @@ int iface_connect(struct iface *iface, const struct address *peer, bool only_her
 	bool is_reached = false;
 	int error = -EHOSTUNREACH;
 
-	for (const struct transport **each = iface->transports; *each; each++) {
+	IFACE_FOREACH (each, iface, connect) {
 		if ((is_reached && error != -ECONNREFUSED) || (only_here && !(*each)->is_local) ||
 		    !(*each)->reaches(iface, peer))
 			continue;

@@ -45,9 +45,7 @@ struct iface {
 	uint32_t ticks; /* counts those that were reported */
 	size_t ring_bytes;
 	uint64_t next_shrink_ns;
-	struct iface_config config; /* constant */
-	const struct transport
-		*transports[IFACE_MOST_TRANSPORTS + 1]; /* the open ones, then NULL */
+	struct iface_config config;         /* constant */
 	struct clt_watch waker;             /* sleepers wait on it; the local transport binds it */
 	char socket_name[SOCKET_NAME_SIZE]; /* constant */
 	struct shm *shm;                    /* constant */
@@ -63,10 +61,13 @@ struct iface {
 	struct link_list by_bell[BELL_COUNT];
 };
 
-/* Calls an optional operation of each open transport. */
+/* The iface's copy of the list has NULL in place of a transport that is not open. */
+#define IFACE_FOREACH(each, iface, op)                                                             \
+	for (const struct transport *const *each = (iface)->config.transports;                     \
+	     each < (iface)->config.transports + IFACE_MOST_TRANSPORTS; each++)                    \
+		if (*each && (*each)->op)
 #define IFACE_CALL(iface, op, ...)                                                                 \
-	for (const struct transport *const *each = (iface)->transports; *each; each++)             \
-		if ((*each)->op)                                                                   \
+	IFACE_FOREACH (each, iface, op)                                                            \
 	(*each)->op(iface, ##__VA_ARGS__)
 
 /* The port starts zeroed. */

@@ -13,17 +13,9 @@ enum {
 	RING_BUDGET = 1536 * CLT_KIB, /* for all of a port's rings; replies may exceed it */
 };
 
-/* Frames left in earlier rings take no room in this one. */
-static uint32_t slots_in_use(const struct link_writer *tx)
-{
-	uint32_t unread = tx->sequence - tx->credit.consumed;
-
-	return clt_min(unread, tx->sequence - tx->level_start);
-}
-
 static void set_limit(struct link_writer *tx)
 {
-	tx->limit = tx->sequence - slots_in_use(tx) + ring_request_slots(tx->level);
+	tx->limit = tx->level_start + ring_request_slots(tx->level);
 }
 
 void link_init(struct link *link, struct link_shm *shm, unsigned side)
@@ -45,7 +37,7 @@ void link_refresh(struct link *link)
 	struct link_writer *tx = &link->tx;
 
 	tx->credit = link_peek_credit(link);
-	/* Keeps the distance from wrapping once the ring's start no longer matters. */
+	/* Frames left in earlier rings take no room in this one. */
 	if (sequence_reached(tx->credit.consumed, tx->level_start))
 		tx->level_start = tx->credit.consumed;
 	if (clt_unlikely(atomic_load(&link->deferred)))
@@ -164,7 +156,8 @@ bool link_find_slots(struct link *link, uint32_t frames)
 bool link_reserve_reply(struct link *link)
 {
 	return link_has_slots(link, 1) || link_find_slots(link, 1) ||
-	       slots_in_use(&link->tx) < link->tx.mask || grow(link) || link_end(link);
+	       link->tx.sequence - link->tx.level_start < link->tx.mask || grow(link) ||
+	       link_end(link);
 }
 
 bool link_follow(struct link *link, unsigned flags)

@@ -46,10 +46,10 @@ enum {
 struct link_writer {
 	struct frame *ring;
 	uint32_t mask, sequence;
-	uint32_t limit; /* requests may be written while sequence is before it */
-	uint32_t burst; /* frames written since one was last read */
-	uint32_t level, level_start;
-	union credit credit; /* the latest read */
+	uint32_t limit;              /* requests may be written while sequence is before it */
+	uint32_t burst;              /* frames written since one was last read */
+	uint32_t level, level_start; /* the ring, and the first frame in it that is unread */
+	union credit credit;         /* the latest read */
 	const struct link_side *peer;
 	struct staging_cursor staging;
 	/* For a remote link, and set before a frame is published. */
@@ -91,6 +91,7 @@ struct link {
 	bool is_readable;                /* ops->read may work */
 	size_t eager_size;               /* longer messages wait at the sender for their receive */
 	const struct segment *neighbour; /* the peer's own, if it is on this host */
+	pid_t pid;                       /* of a neighbour; 0 outside our PID namespace */
 	struct address peer;
 	const struct link_ops *ops;
 	void *transport;

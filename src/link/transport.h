@@ -83,6 +83,8 @@ struct transport {
 	void (*start_ticking)(struct iface *iface);
 	/* Likewise. Accepts all peers that are connecting, or gives false. */
 	bool (*accept_all)(struct iface *iface);
+	/* Sets found if writer_is_in holds for any link, also one that is yet to be reported. */
+	void (*find_writer)(struct iface *iface, uint64_t key, bool *found);
 
 	/* While there are remote links. Takes in what has arrived, and sets net_skips. */
 	void (*poll)(struct iface *iface);

@@ -26,12 +26,12 @@ void link_validate(const struct link *link)
 	clt_assert(tx->ring == link_shm_ring(link->shm, link->side, tx->level));
 	clt_assert(rx->ring == link_shm_ring(link->shm, !link->side, rx->level));
 	clt_assert(tx->level ? link->ring_bytes >= ring_size(tx->level) : !link->ring_bytes);
-	/* But a deferred link has had no credit, and a faulty peer may give more than was sent. */
-	clt_assert(tx->limit == tx->level_start + ring_request_slots(tx->level) || !tx->limit ||
-		   !sequence_reached(tx->sequence, tx->level_start));
+	/* A deferred link has no room at all. */
+	clt_assert(tx->limit == tx->level_start + ring_request_slots(tx->level) || !tx->limit);
 	/* Only on a remote link is the credit that we gave out of the peer's reach. */
-	clt_assert(!link_is_remote(link) ||
-		   sequence_reached(rx->consumed, (union credit){ .bits = rx->own->credit }.consumed));
+	clt_assert(
+		!link_is_remote(link) ||
+		sequence_reached(rx->consumed, (union credit){ .bits = rx->own->credit }.consumed));
 	clt_assert(tx->staging.at <= tx->staging.end);
 	clt_assert(tx->staging.held == count_blocks(&tx->staging.blocks));
 }

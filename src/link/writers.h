@@ -34,7 +34,8 @@ bool writer_copy(struct link *link, char *to, const struct iovec *from, size_t c
 /* Copies into the buffer of the peer's receive. False if the peer has closed. */
 bool writer_place(struct link *link, char *to, const char *from, size_t len);
 
-/* Whether a neighbour is updating the region with that key. */
+/* Whether that peer, or any neighbour, is updating the region with that key. */
+bool writer_is_in(const struct link *link, uint64_t key);
 bool writers_are_in(struct iface *iface, uint64_t key);
 
 /* One turn of a wait for writers, counted from 0. */

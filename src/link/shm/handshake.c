@@ -48,7 +48,7 @@ static int send_greeting(struct shm_peer *peer, int refusal, int link_shm_fd)
 
 static int refuse(const struct shm_peer *peer, int error, const char *cause)
 {
-	clt_warn("no link with process %d: %s", peer->pid, cause);
+	clt_warn("no link with process %d: %s", peer->link->pid, cause);
 	return error;
 }
 
@@ -58,7 +58,7 @@ static int check_greeting(struct shm_peer *peer, const struct shm_greeting *gree
 		return refuse(peer, -EPROTO, "its greeting is not Cleat's");
 	if (greeting->version != LAYOUT_VERSION) {
 		clt_warn("no link with process %d: it has layout version %u, and we have %u",
-			 peer->pid, greeting->version, LAYOUT_VERSION);
+			 peer->link->pid, greeting->version, LAYOUT_VERSION);
 		return -EPROTO;
 	}
 	if (greeting->refusal == EACCES ||
@@ -67,8 +67,8 @@ static int check_greeting(struct shm_peer *peer, const struct shm_greeting *gree
 	if (clt_is_shortage(-(long)greeting->refusal) && !peer->accepted) {
 		peer->refusal = -greeting->refusal;
 		atomic_store(&peer->link->is_logged, true);
-		clt_gave_up("no link with process %d, which has a lasting shortage: %s", peer->pid,
-			    strerror(greeting->refusal));
+		clt_gave_up("no link with process %d, which has a lasting shortage: %s",
+			    peer->link->pid, strerror(greeting->refusal));
 		return peer->refusal;
 	}
 	if (greeting->refusal)
@@ -128,7 +128,7 @@ static int read_greeting(struct shm_peer *peer)
 	shm_name(peer->name, &greeting.name);
 	link->rx.segment = (const char *)peer->segment;
 	link->neighbour = peer->segment;
-	link->is_readable = peer->pid > 0;
+	link->is_readable = link->pid > 0;
 	link->peer = greeting.name;
 	return 0;
 }
@@ -159,11 +159,11 @@ static bool must_wait(struct shm_peer *peer, int error, void (*step)(struct clt_
 		return false;
 	if (is_out_of_patience(peer, &socket->shortage, error)) {
 		atomic_store(&peer->link->is_logged, true);
-		clt_gave_up("no link with process %d: %s", peer->pid, strerror(-error));
+		clt_gave_up("no link with process %d: %s", peer->link->pid, strerror(-error));
 		return false;
 	}
 	if (error != -EAGAIN && !socket->again)
-		clt_info("the link with process %d waits: %s", peer->pid, strerror(-error));
+		clt_info("the link with process %d waits: %s", peer->link->pid, strerror(-error));
 	socket->again = clt_watch_arm(socket, step) || error != -EAGAIN;
 	return true;
 }
@@ -282,8 +282,8 @@ static int accept_one(struct shm *shm)
 	if (!peer)
 		return fail_to_accept(shm, -ENOMEM);
 	peer->accepted = true;
-	error = clt_watch_start(&peer->socket, clt_socket_accept(shm->listener.fd, &peer->pid),
-				NULL);
+	error = clt_watch_start(&peer->socket,
+				clt_socket_accept(shm->listener.fd, &peer->link->pid), NULL);
 	if (error) {
 		shm_peer_abandon(peer);
 		return error == -EACCES ? 0 : fail_to_accept(shm, error);
@@ -348,7 +348,7 @@ static int make_link_shm(struct shm_peer *peer)
 /* -EAGAIN: as many callers wait for the peer as may. */
 static int connect_socket(struct shm_peer *peer)
 {
-	int error = clt_watch_start(&peer->socket, clt_socket_connect(peer->name, &peer->pid),
+	int error = clt_watch_start(&peer->socket, clt_socket_connect(peer->name, &peer->link->pid),
 				    read_answer);
 
 	peer->shm->calls += !error;

@@ -41,10 +41,10 @@ static size_t total_len(const struct iovec *iov, size_t count)
 	return len;
 }
 
-static bool is_gone(const struct shm_peer *peer)
+static bool is_gone(const struct link *link)
 {
-	return atomic_load(&peer->link->tx.peer->closed) ||
-	       clt_liveness_has_ended(&peer->segment->liveness);
+	return atomic_load(&link->tx.peer->closed) ||
+	       clt_liveness_has_ended(&link->neighbour->liveness);
 }
 
 /*
@@ -54,14 +54,13 @@ static bool is_gone(const struct shm_peer *peer)
 static int read_memory(struct link *link, const struct iovec *to, size_t to_count,
 		       const struct iovec *from, size_t from_count)
 {
-	struct shm_peer *peer = link->transport;
 	long result;
 
-	if (is_gone(peer))
+	if (is_gone(link))
 		return -ECONNRESET;
-	result = CLT_SYS(process_vm_readv(peer->pid, to, to_count, from, from_count, 0));
+	result = CLT_SYS(process_vm_readv(link->pid, to, to_count, from, from_count, 0));
 	atomic_thread_fence(memory_order_seq_cst);
-	if (is_gone(peer))
+	if (is_gone(link))
 		return -ECONNRESET;
 	if (result < 0)
 		return (int)result;
@@ -87,9 +86,7 @@ static void close_link(struct link *link)
 
 static void describe(const struct link *link, char text[LINK_TEXT_SIZE])
 {
-	const struct shm_peer *peer = link->transport;
-
-	snprintf(text, LINK_TEXT_SIZE, "process %d on this host", peer->pid);
+	snprintf(text, LINK_TEXT_SIZE, "process %d on this host", link->pid);
 }
 
 static const struct link_ops shm_ops = { .notify = notify,

@@ -10,6 +10,7 @@
 #include "base/sys.h"
 #include "ipc/memfd.h"
 #include "ipc/socket.h"
+#include "link/writers.h"
 
 enum {
 	FIRST_DYNAMIC_PORT = 49152,
@@ -195,6 +196,16 @@ static void stop_listening(struct iface *iface)
 	clt_service_unlock();
 }
 
+static void find_writer(struct iface *iface, uint64_t key, bool *found)
+{
+	const struct shm_peer *peer;
+
+	clt_service_lock();
+	LIST_FOREACH (peer, &iface->shm->peers, node)
+		*found = *found || (peer->link->shm && writer_is_in(peer->link, key));
+	clt_service_unlock();
+}
+
 static bool reaches(const struct iface *iface, const struct address *peer)
 {
 	return peer->host == address_this_host();
@@ -207,4 +218,5 @@ const struct transport shm_transport = { .is_local = true,
 					 .reaches = reaches,
 					 .connect = shm_connect,
 					 .start_ticking = shm_start_ticking,
-					 .accept_all = shm_accept_all };
+					 .accept_all = shm_accept_all,
+					 .find_writer = find_writer };

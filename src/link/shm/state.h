@@ -15,11 +15,10 @@ struct shm_peer {
 	struct link *link;
 	struct clt_watch socket;        /* only during the handshake */
 	struct clt_watch link_shm_file; /* until our greeting has taken it */
-	bool is_unmapped;  /* the link only carries an error, and its connection is a blank */
-	int refusal;       /* the shortage for which the peer has refused us */
-	bool accepted;     /* and so ours to free, until the link is delivered */
-	unsigned failures; /* of the handshake, other than by shortage */
-	pid_t pid;
+	bool is_unmapped;       /* the link only carries an error, and its connection is a blank */
+	int refusal;            /* the shortage for which the peer has refused us */
+	bool accepted;          /* and so ours to free, until the link is delivered */
+	unsigned failures;      /* of the handshake, other than by shortage */
 	uint32_t announcements; /* of its pulse, at the last tick */
 	/* These are constant once the link is open. */
 	struct segment *segment;

@@ -4,85 +4,62 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "link/shm/restart.h"
-#include "link/shm/state.h"
+#include "link/restart.h"
 
 enum {
 	UNRESTARTABLE = -1,
 	TURNS_TO_WARNING = 1000
 };
 
-static void begin_copy(struct link *link)
-{
-	pid_t thread = restart_thread();
-
-	atomic_store(&link->rx.own->copier, thread ? thread : UNRESTARTABLE);
-}
-
-static void end_copy(struct link *link)
-{
-	atomic_store_explicit(&link->rx.own->copier, 0, memory_order_release);
-}
-
 bool writer_copy(struct link *link, char *to, const struct iovec *from, size_t count, uint64_t key,
 		 const struct mr_slot *mr_slot, uint64_t serial)
 {
 	const struct permit permit = { &link->tx.peer->closed, &mr_slot->serial, serial };
+	pid_t thread = restart_thread();
 	bool copied = true;
 
-	begin_copy(link);
+	atomic_store(&link->rx.own->copier, thread ? thread : UNRESTARTABLE);
 	writer_begin(link, key);
 	for (size_t i = 0; copied && i < count; to += from[i++].iov_len)
 		copied = !from[i].iov_len ||
 			 restart_copy(to, from[i].iov_base, from[i].iov_len, &permit);
 	writer_end(link);
-	end_copy(link);
+	atomic_store_explicit(&link->rx.own->copier, 0, memory_order_release);
 	return copied;
 }
 
 /* A receive that has matched cannot be cancelled, so it lasts as long as the link. */
 bool writer_place(struct link *link, char *to, const char *from, size_t len)
 {
-	static const _Atomic uint64_t constant;
-	bool placed;
+	static const struct mr_slot constant;
 
-	begin_copy(link);
-	placed = restart_copy(to, from, len,
-			      &(struct permit){ &link->tx.peer->closed, &constant, 0 });
-	end_copy(link);
-	return placed;
+	return writer_copy(link, to, &(struct iovec){ (void *)from, len }, 1, ANY_KEY, &constant,
+			   0);
 }
 
 /* Without them there is nothing to write, whatever a faulty peer's marks may say. */
 static bool has_shared_regions(const struct iface *iface)
 {
-	return atomic_load(&iface->shm->segment->liveness.export_table);
+	return atomic_load(&iface->staging.segment->liveness.export_table);
 }
 
 /* The key is read first: a copy that is seen afterwards is that update, or began after it. */
-static bool may_write(const struct link *link, uint64_t key)
+bool writer_is_in(const struct link *link, uint64_t key)
 {
-	const struct shm_peer *peer = link->transport;
 	uint64_t writing = atomic_load(&link->tx.peer->writing);
 	pid_t copier = atomic_load(&link->tx.peer->copier);
 	bool marked = key == ANY_KEY ? writing || copier : writing == key + 1;
 
-	return marked && !link_end(link) && !(copier > 0 && restart_is_due(peer->pid, copier));
+	return marked && !link_end(link) && !(copier > 0 && restart_is_due(link->pid, copier));
 }
 
-/* By the transport's list, since a peer can write before the engine has heard of its link. */
 bool writers_are_in(struct iface *iface, uint64_t key)
 {
-	const struct shm_peer *peer;
+	bool found = false;
 
-	if (iface_is_inherited(iface) || !has_shared_regions(iface))
-		return false;
-	clt_service_lock();
-	LIST_FOREACH (peer, &iface->shm->peers, node)
-		if (peer->link->shm && may_write(peer->link, key))
-			break;
-	clt_service_unlock();
-	return peer;
+	if (!iface_is_inherited(iface) && has_shared_regions(iface))
+		IFACE_CALL(iface, find_writer, key, &found);
+	return found;
 }
 
 void writers_pause(unsigned turn)
@@ -97,6 +74,6 @@ void writer_await(const struct link *link)
 {
 	if (!has_shared_regions(link->iface))
 		return;
-	for (unsigned turn = 0; may_write(link, ANY_KEY); turn++)
+	for (unsigned turn = 0; writer_is_in(link, ANY_KEY); turn++)
 		writers_pause(turn);
 }

@@ -5,8 +5,8 @@
  * loses its processor in there, to a stop, a signal or anything else, goes back to the check. So
  * once the permit is gone and the thread has been seen off its processor, it stores nothing more.
  */
-#ifndef LINK_SHM_RESTART_H
-#define LINK_SHM_RESTART_H
+#ifndef LINK_RESTART_H
+#define LINK_RESTART_H
 
 #include <stdatomic.h>
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-#include "link/shm/restart.h"
+#include "link/restart.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
