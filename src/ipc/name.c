@@ -51,7 +51,7 @@ void clt_name_answer(struct clt_watch *watch, const void *record, size_t len, co
 	watch->again = fd != -EAGAIN && poll(&(struct pollfd){ watch->fd, POLLIN, 0 }, 1, 0);
 	if (!watch->again)
 		watch->shortage = (struct clt_shortage){ 0 };
-	else if (clt_shortage_lasts(&watch->shortage) && clt_shortage_is_news(&watch->shortage))
+	else if (clt_shortage_lasts(&watch->shortage) && clt_shortage_report_once(&watch->shortage))
 		clt_gave_up(
 			"process %d cannot answer those who ask for a name or a shared region: %s",
 			getpid(), strerror(-fd));
@@ -115,6 +115,7 @@ int clt_name_ask(const char *kind, const char *name, void *record, size_t len,
 	char full[FULL_NAME_SIZE];
 	int error = -ECONNRESET;
 
+	clt_assert(!clt_service_is_locked());
 	spell(full, kind, name);
 	for (int i = 0; i < ASKS && (error == -ECONNRESET || clt_is_shortage(error)); i++)
 		error = ask_once(full, record, len, fds);

@@ -12,8 +12,8 @@ enum {
 /* The lock comes after the service's. Each descriptor is a file of its own, for ENFILE's sake. */
 static struct {
 	pthread_mutex_t lock;
-	unsigned size, count, lent; /* the size is 0 without the service */
-	uint64_t lent_until;
+	unsigned size, count, released; /* the size is 0 without the service */
+	uint64_t released_until;
 	int wake_fd;
 	int fds[CLT_RESERVE_SIZE];
 } reserve = { .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -40,16 +40,16 @@ bool clt_reserve_spend(long result, enum clt_reserve_floor floor)
 	return spent;
 }
 
-unsigned clt_reserve_lend(unsigned count)
+unsigned clt_reserve_release(unsigned count)
 {
 	unsigned given = 0;
 
 	pthread_mutex_lock(&reserve.lock);
 	while (given < count && give_one_up(CLT_FLOOR_LASTING))
 		given++;
-	reserve.lent = clt_min(reserve.lent + given, CLT_RESERVE_SIZE - CLT_FLOOR_LASTING);
+	reserve.released = clt_min(reserve.released + given, CLT_RESERVE_SIZE - CLT_FLOOR_LASTING);
 	if (given)
-		reserve.lent_until = clt_now_ns() + RELEASE_NS;
+		reserve.released_until = clt_now_ns() + RELEASE_NS;
 	pthread_mutex_unlock(&reserve.lock);
 	return given;
 }
@@ -59,9 +59,9 @@ unsigned clt_reserve_refill(void)
 	unsigned count;
 
 	pthread_mutex_lock(&reserve.lock);
-	if (reserve.lent && clt_now_ns() >= reserve.lent_until)
-		reserve.lent = 0;
-	while (reserve.count + reserve.lent < reserve.size) {
+	if (reserve.released && clt_now_ns() >= reserve.released_until)
+		reserve.released = 0;
+	while (reserve.count + reserve.released < reserve.size) {
 		int fd = CLT_SYS(eventfd(0, EFD_CLOEXEC));
 
 		if (fd < 0)
@@ -94,7 +94,7 @@ void clt_reserve_stop(void)
 	pthread_mutex_lock(&reserve.lock);
 	while (reserve.count)
 		close(reserve.fds[--reserve.count]);
-	reserve.size = reserve.lent = 0;
+	reserve.size = reserve.released = 0;
 	pthread_mutex_unlock(&reserve.lock);
 }
 

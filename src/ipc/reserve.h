@@ -13,7 +13,7 @@
 /* How much of the reserve each use leaves. Whatever has begun can then always end. */
 enum clt_reserve_floor {
 	CLT_FLOOR_NONE = 0,    /* for a descriptor that is closed without waiting for anyone */
-	CLT_FLOOR_ACCEPT = 2,  /* leaves room for those of a greeting */
+	CLT_FLOOR_ACCEPT = 2,  /* leaves room for those of a HELLO */
 	CLT_FLOOR_CALL = 4,    /* leaves room to accept, since our callee may be calling us */
 	CLT_FLOOR_LASTING = 6, /* leaves room to call */
 	CLT_RESERVE_SIZE = 16,
@@ -28,9 +28,9 @@ bool clt_reserve_spend(long result, enum clt_reserve_floor floor);
 /*
  * For code that makes its descriptors out of our sight, such as an inner provider. Closes up to
  * count of them, down to CLT_FLOOR_LASTING, and returns how many. They are taken back, if they are
- * still free, once there has been no loan for 100 ms.
+ * still free, 100 ms after the last release.
  */
-unsigned clt_reserve_lend(unsigned count);
+unsigned clt_reserve_release(unsigned count);
 
 /* Takes back what it can at once. Returns how many the reserve then has. */
 unsigned clt_reserve_refill(void);
@@ -41,8 +41,7 @@ static inline int clt_reserve_check(void)
 	return clt_reserve_refill() < CLT_FLOOR_LASTING ? -EMFILE : 0;
 }
 
-/* Closes a descriptor that may have come from the reserve, before the program can take its place.
- */
+/* Closes a descriptor, and refills the reserve before the program can take the number. */
 void clt_reserve_close(int fd);
 
 /* For the service. The reserve writes to the eventfd when it begins to need ticks. */

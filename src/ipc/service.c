@@ -17,6 +17,7 @@
 static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t service_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint generation;
+static CLT_THREAD_LOCAL bool has_lock; /* kept only with CLT_CHECKS */
 
 static struct service {
 	size_t holds;
@@ -35,12 +36,23 @@ static struct service {
 
 void clt_service_lock(void)
 {
+	clt_assert(!has_lock);
 	pthread_mutex_lock(&service_lock);
+	if (CLT_CHECKS)
+		has_lock = true;
 }
 
 void clt_service_unlock(void)
 {
+	clt_assert(has_lock);
+	if (CLT_CHECKS)
+		has_lock = false;
 	pthread_mutex_unlock(&service_lock);
+}
+
+bool clt_service_is_locked(void)
+{
+	return has_lock;
 }
 
 unsigned clt_service_generation(void)
@@ -53,6 +65,7 @@ int clt_watch_arm(struct clt_watch *watch, void (*ready)(struct clt_watch *watch
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.ptr = watch };
 	int error = CLT_SYS(epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event));
 
+	clt_assert(has_lock);
 	watch->ready = ready;
 	return error == -EEXIST ? 0 : error;
 }
@@ -61,6 +74,7 @@ int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_wa
 {
 	int error;
 
+	clt_assert(has_lock);
 	if (fd < 0)
 		return fd;
 	*watch = (struct clt_watch){ .fd = fd };
@@ -73,6 +87,7 @@ int clt_watch_start(struct clt_watch *watch, int fd, void (*ready)(struct clt_wa
 
 void clt_watch_again(struct clt_watch *watch)
 {
+	clt_assert(has_lock);
 	watch->again = true;
 	if (!service.ticking)
 		eventfd_write(service.wake_fd, 1);
@@ -86,6 +101,7 @@ void clt_watch_retry(struct clt_watch *watch)
 
 void clt_watch_close(struct clt_watch *watch)
 {
+	clt_assert(has_lock);
 	if (watch->fd < 0)
 		return;
 	/* Closing alone would leave the entry while a vforked child has a copy. */
@@ -113,6 +129,7 @@ static void point_at(struct robust_list *from, const struct clt_liveness *to)
 
 int clt_liveness_begin(struct clt_liveness *liveness, struct clt_liveness_word *word)
 {
+	clt_assert(has_lock);
 	if (service.liveness_count == ROBUST_LIST_LIMIT)
 		return -EMFILE;
 	service.liveness_count++;
@@ -129,6 +146,7 @@ void clt_liveness_end(struct clt_liveness *liveness)
 {
 	struct clt_liveness *before;
 
+	clt_assert(has_lock);
 	if (!liveness->word)
 		return;
 	atomic_store(&liveness->word->word, FUTEX_OWNER_DIED);
@@ -306,6 +324,7 @@ static void handle_forks(void)
 
 int clt_service_hold(void)
 {
+	clt_assert(!has_lock);
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int error;
 
@@ -319,7 +338,9 @@ int clt_service_hold(void)
 
 void clt_service_release(void)
 {
+	clt_assert(!has_lock);
 	pthread_mutex_lock(&lifecycle_lock);
+	clt_assert(service.holds);
 	if (!--service.holds) {
 		atomic_store(&service.stopping, true);
 		eventfd_write(service.wake_fd, 1);

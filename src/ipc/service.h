@@ -10,6 +10,7 @@
 #include <linux/futex.h>
 #include <stdatomic.h>
 
+#include "base/assert.h"
 #include "ipc/shortage.h"
 
 enum {
@@ -20,11 +21,14 @@ enum {
 int clt_service_hold(void);
 void clt_service_release(void);
 
-/* Differs in a forked child, where the parent's watches and lives are void. */
+/* Differs in a forked child, where the parent's watches and liveness words are void. */
 unsigned clt_service_generation(void);
 
 void clt_service_lock(void);
 void clt_service_unlock(void);
+
+/* For assertions only: whether the calling thread has the lock. */
+bool clt_service_is_locked(void);
 
 /* A descriptor that the service owns, and that a forked child loses. */
 struct clt_watch {
@@ -62,9 +66,8 @@ void clt_watch_stop(struct clt_watch *watch);
 struct clt_liveness_word {
 	struct robust_list kernel_node;
 	_Atomic uint32_t word;
-	_Atomic uint32_t announcements; /* counts the changes to the ledger */
-	_Atomic uint64_t
-		export_table; /* the cookie of the process's (shared/export_table.h), or 0 */
+	_Atomic uint32_t announcements; /* counts the changes to the export table */
+	_Atomic uint64_t export_table;  /* its cookie (shared/export_table.h), or 0 */
 };
 
 struct clt_liveness {
@@ -76,7 +79,7 @@ struct clt_liveness {
 int clt_liveness_begin(struct clt_liveness *liveness, struct clt_liveness_word *word);
 void clt_liveness_end(struct clt_liveness *liveness);
 
-/* Writes the cookie into every pulse, now and from now on. Takes the lock. */
+/* Writes the cookie into every liveness word, now and from now on. Takes the lock. */
 void clt_liveness_announce(uint64_t export_table);
 
 static inline bool clt_liveness_has_ended(const struct clt_liveness_word *word)

@@ -23,12 +23,12 @@ extern atomic_uint clt_shortage_patience;
 bool clt_shortage_lasts(struct clt_shortage *shortage);
 
 /* True once for each shortage, so that a step which is repeated prints one line. */
-static inline bool clt_shortage_is_news(struct clt_shortage *shortage)
+static inline bool clt_shortage_report_once(struct clt_shortage *shortage)
 {
-	bool is_news = !shortage->told;
+	bool is_first = !shortage->told;
 
 	shortage->told = true;
-	return is_news;
+	return is_first;
 }
 
 #endif

@@ -8,6 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/assert.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "ipc/directory.h"
@@ -22,7 +23,7 @@ union fd_buffer {
 	char bytes[CMSG_SPACE(CLT_SOCKET_MAX_FDS * sizeof(int))];
 };
 
-/* Only then is the overflow ID a real user, and not every stranger's alias. */
+/* Only then is the overflow ID a real user, and not the alias of every unmapped one. */
 static atomic_bool every_user_is_mapped;
 
 /* Gives 0 for a path that is too long. */
@@ -118,8 +119,7 @@ static int open_named(int type, const char *name, bool own)
 	return fd;
 }
 
-/* The peer's name too: its listener may have outlived its owner in a message that we had not read.
- */
+/* Clears the peer's file too: an unread message of ours may have kept its listener open. */
 void clt_socket_close(int fd)
 {
 	struct sockaddr_un names[2] = { 0 };
@@ -140,7 +140,7 @@ static int check_user(int fd, pid_t *pid)
 	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t len = sizeof(peer);
 
-	/* This needs no resource. If a filter forbids it, the peer is a stranger. */
+	/* This needs no resource. If a filter forbids it, the peer is refused. */
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len);
 	if (peer.uid != geteuid() || (peer.uid == OVERFLOW_UID && !every_user_is_mapped)) {
 		clt_warn("refused process %d: its user %u is not ours (%u), or is not mapped",
@@ -185,6 +185,7 @@ int clt_socket_send(int fd, const void *message, size_t len, const int fds[], si
 	union fd_buffer control = { .bytes = "" };
 	long sent;
 
+	clt_assert(fd_count <= CLT_SOCKET_MAX_FDS);
 	if (fd_count) {
 		control.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
 		control.header.cmsg_level = SOL_SOCKET;

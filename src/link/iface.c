@@ -84,6 +84,8 @@ void iface_close(struct iface *iface)
 {
 	struct link *link, *next;
 
+	clt_assert(!iface->hot_count && !iface->remote_links && !iface->ring_bytes);
+	clt_assert(LIST_EMPTY(&iface->staging.holders));
 	IFACE_CALL(iface, stop_listening);
 	LIST_FOREACH_SAFE (link, &iface->arrivals, node, next) {
 		link->ops->close(link);
@@ -108,13 +110,14 @@ void iface_ring(struct link *link)
 void iface_rouse(struct iface *iface)
 {
 	if (atomic_load_explicit(&iface->doorbell->summary, memory_order_relaxed) == BELL_ARMED)
-		raise_own(iface, BELL_MAIL);
+		raise_own(iface, BELL_IFACE);
 }
 
 struct link *iface_new_link(struct iface *iface)
 {
 	struct link *link = clt_alloc(iface->config.link_size);
 
+	clt_assert(clt_service_is_locked());
 	if (link) {
 		link->iface = iface;
 		link->bell = iface->next_bell++ % BELL_COUNT;
@@ -124,8 +127,9 @@ struct link *iface_new_link(struct iface *iface)
 
 void iface_add_arrival(struct link *link)
 {
+	clt_assert(clt_service_is_locked());
 	LIST_INSERT_HEAD(&link->iface->arrivals, link, node);
-	raise_own(link->iface, BELL_MAIL);
+	raise_own(link->iface, BELL_IFACE);
 }
 
 void iface_tick(struct iface *iface, bool has_several_peers)
@@ -133,6 +137,7 @@ void iface_tick(struct iface *iface, bool has_several_peers)
 	unsigned hot_count = atomic_load_explicit(&iface->hot_count, memory_order_relaxed);
 	uint64_t summary = atomic_load(&iface->doorbell->summary);
 
+	clt_assert(clt_service_is_locked());
 	/*
 	 * The ringer may have been killed before it woke us, or have been short of buffers. If its
 	 * bell has been answered since, the doorbell is disarmed, and no other ringer will try.
@@ -144,7 +149,7 @@ void iface_tick(struct iface *iface, bool has_several_peers)
 	if (iface->wants_ticks || iface->awaits_tick || hot_count > !has_several_peers) {
 		iface->awaits_tick = false;
 		iface->ticked = true;
-		raise_own(iface, BELL_MAIL);
+		raise_own(iface, BELL_IFACE);
 	}
 }
 
@@ -214,6 +219,7 @@ static void drop_from_hot(struct link *link)
 	struct iface *iface = link->iface;
 	unsigned last = iface->hot_count - 1, at = 0;
 
+	clt_assert(link->hot && iface->hot_count);
 	while (iface->hot[at] != link)
 		at++;
 	iface->hot[at] = iface->hot[last];
@@ -224,6 +230,7 @@ static void drop_from_hot(struct link *link)
 
 void iface_close_link(struct link *link)
 {
+	clt_assert(link->iface->ring_bytes >= link->ring_bytes);
 	if (link->hot)
 		drop_from_hot(link);
 	LIST_REMOVE(link, node);
@@ -242,7 +249,7 @@ static void wait_until_stores_are_seen(void)
 }
 
 /* Makes hot links quiet: all, or those that have had no frame since the last tick. */
-static void quieten(struct iface *iface, bool all)
+static void make_quiet(struct iface *iface, bool all)
 {
 	struct link *chosen[IFACE_MOST_HOT];
 	unsigned count = 0;
@@ -284,7 +291,7 @@ static void note_ring(struct link *link)
 	set_wants(link, link->hot ? 0 : WANT_FRAME_BELL);
 }
 
-static void read_mail(struct iface *iface, void (*adopt)(struct link *link))
+static void take_arrivals_and_tick(struct iface *iface, void (*adopt)(struct link *link))
 {
 	struct link_list oldest_first = LIST_HEAD_INITIALIZER(oldest_first);
 	struct link *link, *next;
@@ -305,7 +312,7 @@ static void read_mail(struct iface *iface, void (*adopt)(struct link *link))
 	}
 	iface->ticks += ticked;
 	if (ticked)
-		quieten(iface, false);
+		make_quiet(iface, false);
 }
 
 void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
@@ -316,9 +323,9 @@ void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
 	uint64_t summary = atomic_exchange(&doorbell->summary, 0);
 	struct link *link, *next;
 
-	if (summary & BELL_MAIL) {
-		read_mail(iface, adopt);
-		summary = BELL_MAIL - 1;
+	if (summary & BELL_IFACE) {
+		take_arrivals_and_tick(iface, adopt);
+		summary = BELL_IFACE - 1;
 	}
 	for (unsigned word = 0; word < BELL_WORDS; word++) {
 		uint64_t bits = summary >> word & 1 ? atomic_exchange(&doorbell->word[word], 0) : 0;
@@ -347,7 +354,7 @@ bool iface_arm(struct iface *iface)
 	uint64_t summary = 0;
 
 	iface->epoch++;
-	quieten(iface, true);
+	make_quiet(iface, true);
 	if (iface_rang(iface))
 		return false;
 	clt_waker_clear(iface->waker.fd);
@@ -409,7 +416,7 @@ void iface_flush_cache(struct iface *iface)
 
 const char *iface_standby_name(char name[SOCKET_NAME_SIZE], uint64_t progress_thread)
 {
-	snprintf(name, SOCKET_NAME_SIZE, "driver-%016" PRIx64, progress_thread);
+	snprintf(name, SOCKET_NAME_SIZE, "thread-%016" PRIx64, progress_thread);
 	return name;
 }
 

@@ -1,11 +1,11 @@
 /*
- * A port holds an endpoint's links and says which need attention.
+ * An iface holds an endpoint's links and says which need attention.
  *
  * A hot link is polled directly. A quiet one costs nothing: its peer rings the doorbell after each
  * frame, and wakes us if the doorbell is armed. Going quiet races with a peer that has just written
  * a frame and still saw the link as hot. A fence after every frame would close the race but halve
- * the message rate, and membarrier interrupts every process that uses it. Instead the port waits
- * longer than a store takes to land and then looks again, and the ticks of the service thread
+ * the message rate, and membarrier interrupts every process that uses it. Instead the iface waits
+ * longer than a store takes to be seen and then looks again, and the ticks of the service thread
  * ring any bell that was missed all the same, or whose ringer was killed first.
  */
 #ifndef LINK_IFACE_H
@@ -33,7 +33,7 @@ struct iface_config {
 	size_t link_size; /* links are allocated this large and zeroed, for the owner to extend */
 };
 
-/* The engine's lock covers a port, but for the fields marked otherwise. */
+/* The engine's lock covers an iface, but for the fields marked otherwise. */
 struct iface {
 	struct doorbell *doorbell;
 	atomic_uint hot_count; /* the tick reads it */
@@ -50,7 +50,7 @@ struct iface {
 	char socket_name[SOCKET_NAME_SIZE]; /* constant */
 	struct shm *shm;                    /* constant */
 	struct ofi *ofi;                    /* constant; NULL if other hosts cannot be reached */
-	LIST_ENTRY(iface) ofi_node;         /* under the remote's lock */
+	LIST_ENTRY(iface) ofi_node;         /* under the ofi lock */
 	struct net_stats net_counts;        /* likewise */
 	unsigned generation;                /* constant */
 	atomic_bool was_armed;              /* since a tick last found it otherwise */
@@ -70,13 +70,13 @@ struct iface {
 	IFACE_FOREACH (each, iface, op)                                                            \
 	(*each)->op(iface, ##__VA_ARGS__)
 
-/* The port starts zeroed. */
+/* The iface starts zeroed. */
 int iface_open(struct iface *iface, const struct iface_config *config);
 
 /* After its links have been closed. */
 void iface_close(struct iface *iface);
 
-/* True in a forked child, which must leave the port alone. */
+/* True in a forked child, which must leave the iface alone. */
 static inline bool iface_is_inherited(const struct iface *iface)
 {
 	return iface->generation != clt_service_generation();
@@ -92,7 +92,7 @@ int iface_connect(struct iface *iface, const struct address *peer, bool only_her
 /* The owner frees the link afterwards. */
 void iface_close_link(struct link *link);
 
-/* Around a round of progress, for a port with remote links. */
+/* Around a round of progress, for an iface with remote links. */
 static inline void iface_begin_round(struct iface *iface)
 {
 	if (!iface->net_skips--)
@@ -116,7 +116,7 @@ static inline bool iface_rang(const struct iface *iface)
 CLT_NOINLINE void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
 			       void (*attend)(struct link *link));
 
-/* While they are wanted, the port rings at every tick. */
+/* While they are wanted, the iface rings at every tick. */
 void iface_want_ticks(struct iface *iface, bool wanted);
 
 /* Has it ring at the next one. */
@@ -135,7 +135,7 @@ void iface_await_credit(struct link *link, union credit seen);
 bool iface_arm(struct iface *iface);
 int iface_wait_fd(const struct iface *iface);
 
-/* Wakes whoever sleeps on the port, since what they wait for has changed. */
+/* Wakes whoever sleeps on the iface, since what they wait for has changed. */
 void iface_rouse(struct iface *iface);
 
 /* Tells neighbours which core the caller is on. It needs no lock. */

@@ -79,7 +79,7 @@ enum {
 	WANT_CREDIT_BELL = 2
 };
 
-/* The kinds of request that their sender can withdraw: see baton.h. */
+/* The kinds of request that their sender can withdraw: see revoke.h. */
 enum revoke_word {
 	REVOKE_SHORT_READS,
 	REVOKE_LONG_READS,
@@ -93,14 +93,14 @@ enum {
 	SIDE_SUSPECT = 128, /* added by the other end's own transport: this one may have died */
 };
 
-/* Written only by its own end, but for the batons and SIDE_SUSPECT. */
+/* Written only by its own end, but for the revoke words and SIDE_SUSPECT. */
 struct link_side {
 	_Alignas(LINE_PAIR) _Atomic uint64_t credit;
 	_Alignas(LINE_PAIR) atomic_uint wants;
 	atomic_uchar closed;
 	_Alignas(LINE_PAIR) _Atomic uint64_t revoke_word[REVOKE_WORDS];
 	atomic_uint fetching; /* the other end's messages that are matched and not yet whole */
-	/* The marks of local/writers.h: a thread's ID, and a key plus one. */
+	/* The marks of writers.h: a thread's ID, and a key plus one. */
 	atomic_int copier;
 	_Atomic uint64_t writing;
 };
@@ -125,8 +125,8 @@ static inline struct frame *link_shm_ring(struct link_shm *shm, unsigned writer,
 
 /* Bits of a doorbell's summary, above those that stand for its words. */
 enum {
-	BELL_MAIL = 1 << BELL_WORDS,
-	BELL_ARMED = BELL_MAIL << 1
+	BELL_IFACE = 1 << BELL_WORDS, /* for the iface itself: a new link, or a tick */
+	BELL_ARMED = BELL_IFACE << 1
 };
 
 struct doorbell {
@@ -140,14 +140,13 @@ struct mr_slot {
 	_Atomic uint64_t key, word[MR_SLOT_WORDS];
 };
 
-/* When a peer is to wake a driver that stands back: see engine/wait/standby.h. */
+/* When a peer is to wake a progress thread on standby: see engine/wait/standby.h. */
 enum {
 	WAKE_FOR_RMA = 1,
 	WAKE_FOR_STALL = 2
 };
 
-/* One memfd for each endpoint, mapped by all its peers. They write the doorbell and standby_wants.
- */
+/* One memfd for each endpoint. All its peers map it, and write doorbell and standby_wants. */
 struct segment {
 	struct doorbell doorbell;
 	_Alignas(LINE_PAIR) struct clt_liveness_word liveness;

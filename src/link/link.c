@@ -10,7 +10,7 @@ enum {
 	STEADY_LEVEL = 2, /* for a link that is used often but never fills */
 	LAPS_BEFORE_GROWING = 4,
 	IDLE_NS = 100000000,
-	RING_BUDGET = 1536 * CLT_KIB, /* for all of a port's rings; replies may exceed it */
+	RING_BUDGET = 1536 * CLT_KIB, /* for all of an iface's rings; replies may exceed it */
 };
 
 static void set_limit(struct link_writer *tx)
@@ -50,6 +50,7 @@ static void move_to_ring(struct link *link, unsigned level)
 {
 	struct link_writer *tx = &link->tx;
 
+	clt_assert(level < RING_LEVELS && level != tx->level);
 	link_publish(link, FRAME_GROW, level == tx->level + 1 ? 0 : level + 1, 0, 0);
 	tx->ring = link_shm_ring(link->shm, link->side, level);
 	tx->mask = RING_SLOTS(level) - 1;
@@ -181,7 +182,7 @@ int link_end(const struct link *link)
 		return lost;
 	if (link->neighbour && clt_liveness_has_ended(&link->neighbour->liveness))
 		lost = ECONNRESET;
-	/* A peer's pulse also stops when it closes, but after it has said so. */
+	/* A peer that closes also ends its liveness word, but sets closed first. */
 	closed = atomic_load(&link->tx.peer->closed) & ~SIDE_SUSPECT;
 	return !closed ? lost : closed == SIDE_CLOSED ? ESHUTDOWN : closed;
 }

@@ -5,7 +5,7 @@
  * its head, so the reader polls the very line that it needs. Cursors are private; the writer reads
  * the reader's credit only when it runs out. A full ring can be left for one four times as large,
  * and one slot is always kept free to say so. Requests may fill only part of a ring, and replies
- * may always grow it, so a reply never waits behind data. When the port's budget for rings is
+ * may always grow it, so a reply never waits behind data. When the iface's budget for rings is
  * spent, idle links go back to their first.
  *
  * The engine's lock covers everything here but the atomic fields.
@@ -98,7 +98,7 @@ struct link {
 	struct link_shm *shm;
 	unsigned side;
 
-	/* The port's. */
+	/* The iface's. */
 	struct iface *iface;
 	unsigned bell;
 	bool hot;
@@ -197,6 +197,7 @@ CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
 		return &frame->word[words];
 	if (!staging_fits(cursor, len))
 		staging_advance(link);
+	clt_assert(words < FRAME_WORDS && staging_fits(cursor, len));
 	offset = cursor->at;
 	cursor->at += clt_align_up(len, CLT_CACHE_LINE);
 	frame->word[FRAME_WORDS - 1] = offset;
@@ -206,6 +207,7 @@ CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
 /* Instead, on a remote link: the bytes stay as they are until link->returned covers the frame. */
 static inline void link_put_zcopy(struct link *link, unsigned words, const void *bytes, size_t len)
 {
+	clt_assert(link->caps & LINK_ZCOPY);
 	if (len <= frame_room(words))
 		memcpy(&link_slot(link)->word[words], bytes, len);
 	else
@@ -239,13 +241,14 @@ CLT_INLINE void link_publish(struct link *link, unsigned kind, unsigned flags, u
 {
 	struct frame_head head = { frame_stamp(link->tx.sequence), kind, flags, words, len };
 
+	clt_assert(words <= FRAME_WORDS && len <= UINT16_MAX);
 	/* Release: the words and the payload come with the stamp. */
 	atomic_store_explicit(&link_slot(link)->head, frame_head_pack(head), memory_order_release);
 	link->tx.sequence++;
 	/* Not for a lone frame: the reader would have to fetch the empty slot back. */
 	if (link->tx.burst++)
 		link_write_ahead(link, len > frame_room(words) ? len : 0);
-	/* No fence before this load: port.h says why none is needed. */
+	/* No fence before this load: iface.h says why none is needed. */
 	if (clt_unlikely(atomic_load_explicit(&link->tx.peer->wants, memory_order_relaxed) &
 			 WANT_FRAME_BELL))
 		link->ops->notify(link);
@@ -369,8 +372,7 @@ static inline bool link_peer_closed(const struct link *link)
 	return atomic_load_explicit(&link->tx.peer->closed, memory_order_relaxed);
 }
 
-/* Whether new operations must wait to hear if the peer is alive. The bell rings when it is known.
- */
+/* Whether new operations must wait to hear if the peer is alive. The bell then rings. */
 bool link_is_in_doubt(struct link *link);
 
 /* Whether a neighbour's progress thread asks for that kind of wake-up. */

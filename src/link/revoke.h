@@ -1,10 +1,10 @@
 /*
- * Taking back a request that is already in the ring. When a neighbour is slow to serve one, its
+ * Taking back a request that is already in the ring. When a neighbour is slow to handle one, its
  * sender does the work itself, and must then know that the neighbour will never touch the memory,
- * which the program may free at once. One shared word settles it, and no one waits on it.
+ * which the program may free at once. One shared word decides it, and no one waits on it.
  *
- * The word is twice the last ticket that was withdrawn, plus one while a request is being served.
- * Requests under one baton have rising tickets, and are withdrawn oldest first. A server may also
+ * The word is twice the last ticket that was withdrawn, plus one while a request is being handled.
+ * Requests under one word have rising tickets, and are withdrawn oldest first. The target may also
  * put there the ticket of a request that it has answered, which is then too late to withdraw.
  */
 #ifndef LINK_REVOKE_H
@@ -12,7 +12,7 @@
 
 #include "link/link.h"
 
-/* For the server. False if the request has been withdrawn. */
+/* For the target. False if the request has been withdrawn. */
 static inline bool revoke_enter(struct link *link, enum revoke_word revoke_word, uint64_t ticket)
 {
 	_Atomic uint64_t *word = &link->rx.own->revoke_word[revoke_word];
@@ -53,7 +53,7 @@ static inline bool revoke_below(struct link *link, enum revoke_word revoke_word,
 	       atomic_compare_exchange_strong(word, &seen, ticket << 1);
 }
 
-/* False while a request is being served. */
+/* False while a request is being handled. */
 static inline bool revoke_request(struct link *link, enum revoke_word revoke_word, uint64_t ticket)
 {
 	return revoke_below(link, revoke_word, ticket, UINT64_MAX);

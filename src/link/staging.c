@@ -139,6 +139,7 @@ void staging_advance(struct link *link)
 	struct block *block = STAILQ_FIRST(&staging->free);
 	char *base = (char *)staging->segment;
 
+	clt_assert(staging->free_count && block->populated);
 	STAILQ_REMOVE_HEAD(&staging->free, node);
 	staging->free_count--;
 	if (!cursor->held++) {

@@ -1,6 +1,6 @@
 /*
- * Space for payloads that do not fit in their frame: blocks of the endpoint's segment, lent to its
- * links. A link never holds more blocks than remain free, and has a spare page of its own, so
+ * Space for payloads that do not fit in their frame: blocks of the endpoint's segment, shared by
+ * its links. A link never holds more blocks than remain free, and has a spare page of its own, so
  * receivers that have stopped cannot hold up the others.
  */
 #ifndef LINK_STAGING_H
@@ -58,7 +58,7 @@ CLT_NOINLINE bool staging_reserve(struct link *link, size_t len);
 /* Moves the cursor to a reserved block. */
 CLT_NOINLINE void staging_advance(struct link *link);
 
-/* For a link that is closing. Blocks that its peer might still read are never lent again. */
+/* For a link that is closing. Blocks that its peer might still read are never used again. */
 void staging_leave(struct link *link, bool peer_reads_on);
 
 #endif

@@ -26,8 +26,7 @@ CLT_INLINE void writer_end(struct link *link)
 	atomic_store_explicit(&link->rx.own->writing, 0, memory_order_release);
 }
 
-/* Copies into that region while its notice has the serial. False if it has not, or the peer closed.
- */
+/* Copies into that region. False if its slot no longer has the serial, or the peer closed. */
 bool writer_copy(struct link *link, char *to, const struct iovec *from, size_t count, uint64_t key,
 		 const struct mr_slot *mr_slot, uint64_t serial);
 

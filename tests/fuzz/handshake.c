@@ -1,4 +1,4 @@
-/* Greetings and their descriptors, from a peer that calls and from one that answers. */
+/* HELLOs and their descriptors, from a peer that calls and from one that answers. */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -26,7 +26,7 @@ static void spoil(struct impostor *impostor)
 	static const size_t sizes[] = { sizeof(struct segment), sizeof(struct link_shm) };
 	uint8_t how = take_byte();
 
-	take_changes(&impostor->greeting, sizeof(impostor->greeting));
+	take_changes(&impostor->hello, sizeof(impostor->hello));
 	take_changes(impostor->segment, 2 * LINE_PAIR);
 	take_changes(&impostor->connection->side[take_byte() % 2], sizeof(struct link_side));
 	for (size_t i = 0; i < CLT_SOCKET_MAX_FDS; i++) {
@@ -38,7 +38,7 @@ static void spoil(struct impostor *impostor)
 	if (how & 4)
 		impostor->fd_count = take_byte() % CLT_SOCKET_MAX_FDS;
 	if (how & 8)
-		impostor->greeting_len = take_byte();
+		impostor->hello_len = take_byte();
 }
 
 void fuzz_one(void)

@@ -5,6 +5,13 @@
 #include "engine/engine.h"
 #include "support/test.h"
 
+/* libfabric 1.17 keeps a copy of the fi_info of each tcp endpoint. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libfabric.so";
+}
+
 static bool has_libfabric(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");

@@ -1,8 +1,11 @@
 /* Rings and staging with no transport or engine, in states that a job takes long to reach. */
 #include <errno.h>
+#include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
-#include "link/iface.h"
+#include "link/validate.h"
 #include "support/test.h"
 
 enum {
@@ -10,7 +13,7 @@ enum {
 	STAMPS = 1 << 15 /* after so many frames a stamp comes again */
 };
 
-/* The writer is the port's. */
+/* The writer is the iface's. */
 static struct pair {
 	struct link writer, reader;
 } first, second;
@@ -19,7 +22,7 @@ static struct iface iface;
 
 static struct memory {
 	struct segment segment;
-	struct link_shm connections[2];
+	struct link_shm shm[2];
 } * memory;
 
 static void tell_reader(struct link *link)
@@ -46,13 +49,14 @@ static int set_up(void **state)
 	assert_ptr_not_equal(memory, MAP_FAILED);
 	memset(&iface, 0, sizeof(iface));
 	staging_init(&iface.staging, &memory->segment);
-	open_pair(&first, &memory->connections[0]);
-	open_pair(&second, &memory->connections[1]);
+	open_pair(&first, &memory->shm[0]);
+	open_pair(&second, &memory->shm[1]);
 	return 0;
 }
 
 static int tear_down(void **state)
 {
+	iface_validate(&iface);
 	return munmap(memory, sizeof(*memory));
 }
 
@@ -84,7 +88,7 @@ static size_t read_all(struct pair *pair, char byte)
 	return count;
 }
 
-/* Until the port has no more room to give. */
+/* Until the iface has no more room to give. */
 static size_t fill(struct pair *pair, char byte, size_t len)
 {
 	size_t count = 0;
@@ -94,7 +98,7 @@ static size_t fill(struct pair *pair, char byte, size_t len)
 	return count;
 }
 
-static void a_link_that_shrinks_delivers_no_old_frame_again(void **state)
+static void a_link_that_shrinks_gives_no_old_frame_again(void **state)
 {
 	/* A burst leaves the first ring in its first lap, with frame 0 still in it. */
 	size_t count = fill(&first, 'a', 1);
@@ -111,6 +115,7 @@ static void a_link_that_shrinks_delivers_no_old_frame_again(void **state)
 		iface.next_shrink_ns = 0;
 		fill(&second, 'b', 1);
 	}
+	iface.ring_bytes -= SIZE_MAX / 2;
 	assert_int_equal(first.writer.tx.level, 0);
 	assert_int_equal(first.writer.tx.sequence, STAMPS);
 	assert_int_equal(read_all(&first, 'a'), 0);
@@ -145,15 +150,44 @@ static void the_unread_blocks_of_a_peer_that_has_gone_are_free_again(void **stat
 	assert_int_equal(iface.staging.free_count, BLOCK_COUNT);
 }
 
+static void the_validator_catches_a_leaked_block(void **state)
+{
+	char line[256] = "";
+	int output[2], status;
+	pid_t child;
+
+	if (!CLT_CHECKS)
+		skip();
+	fill(&first, 'a', BLOCK_SIZE);
+	iface_validate(&iface);
+	assert_int_equal(pipe(output), 0);
+	child = fork();
+	if (!child) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+		dup2(output[1], STDERR_FILENO);
+		STAILQ_REMOVE_HEAD(&first.writer.tx.staging.blocks, node);
+		first.writer.tx.staging.held--;
+		iface_validate(&iface);
+		_exit(0);
+	}
+	close(output[1]);
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+	assert_true(read(output[0], line, sizeof(line) - 1) > 0);
+	assert_non_null(strstr(line, "retired == BLOCK_COUNT"));
+	close(output[0]);
+}
+
 #define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(a_link_that_shrinks_delivers_no_old_frame_again),
+		TEST(a_link_that_shrinks_gives_no_old_frame_again),
 		TEST(a_closed_link_gives_its_rings_back_to_the_budget),
 		TEST(blocks_that_a_peer_may_still_read_go_to_no_other_link),
 		TEST(the_unread_blocks_of_a_peer_that_has_gone_are_free_again),
+		TEST(the_validator_catches_a_leaked_block),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

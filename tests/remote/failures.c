@@ -370,7 +370,7 @@ static void fail_with_no_reserve(struct process *parent)
 {
 	struct endpoint *self = open_towards(parent, NULL);
 
-	while (clt_reserve_lend(CLT_RESERVE_SIZE))
+	while (clt_reserve_release(CLT_RESERVE_SIZE))
 		use_up_descriptors();
 	use_up_descriptors();
 	cue(parent);

@@ -18,22 +18,22 @@ static void expect_others_to_be_served(struct endpoint *self)
 
 static void raise_version(struct impostor *impostor)
 {
-	impostor->greeting.version++;
+	impostor->hello.version++;
 }
 
 static void change_magic(struct impostor *impostor)
 {
-	impostor->greeting.magic++;
+	impostor->hello.magic++;
 }
 
 static void change_key(struct impostor *impostor)
 {
-	impostor->greeting.key++;
+	impostor->hello.key++;
 }
 
 static void cut_short(struct impostor *impostor)
 {
-	impostor->greeting_len--;
+	impostor->hello_len--;
 }
 
 static void send_no_memory(struct impostor *impostor)
@@ -61,7 +61,7 @@ static void send_unwritable_memory(struct impostor *impostor)
 	replace_segment(impostor, F_SEAL_SHRINK | F_SEAL_WRITE);
 }
 
-static void a_bad_greeting_is_refused_with_its_cause(void **state)
+static void a_bad_hello_is_refused_with_its_cause(void **state)
 {
 	static const struct {
 		void (*spoil)(struct impostor *impostor);
@@ -135,7 +135,7 @@ static void a_malformed_frame_ends_the_link_with_its_cause(void **state)
 int bad_byte_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(a_bad_greeting_is_refused_with_its_cause),
+		TEST(a_bad_hello_is_refused_with_its_cause),
 		TEST(a_malformed_frame_ends_the_link_with_its_cause),
 	};
 

@@ -179,9 +179,9 @@ static void borrow_with_none_free(struct process *parent)
 
 	endpoint_open(NULL);
 	use_up_descriptors(0);
-	lent = clt_reserve_lend(CLT_RESERVE_SIZE);
+	lent = clt_reserve_release(CLT_RESERVE_SIZE);
 	assert_int_equal(lent, CLT_RESERVE_SIZE - CLT_FLOOR_LASTING);
-	assert_int_equal(clt_reserve_lend(1), 0);
+	assert_int_equal(clt_reserve_release(1), 0);
 	while (clt_reserve_is_short())
 		keep_waiting(&patience, "the reserve to be refilled");
 	assert_int_equal(dup(STDERR_FILENO), -1);

@@ -32,14 +32,14 @@ static void await_input(int fd)
 
 void impostor_open(struct impostor *impostor, struct endpoint *victim)
 {
-	struct address *address = &impostor->greeting.name;
+	struct address *address = &impostor->hello.name;
 	struct name name = { .len = sizeof(*address) };
 	char listener[NAME_SIZE];
 
 	*impostor = (struct impostor){
-		.greeting = { GREETING_MAGIC, LAYOUT_VERSION, 0, sizeof(struct frame),
-			      sizeof(struct link_shm), sizeof(struct segment), .bell = 0 },
-		.greeting_len = sizeof(impostor->greeting),
+		.hello = { HELLO_MAGIC, LAYOUT_VERSION, 0, sizeof(struct frame),
+			   sizeof(struct link_shm), sizeof(struct segment), .bell = 0 },
+		.hello_len = sizeof(impostor->hello),
 		.fd_count = CLT_SOCKET_MAX_FDS,
 		.socket = -1,
 	};
@@ -68,17 +68,17 @@ void impostor_close(struct impostor *impostor)
 
 static void greet(const struct impostor *impostor)
 {
-	char bytes[2 * sizeof(impostor->greeting)] = "";
+	char bytes[2 * sizeof(impostor->hello)] = "";
 
-	memcpy(bytes, &impostor->greeting, sizeof(impostor->greeting));
+	memcpy(bytes, &impostor->hello, sizeof(impostor->hello));
 	assert_ok(clt_socket_send(impostor->socket, bytes,
-				  clt_min(impostor->greeting_len, sizeof(bytes)), impostor->fds,
+				  clt_min(impostor->hello_len, sizeof(bytes)), impostor->fds,
 				  impostor->fd_count));
 }
 
 int impostor_call(struct impostor *impostor, const struct endpoint *victim)
 {
-	struct shm_greeting answer;
+	struct shm_hello answer;
 	int fds[CLT_SOCKET_MAX_FDS];
 	struct address address;
 	char name[NAME_SIZE];

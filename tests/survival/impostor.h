@@ -4,13 +4,13 @@
 
 #include "ipc/socket.h"
 #include "link/layout.h"
-#include "link/shm/greeting.h"
+#include "link/shm/hello.h"
 #include "support/endpoint.h"
 
 struct impostor {
 	/* Correct after impostor_open, and to be spoilt before they are sent. */
-	struct shm_greeting greeting;
-	size_t greeting_len, fd_count;
+	struct shm_hello hello;
+	size_t hello_len, fd_count;
 	int fds[CLT_SOCKET_MAX_FDS];
 
 	struct segment *segment, *victim;

@@ -71,7 +71,7 @@ void descriptors_provide(struct ofi *ofi)
 		ofi->short_since = 0;
 		return;
 	}
-	if (is_wanted && clt_reserve_lend(1))
+	if (is_wanted && clt_reserve_release(1))
 		ofi->short_since = 0;
 	else if (!ofi->short_since)
 		ofi->short_since = clt_max(ofi->now, 1);

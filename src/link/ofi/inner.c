@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "backends/verbs_fork.h"
+#include "base/assert.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "link/sockaddr.h"
@@ -26,7 +27,7 @@ enum {
 };
 
 /* What is being looked for. */
-struct wish {
+struct query {
 	const char *provider, *domain; /* domain may be NULL */
 	struct address source;         /* inner_len is 0 if any will do */
 };
@@ -45,12 +46,12 @@ static bool has_socket_name(const struct fi_info *info)
 	       info->addr_format == FI_SOCKADDR_IN6;
 }
 
-static bool fits(const struct fi_info *info, const struct wish *wish)
+static bool fits(const struct fi_info *info, const struct query *query)
 {
-	const struct address *source = &wish->source;
+	const struct address *source = &query->source;
 
-	if (!is_provider(info, wish->provider) || is_provider(info, "cleat") ||
-	    (wish->domain && strcmp(info->domain_attr->name, wish->domain) != 0))
+	if (!is_provider(info, query->provider) || is_provider(info, "cleat") ||
+	    (query->domain && strcmp(info->domain_attr->name, query->domain) != 0))
 		return false;
 	/* As hints, these would be all that was granted. */
 	if (info->tx_attr->iov_limit < IOV_NEEDED || info->ep_attr->max_msg_size < MESSAGE_NEEDED)
@@ -61,7 +62,7 @@ static bool fits(const struct fi_info *info, const struct wish *wish)
 		return false;
 	if (source->inner_len && !socket_is_any(source->inner))
 		return socket_same_host(source->inner, info->src_addr);
-	return wish->domain || socket_is_routable(info->src_addr);
+	return query->domain || socket_is_routable(info->src_addr);
 }
 
 static bool is_layered(const struct fi_info *info)
@@ -70,17 +71,17 @@ static bool is_layered(const struct fi_info *info)
 }
 
 /* A provider's own reliable endpoint is faster than ofi_rxm over it, but is listed later. */
-static const struct fi_info *best_of(const struct fi_info *list, const struct wish *wish)
+static const struct fi_info *best_of(const struct fi_info *list, const struct query *query)
 {
 	const struct fi_info *best = NULL;
 
 	for (; list; list = list->next)
-		if (fits(list, wish) && (!best || (is_layered(best) && !is_layered(list))))
+		if (fits(list, query) && (!best || (is_layered(best) && !is_layered(list))))
 			best = list;
 	return best;
 }
 
-static struct fi_info *look_up(const struct wish *wish)
+static struct fi_info *look_up(const struct query *query)
 {
 	struct fi_tx_attr tx = { .msg_order = FI_ORDER_SAS };
 	struct fi_rx_attr rx = { .msg_order = FI_ORDER_SAS };
@@ -92,7 +93,7 @@ static struct fi_info *look_up(const struct wish *wish)
 		.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
 			   FI_MR_ENDPOINT,
 	};
-	struct fi_fabric_attr fabric = { .prov_name = (char *)wish->provider };
+	struct fi_fabric_attr fabric = { .prov_name = (char *)query->provider };
 	const struct fi_info hints = { .caps = FI_MSG | FI_TAGGED,
 				       .mode = FI_CONTEXT | FI_CONTEXT2,
 				       .tx_attr = &tx,
@@ -103,7 +104,7 @@ static struct fi_info *look_up(const struct wish *wish)
 	struct fi_info *list, *sized = libfabric.dupinfo(&hints), *chosen = NULL;
 
 	if (sized && !libfabric.getinfo(API_VERSION, NULL, NULL, GETINFO_HIDDEN, sized, &list)) {
-		const struct fi_info *best = best_of(list, wish);
+		const struct fi_info *best = best_of(list, query);
 
 		chosen = best ? libfabric.dupinfo(best) : NULL;
 		libfabric.freeinfo(list);
@@ -209,9 +210,9 @@ static int open_objects(struct inner *inner)
 	return error ? error : open_cache(inner);
 }
 
-static int try_provider(struct inner *inner, const struct wish *wish)
+static int try_provider(struct inner *inner, const struct query *query)
 {
-	struct fi_info *info = look_up(wish);
+	struct fi_info *info = look_up(query);
 	int error;
 
 	if (!info)
@@ -222,8 +223,8 @@ static int try_provider(struct inner *inner, const struct wish *wish)
 	inner->registers = !inner->is_tcp || info->domain_attr->mr_mode & FI_MR_LOCAL;
 	inner->is_rxm = is_layered(info);
 	inner->has_socket_name = has_socket_name(info);
-	if (wish->source.inner_len)
-		socket_set_port(info->src_addr, wish->source.id);
+	if (query->source.inner_len)
+		socket_set_port(info->src_addr, query->source.id);
 	error = open_objects(inner);
 	if (!error) {
 		clt_info("other hosts are reached through %s on %s", info->fabric_attr->prov_name,
@@ -246,14 +247,14 @@ static const char *true_name(const char *provider)
 }
 
 /* An address that the program gave comes before the setting. */
-static void apply_interface(struct wish *wish, const char *interface)
+static void apply_interface(struct query *query, const char *interface)
 {
-	struct address *source = &wish->source;
+	struct address *source = &query->source;
 
 	if (!*interface || (source->inner_len && !socket_is_any(source->inner)))
 		return;
 	if (!socket_of_interface(interface, source))
-		wish->domain = interface;
+		query->domain = interface;
 }
 
 /* Asking libfabric instead has it read all of /proc/kallsyms, which takes some 60 ms. */
@@ -275,15 +276,15 @@ int inner_open(struct inner *inner, const struct net_config *config, const struc
 	const char *const *name = *config->provider    ? named
 				  : has_verbs_device() ? fastest_first
 						       : without_verbs;
-	struct wish wish = { .source = source ? *source : (struct address){ 0 } };
+	struct query query = { .source = source ? *source : (struct address){ 0 } };
 	int error = -FI_ENODATA;
 
 	if (!libfabric_load())
 		return error;
-	apply_interface(&wish, config->interface);
+	apply_interface(&query, config->interface);
 	for (; *name && error && error != -FI_EADDRINUSE; name++) {
-		wish.provider = true_name(*name);
-		error = try_provider(inner, &wish);
+		query.provider = true_name(*name);
+		error = try_provider(inner, &query);
 	}
 	return error;
 }
@@ -303,6 +304,7 @@ void inner_stop(struct inner *inner)
 
 void inner_close(struct inner *inner)
 {
+	clt_assert(!inner->ep);
 	if (inner->cache)
 		cleat_cache_close(inner->cache);
 	close_object(inner->av);

@@ -44,6 +44,7 @@ struct packet *packet_get(struct ofi *ofi)
 	struct inner_op *op = TAILQ_FIRST(&ofi->spare);
 	struct packet *packet = op ? packet_of(op) : create(ofi);
 
+	clt_assert(!op == !ofi->spare_count);
 	if (!packet)
 		return NULL;
 	if (op) {
@@ -84,6 +85,7 @@ bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access)
 	int error = cache ? cleat_cache_get(cache, buffer.iov_base, buffer.iov_len, access, &region)
 			  : 0;
 
+	clt_assert(op->count < INNER_IOV_LIMIT);
 	if (error) {
 		clt_info("cannot register %zu bytes (%s); they will be copied", buffer.iov_len,
 			 libfabric.strerror(-error));
@@ -101,6 +103,7 @@ void inner_op_give_back(struct inner_op *op)
 {
 	if (!op->borrows)
 		return;
+	clt_assert(op->peer->borrowed && (!op->owner || op->peer->ofi->owned));
 	for (size_t i = 0; i < op->count; i++) {
 		if (op->region[i])
 			cleat_cache_put(op->peer->ofi->inner.cache, op->region[i]);

@@ -2,7 +2,7 @@
  * What goes between hosts. Any change here needs a new PACKET_VERSION.
  *
  * Each direction of a link has a number that both ends derive from their shared secret, and that
- * every packet starts with. A packet with no known number is dropped, so a stranger cannot have
+ * every packet starts with. A packet with no known number is dropped, so an outsider cannot have
  * one taken. Packets are numbered too, since the inner provider may complete them out of order,
  * and may lose some when it replaces a broken connection.
  */

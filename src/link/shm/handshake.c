@@ -1,7 +1,7 @@
 /*
- * Making a local link. The connecting end sends a greeting with its segment and the new
- * connection, and may write frames at once: they wait in the socket's queue even if it exits. The
- * accepting end's service thread checks the greeting and answers with its own, or with a refusal.
+ * Making a local link. The connecting end sends a HELLO with its segment and the new
+ * link_shm, and may write frames at once: they wait in the socket's queue even if it exits. The
+ * accepting end's service thread checks the HELLO and answers with its own, or with a refusal.
  *
  * A step that meets a shortage is tried again. If that lasts, the link ends with its cause at both
  * ends. A peer that is only stopped is waited for without limit.
@@ -18,7 +18,7 @@
 #include "ipc/memfd.h"
 #include "ipc/reserve.h"
 #include "ipc/socket.h"
-#include "link/shm/greeting.h"
+#include "link/shm/hello.h"
 
 enum {
 	MOST_FAILURES = 25,
@@ -26,23 +26,23 @@ enum {
 	CALL_PAUSE_NS = 1000000,
 };
 
-static int send_greeting(struct shm_peer *peer, int refusal, int link_shm_fd)
+static int send_hello(struct shm_peer *peer, int refusal, int link_shm_fd)
 {
 	const struct iface_config *config = &peer->shm->iface->config;
 	const int fds[] = { peer->shm->segment_file.fd, link_shm_fd };
-	struct shm_greeting greeting = { .magic = GREETING_MAGIC,
-					 .version = LAYOUT_VERSION,
-					 .refusal = refusal };
+	struct shm_hello hello = { .magic = HELLO_MAGIC,
+				   .version = LAYOUT_VERSION,
+				   .refusal = refusal };
 
 	if (refusal)
-		return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), NULL, 0);
-	greeting.slot_size = sizeof(struct frame);
-	greeting.link_shm_size = sizeof(struct link_shm);
-	greeting.segment_size = sizeof(struct segment);
-	greeting.bell = peer->link->bell;
-	greeting.key = config->key;
-	greeting.name = config->name;
-	return clt_socket_send(peer->socket.fd, &greeting, sizeof(greeting), fds,
+		return clt_socket_send(peer->socket.fd, &hello, sizeof(hello), NULL, 0);
+	hello.slot_size = sizeof(struct frame);
+	hello.link_shm_size = sizeof(struct link_shm);
+	hello.segment_size = sizeof(struct segment);
+	hello.bell = peer->link->bell;
+	hello.key = config->key;
+	hello.name = config->name;
+	return clt_socket_send(peer->socket.fd, &hello, sizeof(hello), fds,
 			       link_shm_fd < 0 ? 1 : 2);
 }
 
@@ -52,32 +52,32 @@ static int refuse(const struct shm_peer *peer, int error, const char *cause)
 	return error;
 }
 
-static int check_greeting(struct shm_peer *peer, const struct shm_greeting *greeting, size_t len)
+static int check_hello(struct shm_peer *peer, const struct shm_hello *hello, size_t len)
 {
-	if (greeting->magic != GREETING_MAGIC)
-		return refuse(peer, -EPROTO, "its greeting is not Cleat's");
-	if (greeting->version != LAYOUT_VERSION) {
+	if (hello->magic != HELLO_MAGIC)
+		return refuse(peer, -EPROTO, "its HELLO is not Cleat's");
+	if (hello->version != LAYOUT_VERSION) {
 		clt_warn("no link with process %d: it has layout version %u, and we have %u",
-			 peer->link->pid, greeting->version, LAYOUT_VERSION);
+			 peer->link->pid, hello->version, LAYOUT_VERSION);
 		return -EPROTO;
 	}
-	if (greeting->refusal == EACCES ||
-	    (!greeting->refusal && greeting->key != peer->shm->iface->config.key))
+	if (hello->refusal == EACCES ||
+	    (!hello->refusal && hello->key != peer->shm->iface->config.key))
 		return refuse(peer, -EACCES, "it has another authorization key");
-	if (clt_is_shortage(-(long)greeting->refusal) && !peer->accepted) {
-		peer->refusal = -greeting->refusal;
+	if (clt_is_shortage(-(long)hello->refusal) && !peer->accepted) {
+		peer->refusal = -hello->refusal;
 		atomic_store(&peer->link->is_logged, true);
 		clt_gave_up("no link with process %d, which has a lasting shortage: %s",
-			    peer->link->pid, strerror(greeting->refusal));
+			    peer->link->pid, strerror(hello->refusal));
 		return peer->refusal;
 	}
-	if (greeting->refusal)
-		return refuse(peer, -EPROTO, "it refused our greeting");
-	if (len != sizeof(*greeting) || greeting->slot_size != sizeof(struct frame) ||
-	    greeting->link_shm_size != sizeof(struct link_shm) ||
-	    greeting->segment_size != sizeof(struct segment) || greeting->bell >= BELL_COUNT ||
-	    greeting->name.inner_len > sizeof(greeting->name.inner))
-		return refuse(peer, -EPROTO, "its greeting is malformed");
+	if (hello->refusal)
+		return refuse(peer, -EPROTO, "it refused our HELLO");
+	if (len != sizeof(*hello) || hello->slot_size != sizeof(struct frame) ||
+	    hello->link_shm_size != sizeof(struct link_shm) ||
+	    hello->segment_size != sizeof(struct segment) || hello->bell >= BELL_COUNT ||
+	    hello->name.inner_len > sizeof(hello->name.inner))
+		return refuse(peer, -EPROTO, "its HELLO is malformed");
 	return 0;
 }
 
@@ -102,18 +102,18 @@ static int map_shared_memory(struct shm_peer *peer, const int fds[CLT_SOCKET_MAX
 	return 0;
 }
 
-static int read_greeting(struct shm_peer *peer)
+static int read_hello(struct shm_peer *peer)
 {
 	struct link *link = peer->link;
-	struct shm_greeting greeting = { 0 };
+	struct shm_hello hello = { 0 };
 	int fds[CLT_SOCKET_MAX_FDS];
-	ssize_t len = clt_socket_peek(peer->socket.fd, &greeting, sizeof(greeting), fds);
+	ssize_t len = clt_socket_peek(peer->socket.fd, &hello, sizeof(hello), fds);
 	int error;
 
 	if (len <= 0)
 		error = len ? (int)len : -ECONNRESET;
 	else
-		error = check_greeting(peer, &greeting, (size_t)len);
+		error = check_hello(peer, &hello, (size_t)len);
 	if (!error) {
 		error = map_shared_memory(peer, fds);
 		if (error == -EPROTO)
@@ -124,12 +124,12 @@ static int read_greeting(struct shm_peer *peer)
 	clt_socket_close_fds(fds);
 	if (error)
 		return error;
-	peer->bell = greeting.bell;
-	shm_name(peer->name, &greeting.name);
+	peer->bell = hello.bell;
+	shm_name(peer->name, &hello.name);
 	link->rx.segment = (const char *)peer->segment;
 	link->neighbour = peer->segment;
 	link->is_readable = link->pid > 0;
-	link->peer = greeting.name;
+	link->peer = hello.name;
 	return 0;
 }
 
@@ -172,7 +172,7 @@ static void read_answer(struct clt_watch *watch)
 {
 	struct shm_peer *peer = CLT_CONTAINER(watch, struct shm_peer, socket);
 	struct link *link = peer->link;
-	int error = read_greeting(peer);
+	int error = read_hello(peer);
 
 	if (must_wait(peer, error, read_answer))
 		return;
@@ -190,15 +190,15 @@ static void read_answer(struct clt_watch *watch)
 	iface_ring(link);
 }
 
-/* Takes the greeting without its descriptors, which needs no resource. */
+/* Takes the HELLO without its descriptors, which needs no resource. */
 static bool learn_name(struct shm_peer *peer)
 {
-	struct shm_greeting greeting = { 0 };
-	ssize_t len = recv(peer->socket.fd, &greeting, sizeof(greeting), MSG_TRUNC);
+	struct shm_hello hello = { 0 };
+	ssize_t len = recv(peer->socket.fd, &hello, sizeof(hello), MSG_TRUNC);
 
-	if (len <= 0 || check_greeting(peer, &greeting, (size_t)len))
+	if (len <= 0 || check_hello(peer, &hello, (size_t)len))
 		return false;
-	peer->link->peer = greeting.name;
+	peer->link->peer = hello.name;
 	return true;
 }
 
@@ -216,7 +216,7 @@ static void turn_away(struct shm_peer *peer, int error)
 	struct link *link = peer->link;
 	bool is_ours = !is_final(peer, error) && (link->neighbour || learn_name(peer));
 
-	send_greeting(peer, -error, -1);
+	send_hello(peer, -error, -1);
 	if (!is_ours) {
 		shm_peer_abandon(peer);
 		return;
@@ -233,12 +233,12 @@ static void answer_later(struct clt_watch *watch);
 /* Returns 0 once the handshake is over, well or not, and otherwise what it waits for. */
 static int answer(struct shm_peer *peer)
 {
-	int error = peer->link->neighbour ? 0 : read_greeting(peer);
+	int error = peer->link->neighbour ? 0 : read_hello(peer);
 
 	if (!error) {
-		/* The greeting's descriptors are in flight until now, and may leave no room. */
+		/* The HELLO's descriptors are in flight until now, and may leave no room. */
 		clt_socket_skip(peer->socket.fd);
-		error = send_greeting(peer, 0, -1);
+		error = send_hello(peer, 0, -1);
 		/* A peer that has gone still gets its frames read. */
 		if (error == -EPIPE || error == -ECONNRESET)
 			error = 0;
@@ -265,7 +265,7 @@ static int fail_to_accept(struct shm *shm, int error)
 	struct clt_shortage *shortage = &shm->listener.shortage;
 
 	if (error != -EAGAIN && clt_shortage_lasts(shortage)) {
-		if (clt_shortage_is_news(shortage))
+		if (clt_shortage_report_once(shortage))
 			clt_gave_up("no link with the callers of endpoint %s, in process %d: %s",
 				    shm->iface->socket_name, getpid(), strerror(-error));
 		shm_turn_callers_away(shm);
@@ -298,6 +298,7 @@ bool shm_accept(struct shm *shm)
 	struct pollfd callers = { .fd = shm->listener.fd, .events = POLLIN };
 	int count;
 
+	clt_assert(clt_service_is_locked());
 	while ((count = CLT_SYS(poll(&callers, 1, 0))) > 0)
 		if (accept_one(shm))
 			return false;
@@ -310,7 +311,7 @@ bool shm_accept_all(struct iface *iface)
 	bool all_accepted = shm_accept(shm);
 	struct shm_peer *peer, *next;
 
-	/* One that has yet to greet is alive, or has sent nothing. */
+	/* One that has yet to send its HELLO is alive, or has sent nothing. */
 	LIST_FOREACH_SAFE (peer, &shm->peers, node, next) {
 		int error = peer->accepted ? answer(peer) : 0;
 
@@ -357,7 +358,7 @@ static int connect_socket(struct shm_peer *peer)
 
 static int send_link_shm(struct shm_peer *peer)
 {
-	int error = send_greeting(peer, 0, peer->link_shm_file.fd);
+	int error = send_hello(peer, 0, peer->link_shm_file.fd);
 
 	if (error)
 		shm_peer_hang_up(peer);
@@ -437,7 +438,7 @@ static int pause_calls(struct shm *shm, const char *name, int error)
 		shm->call_again_ns = error == -EAGAIN ? 0 : clt_now_ns() + CALL_PAUSE_NS;
 		return -EAGAIN;
 	}
-	if (clt_shortage_is_news(&shm->call_shortage))
+	if (clt_shortage_report_once(&shm->call_shortage))
 		clt_gave_up("no link with endpoint %s: %s", name, strerror(-error));
 	return error;
 }

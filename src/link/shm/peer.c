@@ -19,7 +19,7 @@ static void notify(struct link *link)
 		clt_waker_wake(link->iface->waker.fd, peer->name);
 }
 
-/* A call that is lost costs only time, since the driver looks in anyway. */
+/* A lost wake-up costs only time, since a thread on standby also polls now and then. */
 static void wake_progress_thread(struct link *link, unsigned kind)
 {
 	struct shm_peer *peer = link->transport;
@@ -49,7 +49,7 @@ static bool is_gone(const struct link *link)
 
 /*
  * A peer that has closed may have reused its buffer, and a dead one's process ID may be another's.
- * The check after the read makes the data good; the one before keeps strangers' bytes out.
+ * The check after the read makes the data good; the one before avoids reading that other process.
  */
 static int read_memory(struct link *link, const struct iovec *to, size_t to_count,
 		       const struct iovec *from, size_t from_count)
@@ -121,6 +121,7 @@ void shm_peer_hang_up(struct shm_peer *peer)
 {
 	if (!peer->socket.node.le_prev)
 		return;
+	clt_assert(peer->accepted || peer->shm->calls);
 	peer->shm->calls -= !peer->accepted;
 	clt_socket_skip(peer->socket.fd);
 	clt_watch_stop(&peer->socket);
@@ -128,6 +129,7 @@ void shm_peer_hang_up(struct shm_peer *peer)
 
 void shm_peer_destroy(struct shm_peer *peer)
 {
+	clt_assert(clt_service_is_locked());
 	shm_peer_hang_up(peer);
 	clt_watch_stop(&peer->link_shm_file);
 	if (peer->link->shm && !peer->is_unmapped)

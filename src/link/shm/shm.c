@@ -16,7 +16,7 @@ enum {
 	FIRST_DYNAMIC_PORT = 49152,
 	NAME_TRIES = 1000,
 	LINKS_PER_TICK = 64,
-	/* Each waiting greeting holds two of the descriptors that its user may have in flight. */
+	/* Each waiting HELLO holds two of the descriptors that its user may have in flight. */
 	BACKLOG = 16,
 };
 
@@ -25,7 +25,7 @@ void shm_name(char name[SOCKET_NAME_SIZE], const struct address *address)
 	snprintf(name, SOCKET_NAME_SIZE, "%" PRIu64 ".%u", address->id, address->context);
 }
 
-/* A pulse is read at every tick. The link is another page, and has to wait for its turn. */
+/* Every tick reads the liveness word. The rings are in another page, so links take turns. */
 static void check_peer(struct shm_peer *peer, bool has_turn)
 {
 	struct link *link = peer->link;
@@ -71,7 +71,7 @@ static bool keep_listening(struct shm *shm)
 	return listener->fd >= 0;
 }
 
-/* Runs for a new connection, and at every tick while there are peers or the port asks. */
+/* Runs for a new connection, and at every tick while there are peers or the iface asks. */
 static void serve_listener(struct clt_watch *watch)
 {
 	struct shm *shm = CLT_CONTAINER(watch, struct shm, listener);

@@ -14,12 +14,12 @@ struct shm_peer {
 	struct shm *shm;
 	struct link *link;
 	struct clt_watch socket;        /* only during the handshake */
-	struct clt_watch link_shm_file; /* until our greeting has taken it */
-	bool is_unmapped;       /* the link only carries an error, and its connection is a blank */
+	struct clt_watch link_shm_file; /* until our HELLO has taken it */
+	bool is_unmapped;       /* the link only carries an error, and its link_shm is a blank */
 	int refusal;            /* the shortage for which the peer has refused us */
-	bool accepted;          /* and so ours to free, until the link is delivered */
+	bool accepted;          /* and so ours to free, until the iface has the link */
 	unsigned failures;      /* of the handshake, other than by shortage */
-	uint32_t announcements; /* of its pulse, at the last tick */
+	uint32_t announcements; /* of its liveness word, at the last tick */
 	/* These are constant once the link is open. */
 	struct segment *segment;
 	unsigned bell;
@@ -50,7 +50,7 @@ void shm_peer_hang_up(struct shm_peer *peer);
 /* Frees the peer but not its link. */
 void shm_peer_destroy(struct shm_peer *peer);
 
-/* Frees both, for a link that the port never saw. */
+/* Frees both, for a link that the iface never saw. */
 void shm_peer_abandon(struct shm_peer *peer);
 
 /* Resets the connections of all waiting callers, and listens again once it can. */
