@@ -321,21 +321,37 @@ static void tell_end(struct peer *peer)
 	iface_ring(peer->link);
 }
 
+/* A pair can have two links, which break together. One line speaks for both. */
+static void mark_pair_logged(const struct peer *peer)
+{
+	const struct peer *other;
+
+	LIST_FOREACH (other, &peer->ofi->peers, node)
+		if (other->link && other->iface == peer->iface &&
+		    other->route_key == peer->route_key && other->name.id == peer->name.id)
+			atomic_store(&other->link->is_logged, true);
+}
+
+static bool is_unlogged_break(const struct peer *peer)
+{
+	return peer->cause && peer->error != ECONNRESET && !peer->in.closed &&
+	       !(peer->link && atomic_load(&peer->link->is_logged));
+}
+
 /* This is not left to the engine, since the program may close or exit before that looks again. */
 static void log_break(const struct peer *peer)
 {
 	bool is_in_use = peer->link && !peer->is_leaving;
+	bool matters = peer_has_frames_under_way(peer) || (is_in_use && peer->state == PEER_OPEN);
 	char text[LINK_TEXT_SIZE];
 
-	if (!peer->cause || peer->error == ECONNRESET || peer->in.closed ||
-	    !(peer_has_frames_under_way(peer) || (is_in_use && peer->state == PEER_OPEN)))
+	if (!matters || !is_unlogged_break(peer))
 		return;
 	peer_describe(peer, text);
 	clt_gave_up("%s %s: %s",
 		    is_in_use ? "lost the link with" : "the last messages may not have reached",
 		    text, peer->cause);
-	if (peer->link)
-		atomic_store(&peer->link->is_logged, true);
+	mark_pair_logged(peer);
 }
 
 static void reap(struct peer *peer)
