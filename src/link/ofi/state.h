@@ -54,7 +54,7 @@ struct inner_op {
 	TAILQ_ENTRY(inner_op) node;
 	size_t count, len;
 	uint64_t key, owner; /* of a bulk transfer */
-	void *sink;          /* takes the bytes of a landing that was recalled */
+	void *sink;          /* takes the bytes of a bulk receive that was recalled */
 	struct iovec iov[INNER_IOV_LIMIT];
 	void *desc[INNER_IOV_LIMIT];
 	struct cleat_region *region[INNER_IOV_LIMIT];
@@ -66,7 +66,7 @@ struct packet {
 	struct inner_op op;
 	struct fid_mr *mr;
 	bool is_copy;    /* of a short one, and no larger */
-	bool is_awaited; /* it may hold the last frame of a message that was lent */
+	bool is_awaited; /* it may hold the last frame of a zero-copy message */
 	uint32_t until;  /* the sequence number after its last frame */
 	_Alignas(CLT_CACHE_LINE) struct packet_head head;
 	char body[];
@@ -91,7 +91,7 @@ enum peer_state {
 	PEER_ENDED,   /* it stays until the inner provider and the engine have let go */
 };
 
-/* The other end of a link. Times are the remote's clock. */
+/* The other end of a link. Times are by ofi->now. */
 struct peer {
 	struct ofi *ofi;
 	struct iface *iface; /* NULL once that has closed */
@@ -110,7 +110,7 @@ struct peer {
 	bool is_damaged;  /* something was lost with that, so the link ends in any case */
 	uint64_t doubted_at;
 	bool is_disconnected; /* it has ended, and so has the inner provider's connection */
-	size_t borrowed;      /* errands that use a program's buffer */
+	size_t borrowed;      /* inner ops that use a program's buffer */
 	struct secret secret;
 	struct greeting greeting;
 	uint32_t timeout_ms; /* its own, which our beats must meet */
@@ -181,7 +181,7 @@ struct ofi {
 	uint64_t polls;           /* by engines, while there is traffic */
 	unsigned idle_polls;      /* since there was some */
 	bool resting;             /* an engine has gone to sleep, and none has polled awake */
-	size_t outstanding;       /* errands other than receives */
+	size_t outstanding;       /* inner ops other than receives */
 	size_t owned;             /* those that can be recalled */
 	TAILQ_HEAD(, peer) queue; /* peers with something to send */
 	struct clt_table by_number, routes;
@@ -191,7 +191,7 @@ struct ofi {
 	struct inner_op_list receives, filling; /* the first are counted, and taken to be free */
 	bool doubts_receives;                   /* the next pump is to find out whether any is */
 	struct clt_pool bulk_ops;
-	bool expects_strays; /* a landing was given up although its sender may be alive */
+	bool expects_strays; /* a bulk receive was given up, but its sender may be alive */
 	bool is_discarding;
 	struct inner_op discard;
 
@@ -277,7 +277,7 @@ static inline union credit side_credit(const struct peer *peer, unsigned side)
 /* memory.c */
 struct packet *packet_get(struct ofi *ofi);
 struct packet *packet_copy(const struct packet *packet);
-/* Adds a program's buffer to the errand. False if it cannot be registered. */
+/* Adds a program's buffer to the op. False if it cannot be registered. */
 bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access);
 void inner_op_give_back(struct inner_op *op);
 void inner_op_free(struct ofi *ofi, struct inner_op *op);
@@ -305,10 +305,10 @@ bool peer_needs_this_process(const struct peer *peer);
 void peers_reap(struct ofi *ofi);
 /* The peer has sent its last packet. */
 void peer_hear_last(struct peer *peer);
-/* Gives up the errands that the inner provider will neither finish nor go on with. */
+/* Gives up the inner ops that the inner provider will neither finish nor go on with. */
 void peer_abandon_ops(struct peer *peer);
 void peer_destroy(struct peer *peer);
-/* Rings the bell if the port wants one of these. */
+/* Rings the bell if the iface wants one of these. */
 void peer_ring(const struct peer *peer, unsigned wants);
 
 /* handshake.c */
@@ -361,7 +361,7 @@ extern const struct link_ops ofi_link_ops;
 enum {
 	WATCH_TICK_MS = 50
 };
-/* Whether this process has been stopped, and the keeper has yet to catch up. */
+/* Whether this process has been stopped, and the net thread has yet to catch up. */
 bool watch_has_slept(const struct ofi *ofi);
 void watch_advance_clock(struct ofi *ofi);
 /* To be called at least once a tick while there are peers. */
