@@ -48,9 +48,8 @@ struct iface {
 	struct iface_config config;         /* constant */
 	struct clt_watch waker;             /* sleepers wait on it; the local transport binds it */
 	char socket_name[SOCKET_NAME_SIZE]; /* constant */
-	struct shm *shm;                    /* constant */
-	struct ofi *ofi;                    /* constant; NULL if other hosts cannot be reached */
-	LIST_ENTRY(iface) ofi_node;         /* under the ofi lock */
+	void *local_state, *net_state;      /* constant; the transports' own */
+	LIST_ENTRY(iface) net_node;         /* under the network transport's lock */
 	struct net_stats net_counts;        /* likewise */
 	unsigned generation;                /* constant */
 	atomic_bool was_armed;              /* since a tick last found it otherwise */

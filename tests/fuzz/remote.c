@@ -12,9 +12,9 @@ enum {
 	PACKET_SIZE = 64 * CLT_KIB
 };
 
-struct greeting_packet {
+struct handshake_packet {
 	struct packet_head head;
-	struct greeting greeting;
+	struct handshake handshake;
 };
 
 static const struct address own_name = { .version = ADDRESS_VERSION,
@@ -23,8 +23,8 @@ static const struct address own_name = { .version = ADDRESS_VERSION,
 					 .id = UINT64_MAX,
 					 .token = 1 };
 
-/* The victim's first greeting. Its later calls fail, and at the end so does every send. */
-static struct greeting_packet heard;
+/* The victim's first handshake. Its later calls fail, and at the end so does every send. */
+static struct handshake_packet heard;
 static atomic_bool has_heard, is_cut;
 
 static struct packet_head next_head;
@@ -57,41 +57,41 @@ static void deliver(const void *bytes, size_t len)
 	progress();
 }
 
-static void await_greeting(void)
+static void await_handshake(void)
 {
 	struct patience patience = { 0 };
 
 	while (!has_heard)
-		keep_waiting(&patience, "a greeting");
+		keep_waiting(&patience, "a handshake");
 }
 
 static void call(const struct address *victim)
 {
 	const struct secret secret = { .token = victim->token };
-	struct greeting_packet hello = {
+	struct handshake_packet hello = {
 		{ PACKET_VERSION, .kind = PACKET_HELLO },
 		{ take_number(), .target_id = victim->id, .has_token = 1, .name = own_name },
 	};
 
-	hello.greeting.timeout_ms = take_number();
+	hello.handshake.timeout_ms = take_number();
 	hello.head.number =
-		secret_digest(secret, &hello.greeting, sizeof(hello.greeting) / sizeof(uint64_t));
+		secret_digest(secret, &hello.handshake, sizeof(hello.handshake) / sizeof(uint64_t));
 	deliver(&hello, sizeof(hello));
-	await_greeting();
-	next_head.number = secret_derive(secret, heard.head.number, heard.greeting.nonce);
+	await_handshake();
+	next_head.number = secret_derive(secret, heard.head.number, heard.handshake.nonce);
 }
 
 static void answer(struct endpoint *victim)
 {
-	struct greeting_packet welcome = { { PACKET_VERSION, .kind = PACKET_WELCOME },
-					   { .name = own_name } };
+	struct handshake_packet welcome = { { PACKET_VERSION, .kind = PACKET_WELCOME },
+					    { .name = own_name } };
 
 	assert_ok(try_send(victim, victim, 0, 0, 0));
-	await_greeting();
+	await_handshake();
 	next_head.number =
 		secret_derive((struct secret){ .token = own_name.token }, heard.head.number, 0);
 	welcome.head.number = next_head.number;
-	take_changes(&welcome.greeting, sizeof(welcome.greeting));
+	take_changes(&welcome.handshake, sizeof(welcome.handshake));
 	deliver(&welcome, sizeof(welcome));
 }
 
@@ -134,8 +134,8 @@ static void send_packet(uint8_t how)
 
 static void send_as_stranger(const struct address *victim)
 {
-	struct greeting_packet packet = { { PACKET_VERSION, .kind = take_byte() % 8 },
-					  { .target_id = victim->id, .name = own_name } };
+	struct handshake_packet packet = { { PACKET_VERSION, .kind = take_byte() % 8 },
+					   { .target_id = victim->id, .name = own_name } };
 
 	packet.head.number = heard.head.number;
 	take_changes(&packet, sizeof(packet));

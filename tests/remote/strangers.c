@@ -24,9 +24,9 @@ enum {
 	KNOCKS = 20,
 };
 
-struct greeting_packet {
+struct handshake_packet {
 	struct packet_head head;
-	struct greeting greeting;
+	struct handshake handshake;
 };
 
 /* Messages with no payload. */
@@ -104,27 +104,27 @@ static uint64_t call(const struct forger *forger, uint64_t token)
 {
 	const uint64_t nonce = ++calls;
 	const struct secret secret = { token, 0 };
-	struct greeting_packet hello = {
+	struct handshake_packet hello = {
 		.head = { .version = PACKET_VERSION, .kind = PACKET_HELLO },
-		.greeting = { .nonce = nonce,
-			      .target_host = socket_host(forger->target.inner),
-			      .target_id = forger->target.id,
-			      .has_token = token != 0,
-			      .name = latest_name(forger) },
+		.handshake = { .nonce = nonce,
+			       .target_host = socket_host(forger->target.inner),
+			       .target_id = forger->target.id,
+			       .has_token = token != 0,
+			       .name = latest_name(forger) },
 	};
-	struct greeting_packet answer;
+	struct handshake_packet answer;
 	uint64_t back;
 
-	hello.head.number = secret_digest(secret, &hello.greeting, sizeof(hello.greeting) / 8);
+	hello.head.number = secret_digest(secret, &hello.handshake, sizeof(hello.handshake) / 8);
 	back = secret_derive(secret, hello.head.number, 0);
 	send_raw(forger, &hello, sizeof(hello));
 	do {
 		receive_raw(forger, &answer, sizeof(answer));
 	} while (answer.head.number != back && answer.head.number != hello.head.number);
 	if (answer.head.kind == PACKET_WELCOME)
-		return secret_derive(secret, back, answer.greeting.nonce);
+		return secret_derive(secret, back, answer.handshake.nonce);
 	assert_int_equal(answer.head.kind, PACKET_REFUSAL);
-	assert_int_equal(answer.greeting.name.token, 0);
+	assert_int_equal(answer.handshake.name.token, 0);
 	return 0;
 }
 
@@ -152,12 +152,12 @@ static void send_messages(const struct forger *forger, struct frames_packet pack
 /* A refusal would go to that address. */
 static void call_from_family(const struct forger *forger, sa_family_t family)
 {
-	struct greeting_packet hello = {
+	struct handshake_packet hello = {
 		.head = { .version = PACKET_VERSION, .kind = PACKET_HELLO },
-		.greeting.name = latest_name(forger),
+		.handshake.name = latest_name(forger),
 	};
 
-	memcpy(hello.greeting.name.inner, &family, sizeof(family));
+	memcpy(hello.handshake.name.inner, &family, sizeof(family));
 	send_raw(forger, &hello, sizeof(hello));
 }
 
@@ -221,12 +221,12 @@ static void insert_told(struct endpoint *self, struct process *child)
 static void take_a_peers_port(struct process *parent)
 {
 	struct forger forger = open_forger(parent);
-	struct greeting_packet hello;
+	struct handshake_packet hello;
 
 	tell_name(&forger, parent);
 	receive_raw(&forger, &hello, sizeof(hello));
 	assert_int_equal(hello.head.kind, PACKET_HELLO);
-	assert_int_equal(call(&forger, hello.greeting.name.token), 0);
+	assert_int_equal(call(&forger, hello.handshake.name.token), 0);
 }
 
 static void a_stranger_who_is_called_learns_no_token(void **state)
@@ -244,7 +244,7 @@ static void a_stranger_who_is_called_learns_no_token(void **state)
 static void pass_hello_on(struct process *parent)
 {
 	struct forger forger = open_forger(parent);
-	struct greeting_packet hello;
+	struct handshake_packet hello;
 	struct name name;
 
 	tell(parent, &forger.raw->name, sizeof(name));

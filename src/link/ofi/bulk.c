@@ -147,7 +147,7 @@ static bool holds_owned(const struct inner_op_list *list, uint64_t owner)
 /* Gives a peer that still uses one of the buffers, or NULL. Other ifaces may go on using them. */
 static struct peer *recall(const struct iface *iface, uint64_t owner)
 {
-	struct ofi *ofi = iface->ofi;
+	struct ofi *ofi = ofi_of(iface);
 	struct inner_op *bulk_recv;
 	struct peer *peer, *user = NULL;
 
@@ -167,7 +167,7 @@ static struct peer *recall(const struct iface *iface, uint64_t owner)
 
 void ofi_recall(struct iface *iface, uint64_t owner)
 {
-	struct ofi *ofi = iface->ofi;
+	struct ofi *ofi = ofi_of(iface);
 	struct peer *peer;
 
 	/* The transfers and their sockets are the parent's, whose thread may have had the lock. */

@@ -1,6 +1,6 @@
 /*
  * Making a remote link. The secret is the called endpoint's token, if the caller has it, with the
- * authorization key. It never travels: a HELLO's number is a digest of its greeting, which names
+ * authorization key. It never travels: a HELLO's number is a digest of its handshake, which names
  * the called endpoint, and the numbers of the two directions follow from that and from the
  * WELCOME's nonce. So each end proves itself to the other, and someone who took a port and heard a
  * HELLO gains nothing by passing it on.
@@ -16,9 +16,9 @@ enum {
 	MOST_REFUSALS = 16 /* under way at once; other strangers get no answer */
 };
 
-static uint64_t hello_number(struct secret secret, const struct greeting *greeting)
+static uint64_t hello_number(struct secret secret, const struct handshake *handshake)
 {
-	return secret_digest(secret, greeting, sizeof(*greeting) / sizeof(uint64_t));
+	return secret_digest(secret, handshake, sizeof(*handshake) / sizeof(uint64_t));
 }
 
 static uint64_t number_to_caller(struct secret secret, uint64_t hello)
@@ -31,18 +31,18 @@ static uint64_t number_from_caller(struct secret secret, uint64_t to_caller, uin
 	return secret_derive(secret, to_caller, nonce);
 }
 
-/* Hides the token in a greeting's name, or shows it again. Anyone may have taken a peer's port. */
-static uint64_t flip_token(struct secret secret, const struct greeting *greeting)
+/* Hides the token in a handshake's name, or shows it again. Anyone may have taken a peer's port. */
+static uint64_t flip_token(struct secret secret, const struct handshake *handshake)
 {
-	return greeting->name.token ^ secret_digest(secret, &greeting->nonce, 1);
+	return handshake->name.token ^ secret_digest(secret, &handshake->nonce, 1);
 }
 
 static void prepare(struct peer *peer, enum packet_kind kind, const struct address *name)
 {
 	peer->out.due = kind;
-	peer->greeting = (struct greeting){ .nonce = ofi_draw(peer->ofi),
-					    .timeout_ms = peer->ofi->patience_ms,
-					    .name = *name };
+	peer->handshake = (struct handshake){ .nonce = ofi_draw(peer->ofi),
+					      .timeout_ms = peer->ofi->patience_ms,
+					      .name = *name };
 	traffic_queue(peer);
 }
 
@@ -51,7 +51,7 @@ static void introduce(struct peer *peer, enum packet_kind kind, const struct ifa
 {
 	peer->secret = secret;
 	prepare(peer, kind, &iface->config.name);
-	peer->greeting.name.token = flip_token(secret, &peer->greeting);
+	peer->handshake.name.token = flip_token(secret, &peer->handshake);
 }
 
 /* Another process may have taken the peer's port, so this tells nothing but where we are. */
@@ -63,26 +63,26 @@ void handshake_prepare_beat(struct peer *peer)
 	prepare(peer, PACKET_BEAT, &peer->ofi->inner.name);
 }
 
-static bool read_greeting(const struct packet *packet, struct greeting *greeting)
+static bool read_handshake(const struct packet *packet, struct handshake *handshake)
 {
-	struct address *name = &greeting->name;
+	struct address *name = &handshake->name;
 
-	if (packet->op.len != sizeof(packet->head) + sizeof(*greeting))
+	if (packet->op.len != sizeof(packet->head) + sizeof(*handshake))
 		return false;
-	memcpy(greeting, packet->body, sizeof(*greeting));
+	memcpy(handshake, packet->body, sizeof(*handshake));
 	return name->inner_len <= sizeof(name->inner);
 }
 
-static void open_link(struct peer *peer, const struct greeting *greeting)
+static void open_link(struct peer *peer, const struct handshake *handshake)
 {
 	struct link *link = peer->link;
 
 	peer->state = PEER_OPEN;
-	peer->timeout_ms = greeting->timeout_ms;
+	peer->timeout_ms = handshake->timeout_ms;
 	if (!link)
 		return;
-	link->peer = greeting->name;
-	link->peer.token = flip_token(peer->secret, greeting);
+	link->peer = handshake->name;
+	link->peer.token = flip_token(peer->secret, handshake);
 	/* Those who know it by its socket address cannot know its boot ID. */
 	if (address_has_port(&link->peer))
 		link->peer.host = socket_host(link->peer.inner);
@@ -124,8 +124,8 @@ static uint64_t gap_key(const struct peer *peer, const struct iface *iface)
 /* Either end may make the pair's next link, so both a HELLO and a WELCOME can report a gap. */
 static void report_gap(struct peer *peer, const struct iface *iface)
 {
-	peer->greeting.refusal = (uintptr_t)clt_table_get(&peer->ofi->lost, gap_key(peer, iface));
-	peer->reports_gap = peer->greeting.refusal;
+	peer->handshake.refusal = (uintptr_t)clt_table_get(&peer->ofi->lost, gap_key(peer, iface));
+	peer->reports_gap = peer->handshake.refusal;
 }
 
 /* One packet goes first, to show that the report has come. */
@@ -140,21 +140,21 @@ static void fail_after_gap(struct peer *peer)
 static int call(struct iface *iface, const struct address *target, struct link **link)
 {
 	struct peer *peer;
-	int error = peer_create(iface->ofi, target, &peer);
+	int error = peer_create(ofi_of(iface), target, &peer);
 
 	if (error)
 		return error;
 	introduce(peer, PACKET_HELLO, iface, (struct secret){ target->token, iface->config.key });
-	peer->greeting.lost_link =
+	peer->handshake.lost_link =
 		(uintptr_t)clt_table_get(&peer->ofi->lost, pair_key(peer, iface));
 	report_gap(peer, iface);
 	peer->is_caller = true;
 	peer->out.sequence = 1;
-	peer->greeting.target_host = host_of(peer->ofi, target);
-	peer->greeting.target_id = target->id;
-	peer->greeting.target_context = target->context;
-	peer->greeting.has_token = target->token != 0;
-	peer->out.number = hello_number(peer->secret, &peer->greeting);
+	peer->handshake.target_host = host_of(peer->ofi, target);
+	peer->handshake.target_id = target->id;
+	peer->handshake.target_context = target->context;
+	peer->handshake.has_token = target->token != 0;
+	peer->out.number = hello_number(peer->secret, &peer->handshake);
 	error = attach(peer, iface, number_to_caller(peer->secret, peer->out.number));
 	if (error)
 		return error;
@@ -182,9 +182,9 @@ int ofi_connect(struct iface *iface, const struct address *peer, struct link **l
 	}
 	if (address_has_port(peer))
 		socket_set_port(target.inner, peer->id);
-	clt_lock(&iface->ofi->lock);
+	clt_lock(&ofi_of(iface)->lock);
 	error = call(iface, &target, link);
-	clt_unlock(&iface->ofi->lock);
+	clt_unlock(&ofi_of(iface)->lock);
 	return error;
 }
 
@@ -200,19 +200,19 @@ static void drop_unsent_hello(struct peer *peer)
 
 bool handshake_finish(struct peer *peer, const struct packet *packet)
 {
-	struct greeting greeting;
+	struct handshake handshake;
 
-	if (packet->head.kind != PACKET_WELCOME || !read_greeting(packet, &greeting))
+	if (packet->head.kind != PACKET_WELCOME || !read_handshake(packet, &handshake))
 		return false;
-	peer->out.number = number_from_caller(peer->secret, peer->in.number, greeting.nonce);
+	peer->out.number = number_from_caller(peer->secret, peer->in.number, handshake.nonce);
 	if (peer->out.due == PACKET_HELLO)
 		peer->out.due = PACKET_FRAMES;
 	drop_unsent_hello(peer);
-	open_link(peer, &greeting);
+	open_link(peer, &handshake);
 	if (peer->link)
 		iface_ring(peer->link);
 	traffic_queue(peer);
-	if (greeting.refusal)
+	if (handshake.refusal)
 		fail_after_gap(peer);
 	return true;
 }
@@ -227,7 +227,7 @@ static void refuse(struct ofi *ofi, uint64_t number, const struct address *calle
 	peer->state = PEER_REFUSED;
 	peer->out.number = number;
 	prepare(peer, PACKET_REFUSAL, &(struct address){ 0 });
-	peer->greeting.refusal = error;
+	peer->handshake.refusal = error;
 }
 
 /*
@@ -326,90 +326,90 @@ static bool has_welcomed(const struct ofi *ofi, uint64_t number)
 }
 
 static int welcome(struct iface *iface, struct secret secret, uint64_t hello,
-		   const struct greeting *greeting)
+		   const struct handshake *handshake)
 {
 	struct peer *peer;
 	int error;
 
-	if (has_welcomed(iface->ofi, number_to_caller(secret, hello)))
+	if (has_welcomed(ofi_of(iface), number_to_caller(secret, hello)))
 		return 0;
-	if (greeting->lost_link && hear_refusal(iface->ofi, greeting->lost_link, ECONNABORTED))
+	if (handshake->lost_link && hear_refusal(ofi_of(iface), handshake->lost_link, ECONNABORTED))
 		return -ECONNABORTED;
-	error = peer_create(iface->ofi, &greeting->name, &peer);
+	error = peer_create(ofi_of(iface), &handshake->name, &peer);
 	if (error)
 		return error;
-	if (descriptors_are_exhausted(iface->ofi))
+	if (descriptors_are_exhausted(ofi_of(iface)))
 		return turn_away(peer);
 	introduce(peer, PACKET_WELCOME, iface, secret);
 	report_gap(peer, iface);
 	peer->out.number = number_to_caller(secret, hello);
 	peer->in.sequence = 1;
 	error = attach(peer, iface,
-		       number_from_caller(secret, peer->out.number, peer->greeting.nonce));
+		       number_from_caller(secret, peer->out.number, peer->handshake.nonce));
 	if (error)
 		return error;
-	open_link(peer, greeting);
+	open_link(peer, handshake);
 	clt_service_lock();
 	iface_add_arrival(peer->link);
 	clt_service_unlock();
-	if (greeting->refusal)
+	if (handshake->refusal)
 		fail_after_gap(peer);
 	return 0;
 }
 
 /* The caller has the name of one context, and may call any other behind that name. */
-static bool find_secret(const struct iface *target, uint64_t hello, const struct greeting *greeting,
-			struct secret *secret)
+static bool find_secret(const struct iface *target, uint64_t hello,
+			const struct handshake *handshake, struct secret *secret)
 {
 	const struct iface *iface;
 
-	LIST_FOREACH (iface, &target->ofi->ifaces, ofi_node) {
-		*secret = (struct secret){ greeting->has_token ? iface->config.name.token : 0,
+	LIST_FOREACH (iface, &ofi_of(target)->ifaces, net_node) {
+		*secret = (struct secret){ handshake->has_token ? iface->config.name.token : 0,
 					   target->config.key };
-		if (iface->config.name.id == greeting->target_id &&
+		if (iface->config.name.id == handshake->target_id &&
 		    (secret->token || target->config.remote.has_key) &&
-		    hello_number(*secret, greeting) == hello)
+		    hello_number(*secret, handshake) == hello)
 			return true;
 	}
 	return false;
 }
 
-static int answer_hello(struct ofi *ofi, uint64_t hello, const struct greeting *greeting)
+static int answer_hello(struct ofi *ofi, uint64_t hello, const struct handshake *handshake)
 {
 	struct secret secret;
 	struct iface *iface;
 
-	if (greeting->target_host != host_of(ofi, &ofi->inner.name)) {
+	if (handshake->target_host != host_of(ofi, &ofi->inner.name)) {
 		clt_warn("refused a peer that called another IP address than this endpoint's");
 		return -ECONNREFUSED;
 	}
-	LIST_FOREACH (iface, &ofi->ifaces, ofi_node)
-		if (iface->config.name.id == greeting->target_id &&
-		    iface->config.name.context == greeting->target_context)
+	LIST_FOREACH (iface, &ofi->ifaces, net_node)
+		if (iface->config.name.id == handshake->target_id &&
+		    iface->config.name.context == handshake->target_context)
 			break;
 	if (!iface)
 		return -ECONNREFUSED;
-	if (find_secret(iface, hello, greeting, &secret))
-		return welcome(iface, secret, hello, greeting);
+	if (find_secret(iface, hello, handshake, &secret))
+		return welcome(iface, secret, hello, handshake);
 	clt_warn("refused a peer on another host: it has the wrong %s",
-		 greeting->has_token ? "token or authorization key" : "authorization key");
+		 handshake->has_token ? "token or authorization key" : "authorization key");
 	return -EACCES;
 }
 
 void handshake_answer(struct ofi *ofi, const struct packet *packet)
 {
 	const struct packet_head *head = &packet->head;
-	struct greeting greeting;
+	struct handshake handshake;
 	int error = 0;
 
-	if (!read_greeting(packet, &greeting))
+	if (!read_handshake(packet, &handshake))
 		return;
 	if (head->kind == PACKET_REFUSAL)
-		hear_refusal(ofi, head->number, greeting.refusal);
+		hear_refusal(ofi, head->number, handshake.refusal);
 	else if (head->kind == PACKET_HELLO)
-		error = answer_hello(ofi, head->number, &greeting);
+		error = answer_hello(ofi, head->number, &handshake);
 	else if (head->kind == PACKET_BEAT)
 		error = clt_table_get(&ofi->lost, head->number) ? -ECONNABORTED : -ECONNRESET;
 	if (error)
-		refuse(ofi, head->number, &greeting.name, -error);
+		refuse(ofi, head->number, &handshake.name, -error);
 }

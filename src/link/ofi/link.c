@@ -45,7 +45,7 @@ static void attend(struct link *link)
 	struct iface *iface = link->iface;
 
 	iface->net_skips = 0;
-	if (!pack_has_news(peer))
+	if (!pack_has_pending(peer))
 		return;
 	traffic_queue(peer);
 	if (iface->gathering)

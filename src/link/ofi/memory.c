@@ -85,7 +85,7 @@ bool inner_op_borrow(struct inner_op *op, struct iovec buffer, unsigned access)
 	int error = cache ? cleat_cache_get(cache, buffer.iov_base, buffer.iov_len, access, &region)
 			  : 0;
 
-	clt_assert(op->count < INNER_IOV_LIMIT);
+	clt_assert(clt_lock_is_held(&op->peer->ofi->lock) && op->count < INNER_IOV_LIMIT);
 	if (error) {
 		clt_info("cannot register %zu bytes (%s); they will be copied", buffer.iov_len,
 			 libfabric.strerror(-error));

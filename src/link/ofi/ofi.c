@@ -136,7 +136,7 @@ static int start(struct ofi *ofi, const struct iface_config *config)
 	return error ? error : net_thread_start(ofi, source != NULL);
 }
 
-static int create(const struct iface_config *config, struct ofi **created)
+static int create(const struct iface_config *config, void **created)
 {
 	struct ofi *ofi = clt_alloc(sizeof(*ofi));
 	int error = ofi ? start(ofi, config) : -ENOMEM;
@@ -175,13 +175,13 @@ static int ofi_open(struct iface *iface)
 
 	if (!config->remote.wanted || (has_port && socket_is_loopback(name->inner)))
 		return 1;
-	iface->ofi = join(config);
-	if (!iface->ofi)
-		error = create(config, &iface->ofi);
-	if (!iface->ofi)
+	iface->net_state = join(config);
+	if (!ofi_of(iface))
+		error = create(config, &iface->net_state);
+	if (!ofi_of(iface))
 		return error == -FI_ENODATA ? without_network(&config->remote) : error;
-	name->inner_len = iface->ofi->inner.name.inner_len;
-	memcpy(name->inner, iface->ofi->inner.name.inner, sizeof(name->inner));
+	name->inner_len = ofi_of(iface)->inner.name.inner_len;
+	memcpy(name->inner, ofi_of(iface)->inner.name.inner, sizeof(name->inner));
 	if (has_port)
 		name->id = socket_port(name->inner);
 	return 0;
@@ -189,16 +189,16 @@ static int ofi_open(struct iface *iface)
 
 static void ofi_listen(struct iface *iface)
 {
-	clt_lock(&iface->ofi->lock);
-	LIST_INSERT_HEAD(&iface->ofi->ifaces, iface, ofi_node);
-	clt_unlock(&iface->ofi->lock);
+	clt_lock(&ofi_of(iface)->lock);
+	LIST_INSERT_HEAD(&ofi_of(iface)->ifaces, iface, net_node);
+	clt_unlock(&ofi_of(iface)->lock);
 }
 
 static void ofi_stop_listening(struct iface *iface)
 {
-	clt_lock(&iface->ofi->lock);
-	LIST_REMOVE(iface, ofi_node);
-	clt_unlock(&iface->ofi->lock);
+	clt_lock(&ofi_of(iface)->lock);
+	LIST_REMOVE(iface, net_node);
+	clt_unlock(&ofi_of(iface)->lock);
 }
 
 /* A silent peer may stay paused for any time, so only a completed send is worth waiting for. */
@@ -233,7 +233,7 @@ static void release(struct ofi *ofi)
 
 static void ofi_close(struct iface *iface)
 {
-	struct ofi *ofi = iface->ofi;
+	struct ofi *ofi = ofi_of(iface);
 	struct peer *peer;
 
 	clt_lock(&ofi->lock);
@@ -244,12 +244,12 @@ static void ofi_close(struct iface *iface)
 			peer->iface = NULL;
 	clt_unlock(&ofi->lock);
 	release(ofi);
-	iface->ofi = NULL;
+	iface->net_state = NULL;
 }
 
 static bool ofi_reaches(const struct iface *iface, const struct address *peer)
 {
-	const struct inner *inner = &iface->ofi->inner;
+	const struct inner *inner = &ofi_of(iface)->inner;
 
 	if (!peer->inner_len)
 		return false;
@@ -266,7 +266,7 @@ static bool iface_is_armed(const struct iface *iface)
 
 static void ofi_poll(struct iface *iface)
 {
-	struct ofi *ofi = iface->ofi;
+	struct ofi *ofi = ofi_of(iface);
 
 	iface->net_skips = 0;
 	if (!clt_lock_try(&ofi->lock))
@@ -289,16 +289,16 @@ static void ofi_poll(struct iface *iface)
 static void ofi_flush(struct iface *iface)
 {
 	iface->gathered = false;
-	clt_lock(&iface->ofi->lock);
-	traffic_send_all(iface->ofi);
-	clt_unlock(&iface->ofi->lock);
+	clt_lock(&ofi_of(iface)->lock);
+	traffic_send_all(ofi_of(iface));
+	clt_unlock(&ofi_of(iface)->lock);
 }
 
 static void ofi_rest(struct iface *iface)
 {
-	clt_lock(&iface->ofi->lock);
-	net_thread_hand_over(iface->ofi);
-	clt_unlock(&iface->ofi->lock);
+	clt_lock(&ofi_of(iface)->lock);
+	net_thread_hand_over(ofi_of(iface));
+	clt_unlock(&ofi_of(iface)->lock);
 }
 
 static void ofi_read_stats(struct iface *iface, struct net_stats *stats)
@@ -307,18 +307,18 @@ static void ofi_read_stats(struct iface *iface, struct net_stats *stats)
 
 	stats->packets = clt_peek(&iface->net_counts.packets);
 	stats->frames = clt_peek(&iface->net_counts.frames);
-	if (iface->ofi->inner.cache)
-		cleat_cache_stats(iface->ofi->inner.cache, &cache);
+	if (ofi_of(iface)->inner.cache)
+		cleat_cache_stats(ofi_of(iface)->inner.cache, &cache);
 	stats->cache_hits = cache.hits;
 	stats->cache_misses = cache.misses;
 }
 
 static void ofi_flush_cache(struct iface *iface)
 {
-	clt_lock(&iface->ofi->lock);
-	if (iface->ofi->inner.cache)
-		cleat_cache_flush(iface->ofi->inner.cache);
-	clt_unlock(&iface->ofi->lock);
+	clt_lock(&ofi_of(iface)->lock);
+	if (ofi_of(iface)->inner.cache)
+		cleat_cache_flush(ofi_of(iface)->inner.cache);
+	clt_unlock(&ofi_of(iface)->lock);
 }
 
 const struct transport ofi_transport = { .open = ofi_open,

@@ -47,7 +47,7 @@ static bool may_close(const struct peer *peer)
 	return peer->out.closing && TAILQ_EMPTY(&peer->out.bulk_sends) && !pack_has_frames(peer);
 }
 
-bool pack_has_news(const struct peer *peer)
+bool pack_has_pending(const struct peer *peer)
 {
 	if (peer->state == PEER_ENDED)
 		return false;
@@ -214,8 +214,8 @@ void pack(struct peer *peer, struct packet *packet)
 		peer->out.closed = may_close(peer);
 		head->flags = take_asks(peer) | (peer->out.closed ? PACKET_LAST : 0);
 	} else {
-		memcpy(packet->body, &peer->greeting, sizeof(peer->greeting));
-		op->len = op->iov[0].iov_len += sizeof(peer->greeting);
+		memcpy(packet->body, &peer->handshake, sizeof(peer->handshake));
+		op->len = op->iov[0].iov_len += sizeof(peer->handshake);
 		packet->is_awaited = false;
 		head->flags = peer->is_doubted ? LINK_ASK_ARRIVAL : 0;
 		peer->out.due = PACKET_FRAMES;

@@ -17,7 +17,7 @@ enum {
 	PACKET_VERSION = 4 << 4 | LAYOUT_VERSION
 };
 
-/* All but the first carry a greeting. */
+/* All but the first carry a handshake. */
 enum packet_kind {
 	PACKET_FRAMES,
 	PACKET_HELLO,
@@ -50,7 +50,7 @@ enum {
 	RECORD_IN_TAIL = 1
 };
 
-struct greeting {
+struct handshake {
 	uint64_t nonce;
 	/* In a HELLO: the callee's number on the pair's last link, if the caller has lost that. */
 	uint64_t lost_link;
@@ -63,6 +63,6 @@ struct greeting {
 	struct address name; /* its token is masked with the secret */
 };
 
-_Static_assert(sizeof(struct packet_head) == 40 && sizeof(struct greeting) == 104, "no padding");
+_Static_assert(sizeof(struct packet_head) == 40 && sizeof(struct handshake) == 104, "no padding");
 
 #endif

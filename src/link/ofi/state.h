@@ -1,7 +1,7 @@
 /*
  * The transport between hosts, over an endpoint of another libfabric provider.
  *
- * A remote link has a private connection, and the transport plays its far side: it packs the
+ * A remote link has a private link_shm, and the transport plays its far side: it packs the
  * frames that the engine writes into packets, unpacks arriving ones into the other ring, and
  * carries credit both ways. So the engine runs the same protocols over both kinds of link.
  *
@@ -12,7 +12,7 @@
  * comes after the engine's and before the service lock.
  *
  * Whoever holds it may work for any link, so the transport treats a link as a peer process would:
- * it touches the connection and the atomic fields, and rings the bell.
+ * it touches the link_shm and the atomic fields, and rings the bell.
  */
 #ifndef LINK_OFI_STATE_H
 #define LINK_OFI_STATE_H
@@ -31,7 +31,7 @@
 enum {
 	INNER_IOV_LIMIT = 4,
 	FREE_RECEIVES = 8,
-	NEAR = 0, /* the engine's side of a connection */
+	NEAR = 0, /* the engine's side of a link_shm */
 	FAR = 1,
 };
 
@@ -79,7 +79,7 @@ struct inner_route {
 	size_t users;
 };
 
-/* The transport's place in one of a connection's rings. */
+/* The transport's place in one of a link's rings. */
 struct ring_cursor {
 	uint32_t sequence, level, level_start;
 };
@@ -104,15 +104,15 @@ struct peer {
 	int error;         /* a positive errno value that ends it */
 	const char *cause; /* a constant text, or NULL */
 	bool is_caller, is_queued, end_told, is_leaving, was_refused, wait_is_logged;
-	bool reports_gap; /* our greeting said that messages before this link were lost */
-	bool follows_gap; /* its greeting said so, and therefore none of its frames is taken */
+	bool reports_gap; /* our handshake said that messages before this link were lost */
+	bool follows_gap; /* its handshake said so, and therefore none of its frames is taken */
 	bool is_doubted;  /* its connection has gone, and it has not been heard since */
 	bool is_damaged;  /* something was lost with that, so the link ends in any case */
 	uint64_t doubted_at;
 	bool is_disconnected; /* it has ended, and so has the inner provider's connection */
 	size_t borrowed;      /* inner ops that use a program's buffer */
 	struct secret secret;
-	struct greeting greeting;
+	struct handshake handshake;
 	uint32_t timeout_ms; /* its own, which our beats must meet */
 	uint64_t active_at;  /* when frames last went either way */
 	LIST_ENTRY(peer) node;
@@ -122,7 +122,7 @@ struct peer {
 		uint64_t number;
 		uint32_t sequence;
 		struct ring_cursor ring;
-		enum packet_kind due; /* a greeting to send, or PACKET_FRAMES */
+		enum packet_kind due; /* a handshake to send, or PACKET_FRAMES */
 		unsigned asks;
 		uint32_t asked_until, arrived;
 		bool arrival_awaited, after_tail, has_injects;
@@ -224,6 +224,11 @@ struct ofi {
 extern LIST_HEAD(ofi_list, ofi) ofis;
 extern atomic_uint ofis_closing; /* off the list, but not yet closed */
 
+static inline struct ofi *ofi_of(const struct iface *iface)
+{
+	return iface->net_state;
+}
+
 static inline bool ofi_is_own(const struct ofi *ofi)
 {
 	return ofi->generation == clt_service_generation();
@@ -323,7 +328,7 @@ void handshake_note_loss(struct peer *peer);
 
 /* pack.c */
 bool pack_has_frames(const struct peer *peer);
-bool pack_has_news(const struct peer *peer);
+bool pack_has_pending(const struct peer *peer);
 /* Fills a packet with all that is waiting and fits. */
 void pack(struct peer *peer, struct packet *packet);
 

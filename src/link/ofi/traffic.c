@@ -80,7 +80,7 @@ static void note_returned(const struct peer *peer, const struct packet *packet)
 
 /*
  * Only with nothing before it, so that packets leave in order. A link's last one is waited for, and
- * a greeting's failure must be heard of.
+ * a handshake's failure must be heard of.
  */
 static bool may_inject(const struct peer *peer, const struct packet *packet)
 {
@@ -130,7 +130,7 @@ bool traffic_pack(struct peer *peer)
 static bool send_packets(struct peer *peer)
 {
 	while (peer->out.packets_posted < MOST_PACKETS &&
-	       (!TAILQ_EMPTY(&peer->out.packed) || pack_has_news(peer))) {
+	       (!TAILQ_EMPTY(&peer->out.packed) || pack_has_pending(peer))) {
 		struct packet *packet;
 
 		if ((TAILQ_EMPTY(&peer->out.packed) || peer->out.due == PACKET_HELLO) &&
@@ -210,7 +210,7 @@ static void finish_send(struct inner_op *op, int error)
 	op->done = true;
 	inner_op_give_back(op);
 	retire_sent(peer);
-	if (pack_has_news(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
+	if (pack_has_pending(peer) || !TAILQ_EMPTY(&peer->out.packed) ||
 	    !TAILQ_EMPTY(&peer->out.bulk_sends))
 		traffic_queue(peer);
 	peer->ofi->must_reap |= peer->error || peer->out.closed;

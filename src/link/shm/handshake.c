@@ -307,7 +307,7 @@ bool shm_accept(struct shm *shm)
 
 bool shm_accept_all(struct iface *iface)
 {
-	struct shm *shm = iface->shm;
+	struct shm *shm = iface->local_state;
 	bool all_accepted = shm_accept(shm);
 	struct shm_peer *peer, *next;
 
@@ -464,7 +464,7 @@ static int start_handshake(struct shm *shm, const char name[SOCKET_NAME_SIZE], s
 
 int shm_connect(struct iface *iface, const struct address *peer, struct link **link)
 {
-	struct shm *shm = iface->shm;
+	struct shm *shm = iface->local_state;
 	char name[SOCKET_NAME_SIZE];
 	int error;
 

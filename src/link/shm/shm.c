@@ -93,7 +93,9 @@ static void serve_listener(struct clt_watch *watch)
 
 void shm_start_ticking(struct iface *iface)
 {
-	clt_watch_again(&iface->shm->listener);
+	struct shm *shm = iface->local_state;
+
+	clt_watch_again(&shm->listener);
 }
 
 static int take_name(struct shm *shm)
@@ -147,7 +149,7 @@ static int make_segment(struct shm *shm)
 
 static void shm_close(struct iface *iface)
 {
-	struct shm *shm = iface->shm;
+	struct shm *shm = iface->local_state;
 
 	clt_service_lock();
 	clt_liveness_end(&shm->liveness);
@@ -168,7 +170,7 @@ static int shm_start(struct iface *iface)
 	if (!shm)
 		return -ENOMEM;
 	shm->iface = iface;
-	iface->shm = shm;
+	iface->local_state = shm;
 	name->version = ADDRESS_VERSION;
 	name->host = address_this_host();
 	clt_service_lock();
@@ -185,7 +187,7 @@ static int shm_start(struct iface *iface)
 
 static void stop_listening(struct iface *iface)
 {
-	struct shm *shm = iface->shm;
+	struct shm *shm = iface->local_state;
 	struct shm_peer *peer, *next;
 
 	clt_service_lock();
@@ -198,10 +200,11 @@ static void stop_listening(struct iface *iface)
 
 static void find_writer(struct iface *iface, uint64_t key, bool *found)
 {
+	const struct shm *shm = iface->local_state;
 	const struct shm_peer *peer;
 
 	clt_service_lock();
-	LIST_FOREACH (peer, &iface->shm->peers, node)
+	LIST_FOREACH (peer, &shm->peers, node)
 		*found = *found || (peer->link->shm && writer_is_in(peer->link, key));
 	clt_service_unlock();
 }
