@@ -1,4 +1,4 @@
-#include <stdlib.h>
+#include <rdma/fi_collective.h>
 
 #include "base/sys.h"
 #include "provider/av/av.h"
@@ -8,28 +8,22 @@
 #include "provider/completion/progress_thread.h"
 #include "provider/completion/wait_set.h"
 #include "provider/core/attributes.h"
-#include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
 #include "provider/ep/scalable.h"
 #include "provider/ep/shared_context.h"
 #include "provider/provider.h"
 #include "provider/xfer/request.h"
 
-static int domain_close(struct fid *fid)
+static void domain_destroy(struct fid *fid)
 {
 	struct domain *domain = (struct domain *)fid;
-	int error = object_retire(&domain->object, "domain");
 
-	if (error)
-		return error;
 	if (domain->progress_thread)
 		progress_thread_stop(domain->progress_thread);
 	object_release(OBJECT_OF(domain->eq));
 	regions_destroy(&domain->regions);
 	progress_set_destroy(&domain->targets);
 	progress_set_destroy(&domain->engines);
-	free(domain);
-	return 0;
 }
 
 static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -67,7 +61,9 @@ static int domain_endpoint2(struct fid_domain *fid, struct fi_info *info, struct
 
 UNSUPPORTED(no_query_collective, "fi_query_collective")
 
-static struct fi_ops domain_fid_ops = OBJECT_OPS(domain_close, domain_bind, domain_control);
+static struct object_class domain_class =
+	OBJECT_CLASS(struct domain, FI_CLASS_DOMAIN, domain_bind, domain_control, "domain",
+		     .destroy = domain_destroy);
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
@@ -82,6 +78,23 @@ static struct fi_ops_domain domain_ops = {
 	.query_atomic = domain_query_atomic,
 	.query_collective = (void *)no_query_collective,
 	.endpoint2 = domain_endpoint2,
+};
+
+UNSUPPORTED(no_collective, "FI_COLLECTIVE (fi_barrier and the other collectives)")
+
+static struct fi_ops_collective unsupported_collective_ops = {
+	.size = sizeof(struct fi_ops_collective),
+	.barrier = (void *)no_collective,
+	.broadcast = (void *)no_collective,
+	.alltoall = (void *)no_collective,
+	.allreduce = (void *)no_collective,
+	.allgather = (void *)no_collective,
+	.reduce_scatter = (void *)no_collective,
+	.reduce = (void *)no_collective,
+	.scatter = (void *)no_collective,
+	.gather = (void *)no_collective,
+	.msg = (void *)no_collective,
+	.barrier2 = (void *)no_collective,
 };
 
 static const struct fid_ep xfer_ops = {
@@ -111,14 +124,11 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 
 	if (error)
 		return error;
-	domain = clt_alloc(sizeof(*domain));
+	domain = object_new(&domain_class, object_of(&fabric_fid->fid), context);
 	if (!domain)
 		return -FI_ENOMEM;
-	domain->fid = (struct fid_domain){
-		.fid = { FI_CLASS_DOMAIN, context, &domain_fid_ops },
-		.ops = &domain_ops,
-		.mr = &mr_ops,
-	};
+	domain->fid.ops = &domain_ops;
+	domain->fid.mr = &mr_ops;
 	domain->fabric = (struct fabric *)fabric_fid;
 	domain->xfer_ops = &xfer_ops;
 	provider_read_settings(&domain->settings);
@@ -140,13 +150,7 @@ int domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_
 	domain->engines.lock.needed = true;
 	pthread_mutex_init(&domain->triggers.lock, NULL);
 	regions_init(&domain->regions, domain->has_threads);
-	object_init(&domain->object, &domain->fabric->object);
-	error = needs_progress_thread(&granted)
-			? progress_thread_start(domain, &domain->progress_thread)
-			: 0;
-	if (error)
-		domain_close(&domain->fid.fid);
-	else
-		*result = &domain->fid;
-	return error;
+	if (needs_progress_thread(&granted))
+		error = progress_thread_start(domain, &domain->progress_thread);
+	return object_finish_open(domain, error, result);
 }

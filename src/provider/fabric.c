@@ -4,20 +4,12 @@
 #include "provider/completion/eq.h"
 #include "provider/completion/wait_set.h"
 #include "provider/core/attributes.h"
-#include "provider/core/unsupported.h"
 #include "provider/ep/passive.h"
 #include "provider/provider.h"
 
-static int fabric_close(struct fid *fid)
+static void fabric_destroy(struct fid *fid)
 {
-	struct fabric *fabric = (struct fabric *)fid;
-	int error = object_retire(&fabric->object, "fabric");
-
-	if (error)
-		return error;
-	clt_table_clear(&fabric->handles);
-	free(fabric);
-	return 0;
+	clt_table_clear(&((struct fabric *)fid)->handles);
 }
 
 static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,
@@ -27,7 +19,9 @@ static int fabric_domain2(struct fid_fabric *fid, struct fi_info *info, struct f
 		     : domain_open(fid, info, result, context);
 }
 
-static struct fi_ops fabric_fid_ops = OBJECT_OPS(fabric_close, object_no_bind, object_no_control);
+static struct object_class fabric_class =
+	OBJECT_CLASS(struct fabric, FI_CLASS_FABRIC, object_no_bind, object_no_control, "fabric",
+		     .destroy = fabric_destroy);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
@@ -50,16 +44,12 @@ int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *c
 
 	if (!info_is_supported(&(struct fi_info){ .fabric_attr = attr }))
 		return -FI_ENODATA;
-	fabric = clt_alloc(sizeof(*fabric));
+	fabric = object_new(&fabric_class, NULL, context);
 	if (!fabric)
 		return -FI_ENOMEM;
-	fabric->fid = (struct fid_fabric){
-		.fid = { FI_CLASS_FABRIC, context, &fabric_fid_ops },
-		.ops = &fabric_ops,
-		.api_version = attr->api_version,
-	};
+	fabric->fid.ops = &fabric_ops;
+	fabric->fid.api_version = attr->api_version;
 	pthread_mutex_init(&fabric->lock, NULL);
-	object_init(&fabric->object, NULL);
 	*result = &fabric->fid;
 	return 0;
 }

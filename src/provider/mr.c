@@ -5,7 +5,6 @@
 #include "base/sys.h"
 #include "provider/completion/cntr.h"
 #include "provider/core/attributes.h"
-#include "provider/core/unsupported.h"
 #include "provider/provider.h"
 
 #define ACCESS_RIGHTS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_RIGHTS)
@@ -15,24 +14,17 @@ struct mr {
 	struct object object;
 	struct domain *domain;
 	struct cntr *cntr;
-	struct region region; /* among the domain's only if it has remote rights */
+	struct region region;
+	bool is_remote; /* it has remote rights, and so is among the domain's regions */
 };
 
-static bool is_remote(const struct mr *mr)
-{
-	return mr->region.extent.rights;
-}
-
-static int mr_close(struct fid *fid)
+static void mr_destroy(struct fid *fid)
 {
 	struct mr *mr = (struct mr *)fid;
 
-	if (is_remote(mr))
+	if (mr->is_remote)
 		regions_remove(&mr->domain->regions, &mr->region);
 	object_release(OBJECT_OF(mr->cntr));
-	object_release(mr->object.parent);
-	free(mr);
-	return 0;
 }
 
 static int bind_cntr(struct mr *mr, struct cntr *cntr, uint64_t flags)
@@ -48,7 +40,7 @@ static int bind_cntr(struct mr *mr, struct cntr *cntr, uint64_t flags)
 	mr->cntr = cntr;
 	atomic_store(&cntr->counts_region, true);
 	alarm_ring(&cntr->waitable.alarm); /* a sleeper has more engines to arm */
-	if (is_remote(mr))
+	if (mr->is_remote)
 		regions_count(&mr->domain->regions, &mr->region, &cntr->counter);
 	return 0;
 }
@@ -88,14 +80,11 @@ static int refresh(const struct mr *mr, const struct fi_mr_modify *change)
 
 static int export_key(const struct mr *mr, const struct fi_mr_raw_attr *raw)
 {
-	size_t room = raw->raw_key ? *raw->key_size : 0;
+	int error = object_give_word(mr->region.key, raw->raw_key, raw->key_size);
 
-	*raw->key_size = sizeof(mr->region.key);
-	if (room < sizeof(mr->region.key))
-		return -FI_ETOOSMALL;
-	memcpy(raw->raw_key, &mr->region.key, sizeof(mr->region.key));
-	*raw->base_addr = mr->region.extent.base;
-	return 0;
+	if (!error)
+		*raw->base_addr = mr->region.extent.base;
+	return error;
 }
 
 int mr_import_key(const struct fi_mr_map_raw *raw)
@@ -122,7 +111,8 @@ static int mr_control(struct fid *fid, int command, void *arg)
 	}
 }
 
-static struct fi_ops mr_fid_ops = OBJECT_OPS(mr_close, mr_bind, mr_control);
+static struct object_class mr_class =
+	OBJECT_CLASS(struct mr, FI_CLASS_MR, mr_bind, mr_control, "region", .destroy = mr_destroy);
 
 /* Older programs' structs end before some fields. */
 static bool has_version(const struct domain *domain, uint32_t version)
@@ -180,25 +170,20 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 
 	if (error)
 		return error;
-	mr = clt_alloc(sizeof(*mr));
-	error = mr ? describe(domain, attr, &mr->region) : -FI_ENOMEM;
-	if (!error && is_remote(mr))
-		error = regions_add(&domain->regions, &mr->region);
-	if (error) {
-		if (error == -FI_ENOKEY)
-			clt_warn("another region of the domain has the requested key");
-		free(mr);
-		return error;
-	}
-	mr->fid = (struct fid_mr){
-		.fid = { FI_CLASS_MR, attr->context, &mr_fid_ops },
-		.mem_desc = mr,
-		.key = mr->region.key,
-	};
+	mr = object_new(&mr_class, &domain->object, attr->context);
+	if (!mr)
+		return -FI_ENOMEM;
 	mr->domain = domain;
-	object_init(&mr->object, &domain->object);
-	*result = &mr->fid;
-	return 0;
+	error = describe(domain, attr, &mr->region);
+	if (!error && mr->region.extent.rights) {
+		error = regions_add(&domain->regions, &mr->region);
+		mr->is_remote = !error;
+	}
+	if (error == -FI_ENOKEY)
+		clt_warn("another region of the domain has the requested key");
+	mr->fid.mem_desc = mr;
+	mr->fid.key = mr->region.key;
+	return object_finish_open(mr, error, result);
 }
 
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,

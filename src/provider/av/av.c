@@ -11,7 +11,6 @@
 #include "provider/av/resolve.h"
 #include "provider/core/attributes.h"
 #include "provider/core/format.h"
-#include "provider/core/unsupported.h"
 
 /* An address may be inserted many times. Its entries form a ring, oldest first. */
 struct av_entry {
@@ -372,24 +371,21 @@ static const char *av_straddr(struct fid_av *fid, const void *bytes, char *buf, 
 	return buf;
 }
 
-static int av_close(struct fid *fid)
+static void av_destroy(struct fid *fid)
 {
 	struct av *av = (struct av *)fid;
-	int error = object_retire(&av->object, "address vector");
 
-	if (error)
-		return error;
 	if (av->named)
 		named_av_close(av->named);
 	clt_table_clear(&av->by_source);
 	free(av->entries);
-	free(av);
-	return 0;
 }
 
 UNSUPPORTED(no_av_set, "fi_av_set")
 
-static struct fi_ops av_fid_ops = OBJECT_OPS(av_close, object_no_bind, object_no_control);
+static struct object_class av_class =
+	OBJECT_CLASS(struct av, FI_CLASS_AV, object_no_bind, object_no_control, "address vector",
+		     .destroy = av_destroy);
 
 static struct fi_ops_av av_ops = {
 	.size = sizeof(struct fi_ops_av),
@@ -401,11 +397,6 @@ static struct fi_ops_av av_ops = {
 	.straddr = av_straddr,
 	.av_set = (void *)no_av_set,
 };
-
-struct av *av_from(struct fid *fid)
-{
-	return fid && fid->ops == &av_fid_ops ? (struct av *)fid : NULL;
-}
 
 int av_attach(struct av *av, const struct domain *domain, struct av **slot)
 {
@@ -453,10 +444,10 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 
 	if (error)
 		return error;
-	av = clt_alloc(sizeof(*av));
+	av = object_new(&av_class, object_of(&domain_fid->fid), context);
 	if (!av)
 		return -FI_ENOMEM;
-	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
+	av->fid.ops = &av_ops;
 	av->domain = (struct domain *)domain_fid;
 	av->av_ops = (struct av_ops){ &av->version, av_ops_lookup, av_ops_reverse, av_ops_entry,
 				      av_ops_end };
@@ -464,13 +455,7 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 	atomic_init(&av->version, 1);
 	av->context_bits = attr->rx_ctx_bits;
 	error = attr->name ? open_by_name(av, attr) : 0;
-	if (error) {
-		free(av);
-		return error;
-	}
-	object_init(&av->object, &av->domain->object);
-	if (attr->type == FI_AV_UNSPEC)
+	if (!error && attr->type == FI_AV_UNSPEC)
 		attr->type = av->domain->av_type == FI_AV_MAP ? FI_AV_MAP : FI_AV_TABLE;
-	*result = &av->fid;
-	return 0;
+	return object_finish_open(av, error, result);
 }

@@ -29,8 +29,7 @@ struct av {
 int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_av **result,
 	    void *context);
 
-/* NULL if the object is anything else. */
-struct av *av_from(struct fid *fid);
+#define av_from(fid) ((struct av *)object_as(fid, FI_CLASS_AV))
 
 /* Binds the vector into the empty slot of an object of that domain, and holds it. */
 int av_attach(struct av *av, const struct domain *domain, struct av **slot);

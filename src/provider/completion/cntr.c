@@ -139,29 +139,24 @@ static void cntr_disarm(struct waitable *waitable)
 			 ~COUNTER_SLEEPER);
 }
 
-static int cntr_control(struct fid *fid, int command, void *arg)
+static void cntr_before_close(struct fid *fid)
 {
-	return waitable_control(&((struct cntr *)fid)->waitable, fid, command, arg);
+	triggers_finish(((struct cntr *)fid)->domain);
 }
 
-static int cntr_close(struct fid *fid)
+static void cntr_destroy(struct fid *fid)
 {
 	struct cntr *cntr = (struct cntr *)fid;
-	int error;
 
-	triggers_finish(cntr->domain);
-	error = object_retire(&cntr->object, "counter");
-	if (error)
-		return error;
-	wait_set_leave(&cntr->waitable); /* or the set's sleeper could start the watcher again */
+	wait_set_leave(&cntr->waitable); /* or the set's sleeper could arm target_epoll again */
 	epoll_set_stop(&cntr->target_epoll);
 	waitable_destroy(&cntr->waitable);
 	progress_set_destroy(&cntr->engines);
-	free(cntr);
-	return 0;
 }
 
-static struct fi_ops cntr_fid_ops = OBJECT_OPS(cntr_close, object_no_bind, cntr_control);
+static struct object_class cntr_class =
+	OBJECT_CLASS(struct cntr, FI_CLASS_CNTR, object_no_bind, waitable_control, "counter",
+		     .before_close = cntr_before_close, .destroy = cntr_destroy);
 
 /* Programs take an interrupted wait for a failure. */
 static const struct waitable_ops cntr_waiting = {
@@ -178,11 +173,6 @@ static struct fi_ops_cntr cntr_ops = {
 	.adderr = cntr_adderr,
 	.seterr = cntr_seterr,
 };
-
-struct cntr *cntr_from(struct fid *fid)
-{
-	return fid && fid->ops == &cntr_fid_ops ? (struct cntr *)fid : NULL;
-}
 
 static int check_attr(const struct fi_cntr_attr *attr)
 {
@@ -201,10 +191,10 @@ int cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct f
 
 	if (error)
 		return error;
-	cntr = clt_alloc(sizeof(*cntr));
+	cntr = object_new(&cntr_class, &domain->object, context);
 	if (!cntr)
 		return -FI_ENOMEM;
-	cntr->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &cntr_fid_ops }, &cntr_ops };
+	cntr->fid.ops = &cntr_ops;
 	cntr->counter.in_bytes = (unsigned)attr->events == CNTR_EVENTS_BYTES;
 	cntr->counter.contended = domain->locked;
 	cntr->engines.lock.needed = domain->locked;
@@ -215,11 +205,5 @@ int cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct f
 	cntr->domain = domain;
 	error = waitable_init(&cntr->waitable, &cntr_waiting, attr->wait_obj, attr->wait_set,
 			      domain->settings.spin_us);
-	if (error) {
-		free(cntr);
-		return error;
-	}
-	object_init(&cntr->object, &domain->object);
-	*result = &cntr->fid;
-	return 0;
+	return object_finish_open(cntr, error, result);
 }

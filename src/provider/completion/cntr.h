@@ -26,7 +26,6 @@ int cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct f
 /* Makes progress on all that may change it. */
 void cntr_drive(struct cntr *cntr);
 
-/* NULL if the object is anything else. */
-struct cntr *cntr_from(struct fid *fid);
+#define cntr_from(fid) ((struct cntr *)object_as(fid, FI_CLASS_CNTR))
 
 #endif

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/sys.h"
-#include "provider/core/unsupported.h"
 
 enum {
 	MOST_EASY_READS = 32
@@ -219,11 +218,6 @@ static void cq_disarm(struct waitable *waitable)
 	completions_listen(&cq_of(waitable)->queue, NULL);
 }
 
-static int cq_control(struct fid *fid, int command, void *arg)
-{
-	return waitable_control(&((struct cq *)fid)->waitable, fid, command, arg);
-}
-
 /* The program's struct gains src_addr in version 1.20, which libfabric's wrapper presets. */
 static void fill_error(struct cq *cq, const struct completion *completion,
 		       struct fi_cq_err_entry *entry)
@@ -264,21 +258,18 @@ static const char *cq_strerror(struct fid_cq *fid, int error, const void *data, 
 	return object_error_text(error, buf, len);
 }
 
-static int cq_close(struct fid *fid)
+static void cq_destroy(struct fid *fid)
 {
 	struct cq *cq = (struct cq *)fid;
-	int error = object_retire(&cq->object, "completion queue");
 
-	if (error)
-		return error;
 	waitable_destroy(&cq->waitable);
 	progress_set_destroy(&cq->engines);
 	completions_destroy(&cq->queue);
-	free(cq);
-	return 0;
 }
 
-static struct fi_ops cq_fid_ops = OBJECT_OPS(cq_close, object_no_bind, cq_control);
+static struct object_class cq_class =
+	OBJECT_CLASS(struct cq, FI_CLASS_CQ, object_no_bind, waitable_control, "completion queue",
+		     .destroy = cq_destroy);
 static const struct waitable_ops cq_waiting = { .is_ready = cq_is_ready,
 						.arm = cq_arm,
 						.disarm = cq_disarm };
@@ -307,11 +298,6 @@ void cq_single_out(struct cq *cq, const void *context)
 		cq->fid.ops = &read_one_ops;
 }
 
-struct cq *cq_from(struct fid *fid)
-{
-	return fid && fid->ops == &cq_fid_ops ? (struct cq *)fid : NULL;
-}
-
 void cq_admit_other_threads(struct cq *cq)
 {
 	if (cq && !cq->queue.lock.needed) {
@@ -338,14 +324,14 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 
 	if (error)
 		return error;
-	cq = clt_alloc(sizeof(*cq));
-	if (!cq || completions_init(&cq->queue, domain->locked)) {
-		free(cq);
+	cq = object_new(&cq_class, &domain->object, context);
+	if (!cq)
 		return -FI_ENOMEM;
-	}
+	if (completions_init(&cq->queue, domain->locked))
+		return object_finish_open(cq, -FI_ENOMEM, result);
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->fid.ops = &cq_ops;
 	cq->engines.lock.needed = domain->locked;
 	cq->format = attr->format;
 	cq->writes_direct = cq->format == FI_CQ_FORMAT_TAGGED && !cq->queue.lock.needed;
@@ -353,12 +339,5 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	error = waitable_init(&cq->waitable, &cq_waiting, attr->wait_obj, attr->wait_set,
 			      domain->settings.spin_us);
-	if (error) {
-		completions_destroy(&cq->queue);
-		free(cq);
-		return error;
-	}
-	object_init(&cq->object, &domain->object);
-	*result = &cq->fid;
-	return 0;
+	return object_finish_open(cq, error, result);
 }

@@ -34,7 +34,6 @@ void cq_admit_other_threads(struct cq *cq);
 /* If an entry with that context is waiting, the next fi_cq_read gives it and no other. */
 void cq_single_out(struct cq *cq, const void *context);
 
-/* NULL if the object is anything else. */
-struct cq *cq_from(struct fid *fid);
+#define cq_from(fid) ((struct cq *)object_as(fid, FI_CLASS_CQ))
 
 #endif

@@ -188,27 +188,19 @@ static int eq_arm(struct waitable *waitable)
 	return waitable_arm_engines(waitable, &eq->engines, &eq->epoll);
 }
 
-static int eq_control(struct fid *fid, int command, void *arg)
-{
-	return waitable_control(&((struct eq *)fid)->waitable, fid, command, arg);
-}
-
-static int eq_close(struct fid *fid)
+static void eq_destroy(struct fid *fid)
 {
 	struct eq *eq = (struct eq *)fid;
-	int error = object_retire(&eq->object, "event queue");
 
-	if (error)
-		return error;
 	waitable_destroy(&eq->waitable);
 	eq_forget(eq, NULL);
 	progress_set_destroy(&eq->engines);
 	free(eq->last_error);
-	free(eq);
-	return 0;
 }
 
-static struct fi_ops eq_fid_ops = OBJECT_OPS(eq_close, object_no_bind, eq_control);
+static struct object_class eq_class =
+	OBJECT_CLASS(struct eq, FI_CLASS_EQ, object_no_bind, waitable_control, "event queue",
+		     .destroy = eq_destroy);
 static const struct waitable_ops eq_waiting = { .is_ready = eq_is_ready, .arm = eq_arm };
 
 static struct fi_ops_eq eq_ops = {
@@ -219,11 +211,6 @@ static struct fi_ops_eq eq_ops = {
 	.sread = eq_sread,
 	.strerror = eq_strerror,
 };
-
-struct eq *eq_from(struct fid *fid)
-{
-	return fid && fid->ops == &eq_fid_ops ? (struct eq *)fid : NULL;
-}
 
 int eq_attach(struct eq *eq, struct eq **slot)
 {
@@ -243,21 +230,15 @@ int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_e
 
 	if (error)
 		return error;
-	eq = clt_alloc(sizeof(*eq));
+	eq = object_new(&eq_class, object_of(&fabric_fid->fid), context);
 	if (!eq)
 		return -FI_ENOMEM;
-	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &eq_fid_ops }, &eq_ops };
+	eq->fid.ops = &eq_ops;
 	eq->fabric = (struct fabric *)fabric_fid;
 	eq->engines.lock.needed = true;
 	pthread_mutex_init(&eq->lock, NULL);
 	TAILQ_INIT(&eq->events);
 	/* Events are rare, so a wait for one does not spin. */
 	error = waitable_init(&eq->waitable, &eq_waiting, attr->wait_obj, attr->wait_set, 0);
-	if (error) {
-		free(eq);
-		return error;
-	}
-	object_init(&eq->object, &eq->fabric->object);
-	*result = &eq->fid;
-	return 0;
+	return object_finish_open(eq, error, result);
 }

@@ -30,8 +30,7 @@ struct eq {
 int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_eq **result,
 	    void *context);
 
-/* NULL if the object is anything else. */
-struct eq *eq_from(struct fid *fid);
+#define eq_from(fid) ((struct eq *)object_as(fid, FI_CLASS_EQ))
 
 /* Binds the queue into another object's empty slot, and holds it. */
 int eq_attach(struct eq *eq, struct eq **slot);

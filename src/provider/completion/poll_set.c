@@ -8,7 +8,6 @@
 
 struct polled {
 	struct fid *fid;
-	struct object *object;
 	uint64_t value, errors; /* a counter's, at the last fi_poll that reported it */
 	TAILQ_ENTRY(polled) node;
 };
@@ -69,8 +68,7 @@ static int poll_add(struct fid_poll *fid, struct fid *other, uint64_t flags)
 	if (!member)
 		return -FI_ENOMEM;
 	member->fid = other;
-	member->object = cq_from(other) ? &cq_from(other)->object : &cntr_from(other)->object;
-	object_hold(member->object);
+	object_hold(object_of(other));
 	object_hold(&set->object);
 	pthread_mutex_lock(&set->lock);
 	TAILQ_INSERT_TAIL(&set->members, member, node);
@@ -92,22 +90,14 @@ static int poll_del(struct fid_poll *fid, struct fid *other, uint64_t flags)
 	pthread_mutex_unlock(&set->lock);
 	if (!member)
 		return -FI_ENOENT;
-	object_release(member->object);
+	object_release(object_of(other));
 	object_release(&set->object);
 	free(member);
 	return 0;
 }
 
-static int poll_close(struct fid *fid)
-{
-	int error = object_retire(&((struct poll_set *)fid)->object, "poll set");
-
-	if (!error)
-		free(fid);
-	return error;
-}
-
-static struct fi_ops poll_fid_ops = OBJECT_OPS(poll_close, object_no_bind, object_no_control);
+static struct object_class poll_class =
+	OBJECT_CLASS(struct poll_set, FI_CLASS_POLL, object_no_bind, object_no_control, "poll set");
 static struct fi_ops_poll poll_ops = { sizeof(struct fi_ops_poll), poll_poll, poll_add, poll_del };
 
 int poll_set_open(struct fid_domain *domain_fid, struct fi_poll_attr *attr,
@@ -118,13 +108,12 @@ int poll_set_open(struct fid_domain *domain_fid, struct fi_poll_attr *attr,
 
 	if (error)
 		return error;
-	set = clt_alloc(sizeof(*set));
+	set = object_new(&poll_class, object_of(&domain_fid->fid), NULL);
 	if (!set)
 		return -FI_ENOMEM;
-	set->fid = (struct fid_poll){ { FI_CLASS_POLL, NULL, &poll_fid_ops }, &poll_ops };
+	set->fid.ops = &poll_ops;
 	pthread_mutex_init(&set->lock, NULL);
 	TAILQ_INIT(&set->members);
-	object_init(&set->object, &((struct domain *)domain_fid)->object);
 	*result = &set->fid;
 	return 0;
 }

@@ -15,7 +15,6 @@
 #include "provider/completion/cond_thread.h"
 #include "provider/completion/wait_set.h"
 #include "provider/core/object.h"
-#include "provider/core/unsupported.h"
 
 #define NEVER UINT64_MAX
 #define NS_PER_MS ((uint64_t)1000000)
@@ -56,7 +55,7 @@ void waitable_destroy(struct waitable *waitable)
 	if (waitable->owner == getpid())
 		cond_thread_stop(waitable->cond_thread);
 	free(waitable->cond_thread);
-	if (waitable->fd >= 0) {
+	if (waitable->owner) {
 		close(waitable->fd);
 		close(waitable->alarm.fd);
 	}
@@ -347,8 +346,10 @@ static int give_native_object(struct waitable *waitable, void *arg)
 	return 0;
 }
 
-int waitable_control(struct waitable *waitable, struct fid *fid, int command, void *arg)
+int waitable_control(struct fid *fid, int command, void *arg)
 {
+	struct waitable *waitable = waitable_from(fid);
+
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
 		return object_no_control(fid, command, arg);
 	if (!arg)

@@ -54,6 +54,8 @@ struct waitable {
 /* The set counts only with FI_WAIT_SET. */
 int waitable_init(struct waitable *waitable, const struct waitable_ops *ops, enum fi_wait_obj kind,
 		  struct fid_wait *set, uint64_t spin_us);
+
+/* Also takes one that is zeroed, or whose waitable_init has failed. */
 void waitable_destroy(struct waitable *waitable);
 
 /* Logs and gives -FI_EINVAL under FI_WAIT_NONE. */
@@ -78,6 +80,6 @@ int waitable_arm_external(struct waitable *waitable);
 
 /* These serve fi_trywait, and fi_control's FI_GETWAIT and FI_GETWAITOBJ. */
 int waitable_try(struct waitable *waitable);
-int waitable_control(struct waitable *waitable, struct fid *fid, int command, void *arg);
+int waitable_control(struct fid *fid, int command, void *arg);
 
 #endif

@@ -60,24 +60,14 @@ static int set_wait(struct fid_wait *fid, int timeout)
 	return waitable_wait(waitable, wait_is_over, waitable, timeout);
 }
 
-static int set_control(struct fid *fid, int command, void *arg)
+static void set_destroy(struct fid *fid)
 {
-	return waitable_control(&((struct wait_set *)fid)->waitable, fid, command, arg);
+	waitable_destroy(&((struct wait_set *)fid)->waitable);
 }
 
-static int set_close(struct fid *fid)
-{
-	struct wait_set *set = (struct wait_set *)fid;
-	int error = object_retire(&set->object, "wait set");
-
-	if (error)
-		return error;
-	waitable_destroy(&set->waitable);
-	free(set);
-	return 0;
-}
-
-static struct fi_ops set_fid_ops = OBJECT_OPS(set_close, object_no_bind, set_control);
+static struct object_class set_class =
+	OBJECT_CLASS(struct wait_set, FI_CLASS_WAIT, object_no_bind, waitable_control, "wait set",
+		     .destroy = set_destroy);
 static struct fi_ops_wait set_ops = { sizeof(struct fi_ops_wait), set_wait };
 static const struct waitable_ops set_waiting = { .is_ready = set_is_ready, .arm = set_arm };
 
@@ -93,31 +83,22 @@ int wait_set_open(struct fid_fabric *fabric_fid, struct fi_wait_attr *attr,
 			-FI_EINVAL,
 			"fi_wait_open needs attributes with a wait object of its own, and no "
 			"flags");
-	set = clt_alloc(sizeof(*set));
+	set = object_new(&set_class, object_of(&fabric_fid->fid), NULL);
 	if (!set)
 		return -FI_ENOMEM;
+	set->fid.ops = &set_ops;
+	pthread_mutex_init(&set->lock, NULL);
 	provider_read_settings(&settings);
 	error = waitable_init(&set->waitable, &set_waiting, attr->wait_obj, NULL, settings.spin_us);
-	if (error) {
-		free(set);
-		return error;
-	}
-	set->fid = (struct fid_wait){ { FI_CLASS_WAIT, NULL, &set_fid_ops }, &set_ops };
-	pthread_mutex_init(&set->lock, NULL);
-	object_init(&set->object, &((struct fabric *)fabric_fid)->object);
-	*result = &set->fid;
-	return 0;
+	return object_finish_open(set, error, result);
 }
 
 static int watch_member(struct wait_set *set, struct waitable *member)
 {
 	int own = waitable_open(&set->waitable);
 	int theirs = own < 0 ? own : waitable_open(member);
-	int error = theirs < 0 ? theirs : watch_descriptor(own, theirs);
 
-	if (error)
-		waitable_destroy(member);
-	return error;
+	return theirs < 0 ? theirs : watch_descriptor(own, theirs);
 }
 
 int wait_set_join(struct fid_wait *fid, struct waitable *member)
@@ -125,7 +106,7 @@ int wait_set_join(struct fid_wait *fid, struct waitable *member)
 	struct wait_set *set = (struct wait_set *)fid;
 	int error;
 
-	if (!fid || fid->fid.ops != &set_fid_ops)
+	if (!object_as((struct fid *)fid, FI_CLASS_WAIT))
 		return object_refuse(-FI_EINVAL, "FI_WAIT_SET needs one of cleat's wait sets");
 	error = watch_member(set, member);
 	if (error)
@@ -154,7 +135,7 @@ void wait_set_leave(struct waitable *member)
 	object_release(&set->object);
 }
 
-static struct waitable *waitable_from(struct fid *fid)
+struct waitable *waitable_from(struct fid *fid)
 {
 	if (cq_from(fid))
 		return &cq_from(fid)->waitable;
@@ -162,7 +143,7 @@ static struct waitable *waitable_from(struct fid *fid)
 		return &cntr_from(fid)->waitable;
 	if (eq_from(fid))
 		return &eq_from(fid)->waitable;
-	return fid && fid->ops == &set_fid_ops ? &((struct wait_set *)fid)->waitable : NULL;
+	return object_as(fid, FI_CLASS_WAIT) ? &((struct wait_set *)fid)->waitable : NULL;
 }
 
 int fabric_trywait(struct fid_fabric *fid, struct fid **waited, int count)

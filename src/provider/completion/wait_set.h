@@ -13,6 +13,9 @@ int wait_set_join(struct fid_wait *fid, struct waitable *member);
 /* Does nothing to an object that is in no set. */
 void wait_set_leave(struct waitable *member);
 
+/* NULL unless the object is a queue, a counter or a wait set. */
+struct waitable *waitable_from(struct fid *fid);
+
 int poll_set_open(struct fid_domain *domain_fid, struct fi_poll_attr *attr,
 		  struct fid_poll **result);
 

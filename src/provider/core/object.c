@@ -5,13 +5,41 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/assert.h"
+#include "base/sys.h"
+
 const struct fi_cleat_ops *object_extension;
 
-void object_init(struct object *object, struct object *parent)
+static const struct object_class *class_of(const struct fid *fid)
 {
-	atomic_init(&object->users, 0);
-	object->parent = parent;
+	clt_assert(fid->ops->close == object_close);
+	return CLT_CONTAINER(fid->ops, struct object_class, ops);
+}
+
+struct object *object_of(struct fid *fid)
+{
+	return (struct object *)((char *)fid + class_of(fid)->offset);
+}
+
+void *object_new(struct object_class *class, struct object *parent, void *context)
+{
+	struct fid *fid = clt_alloc(class->size);
+
+	if (!fid)
+		return NULL;
+	*fid = (struct fid){ class->fclass, context, &class->ops };
+	object_of(fid)->parent = parent;
 	object_hold(parent);
+	return fid;
+}
+
+int object_finish_open(void *owner, int error, void *result)
+{
+	if (error)
+		object_close(owner);
+	else
+		memcpy(result, &owner, sizeof(owner));
+	return error;
 }
 
 void object_hold(struct object *object)
@@ -26,17 +54,30 @@ void object_release(struct object *object)
 		atomic_fetch_sub(&object->users, 1);
 }
 
-int object_retire(struct object *object, const char *kind)
+int object_close(struct fid *fid)
 {
-	size_t users = atomic_load(&object->users);
+	const struct object_class *class = class_of(fid);
+	size_t users;
 
+	if (class->before_close)
+		class->before_close(fid);
+	users = atomic_load(&object_of(fid)->users);
 	if (users) {
-		clt_warn("cannot close the %s: it has %zu users that must close first", kind,
+		clt_warn("cannot close the %s: it has %zu users that must close first", class->name,
 			 users);
 		return -FI_EBUSY;
 	}
-	object_release(object->parent);
+	if (class->destroy)
+		class->destroy(fid);
+	object_release(object_of(fid)->parent);
+	free(fid);
 	return 0;
+}
+
+int unsupported(const char *what)
+{
+	clt_warn("%s is not supported", what);
+	return -FI_ENOSYS;
 }
 
 int object_check_flags(const char *call, uint64_t flags, uint64_t allowed)
@@ -49,6 +90,17 @@ int object_check_flags(const char *call, uint64_t flags, uint64_t allowed)
 	clt_warn("%s does not take the flags %#" PRIx64 " [%s]", call, refused,
 		 fi_tostr_r(names, sizeof(names), &refused, FI_TYPE_OP_FLAGS));
 	return -FI_EBADFLAGS;
+}
+
+int object_give_word(uint64_t word, void *value, size_t *len)
+{
+	size_t room = value ? *len : 0;
+
+	*len = sizeof(word);
+	if (room < sizeof(word))
+		return -FI_ETOOSMALL;
+	memcpy(value, &word, sizeof(word));
+	return 0;
 }
 
 const char *object_error_text(int error, char *buf, size_t len)

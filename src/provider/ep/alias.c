@@ -60,23 +60,22 @@ static int control_op_flags(struct endpoint *ep, int command, uint64_t *flags)
 	return error;
 }
 
-static int alias_close(struct fid *fid)
+static void alias_destroy(struct fid *fid)
 {
 	struct endpoint *alias = (struct endpoint *)fid;
 
 	pthread_mutex_lock(lock_of(alias));
 	LIST_REMOVE(alias, alias_node);
 	pthread_mutex_unlock(lock_of(alias));
-	object_retire(&alias->object, "alias");
-	free(alias);
-	return 0;
 }
 
-static struct fi_ops alias_fid_ops = OBJECT_OPS(alias_close, endpoint_bind, endpoint_control);
+static struct object_class alias_class =
+	OBJECT_CLASS(struct endpoint, FI_CLASS_EP, endpoint_bind, endpoint_control, "alias",
+		     .destroy = alias_destroy);
 
 struct endpoint *alias_original(struct fid *fid)
 {
-	if (!fid || fid->ops != &alias_fid_ops)
+	if (!fid || fid->ops != &alias_class.ops)
 		return NULL;
 	return CLT_CONTAINER(((struct endpoint *)fid)->object.parent, struct endpoint, object);
 }
@@ -88,25 +87,19 @@ static int alias_open(struct endpoint *model, struct fi_alias *request)
 
 	if (!request || !request->fid)
 		return -FI_EINVAL;
-	alias = clt_alloc(sizeof(*alias));
+	alias = object_new(&alias_class, &ep->object, NULL);
 	if (!alias)
 		return -FI_ENOMEM;
 	alias->fid = model->fid;
-	alias->fid.fid.ops = &alias_fid_ops;
+	alias->fid.fid.ops = &alias_class.ops;
 	alias->tx.op_flags = model->tx.op_flags;
 	alias->rx.op_flags = model->rx.op_flags;
 	error = control_op_flags(alias, FI_SETOPSFLAG, &request->flags);
-	if (error) {
-		free(alias);
-		return error;
-	}
-	object_init(&alias->object, &ep->object);
 	pthread_mutex_lock(lock_of(ep));
 	copy_state(alias, ep);
 	LIST_INSERT_HEAD(&ep->aliases, alias, alias_node);
 	pthread_mutex_unlock(lock_of(ep));
-	*request->fid = &alias->fid.fid;
-	return 0;
+	return object_finish_open(alias, error, request->fid);
 }
 
 int alias_control(struct fid *fid, int command, void *arg)

@@ -13,7 +13,6 @@
 #include "provider/completion/eq.h"
 #include "provider/completion/mpich.h"
 #include "provider/core/format.h"
-#include "provider/core/unsupported.h"
 #include "provider/ep/alias.h"
 #include "provider/ep/connection.h"
 #include "provider/ep/scalable.h"
@@ -315,13 +314,10 @@ static void close_engine(struct endpoint *ep)
 	engine_close(ep->engine);
 }
 
-static int endpoint_close(struct fid *fid)
+static void endpoint_destroy(struct fid *fid)
 {
 	struct endpoint *ep = (struct endpoint *)fid;
-	int error = object_retire(&ep->object, "endpoint");
 
-	if (error)
-		return error;
 	services_withdraw_all(&ep->services);
 	if (ep->scalable)
 		scalable_part(ep->scalable, ep->config.name.context);
@@ -338,8 +334,6 @@ static int endpoint_close(struct fid *fid)
 		object_release(OBJECT_OF(ep->cntrs[kind]));
 	object_release(OBJECT_OF(ep->av));
 	object_release(OBJECT_OF(ep->eq));
-	free(ep);
-	return 0;
 }
 
 UNSUPPORTED(no_context, "a context of an endpoint that is not scalable")
@@ -347,7 +341,9 @@ UNSUPPORTED(no_size_left, "the room left in a queue (fi_tx_size_left, fi_rx_size
 UNSUPPORTED(not_passive, "fi_listen or fi_reject on an endpoint that is not passive")
 UNSUPPORTED(no_join, "fi_join")
 
-static struct fi_ops endpoint_fid_ops = OBJECT_OPS(endpoint_close, endpoint_bind, endpoint_control);
+static struct object_class endpoint_class =
+	OBJECT_CLASS(struct endpoint, FI_CLASS_EP, endpoint_bind, endpoint_control, "endpoint",
+		     .destroy = endpoint_destroy);
 
 static struct fi_ops_ep endpoint_ops = {
 	.size = sizeof(struct fi_ops_ep),
@@ -375,7 +371,8 @@ static struct fi_ops_cm endpoint_cm_ops = {
 
 struct endpoint *endpoint_from(struct fid *fid)
 {
-	return fid && fid->ops == &endpoint_fid_ops ? (struct endpoint *)fid : alias_original(fid);
+	return fid && fid->ops == &endpoint_class.ops ? (struct endpoint *)fid
+						      : alias_original(fid);
 }
 
 void endpoint_configure(const struct attributes *granted, const struct settings *settings,
@@ -407,11 +404,11 @@ int endpoint_create(struct domain *domain, const struct attributes *granted, siz
 	if (granted->info.caps & FI_TRIGGER & ~domain->caps)
 		return object_refuse(-FI_EINVAL,
 				     "FI_TRIGGER needs a domain that was opened with it");
-	ep = clt_alloc(sizeof(*ep));
+	ep = object_new(&endpoint_class, parent, context);
 	if (!ep)
 		return -FI_ENOMEM;
 	ep->fid = *domain->xfer_ops;
-	ep->fid.fid = (struct fid){ fclass, context, &endpoint_fid_ops };
+	ep->fid.fid = (struct fid){ fclass, context, &endpoint_class.ops };
 	ep->fid.ops = &endpoint_ops;
 	ep->fid.cm = &endpoint_cm_ops;
 	endpoint_configure_in(domain, granted, &ep->config);
@@ -423,18 +420,8 @@ int endpoint_create(struct domain *domain, const struct attributes *granted, siz
 	ep->any_source = ep->caps & FI_DIRECTED_RECV && ep->type != FI_EP_MSG ? 0 : FI_ADDR_UNSPEC;
 	ep->min_multi_recv = ENGINE_INJECT_LIMIT;
 	TAILQ_INIT(&ep->members);
-	object_init(&ep->object, parent);
 	*created = ep;
 	return 0;
-}
-
-int endpoint_finish_open(struct endpoint *ep, int error, struct fid_ep **result)
-{
-	if (error)
-		endpoint_close(&ep->fid.fid);
-	else
-		*result = &ep->fid;
-	return error;
 }
 
 static int open_engine(struct endpoint *ep, const struct fi_info *info)
@@ -459,5 +446,5 @@ int endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	if (!error)
 		error = endpoint_create(domain, &granted, FI_CLASS_EP, &domain->object, context,
 					&ep);
-	return error ? error : endpoint_finish_open(ep, open_engine(ep, info), result);
+	return error ? error : object_finish_open(ep, open_engine(ep, info), result);
 }

@@ -64,10 +64,9 @@ int endpoint_enable(struct endpoint *ep);
 /* Lets calls through to an engine that is bound. */
 void endpoint_allow_transfers(struct endpoint *ep);
 
-/* Opening in steps. The caller gives it an engine, and then settles it with the outcome. */
+/* The first step of an open. The caller gives it an engine, and calls object_finish_open. */
 int endpoint_create(struct domain *domain, const struct attributes *granted, size_t fclass,
 		    struct object *parent, void *context, struct endpoint **created);
-int endpoint_finish_open(struct endpoint *ep, int error, struct fid_ep **result);
 
 /* All of an engine's configuration but the name, which the last reads. NULL asks for any name. */
 void endpoint_configure(const struct attributes *granted, const struct settings *settings,

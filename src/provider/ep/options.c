@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
 
 /* Options that are newer than libfabric 1.17's headers. */
@@ -25,38 +24,27 @@ static int refuse_option(int error, int level, int name)
 	return error;
 }
 
-static int give_size(size_t size, void *value, size_t *len)
-{
-	size_t room = value ? *len : 0;
-
-	*len = sizeof(size);
-	if (room < sizeof(size))
-		return -FI_ETOOSMALL;
-	memcpy(value, &size, sizeof(size));
-	return 0;
-}
-
 int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *len)
 {
 	const struct endpoint *ep = endpoint_from(fid);
 
 	switch (level == FI_OPT_ENDPOINT ? name : -1) {
 	case FI_OPT_MIN_MULTI_RECV:
-		return ep ? give_size(ep->min_multi_recv, value, len)
+		return ep ? object_give_word(ep->min_multi_recv, value, len)
 			  : refuse_option(-FI_ENOPROTOOPT, level, name);
 	case FI_OPT_CM_DATA_SIZE:
-		return give_size(CONNECTION_DATA_SIZE, value, len);
+		return object_give_word(CONNECTION_DATA_SIZE, value, len);
 	case OPT_MAX_MSG_SIZE:
 	case OPT_MAX_TAGGED_SIZE:
 	case OPT_MAX_RMA_SIZE:
-		return give_size(ENGINE_MESSAGE_LIMIT, value, len);
+		return object_give_word(ENGINE_MESSAGE_LIMIT, value, len);
 	case OPT_INJECT_MSG_SIZE:
 	case OPT_INJECT_TAGGED_SIZE:
 	case OPT_INJECT_RMA_SIZE:
-		return give_size(ENGINE_INJECT_LIMIT, value, len);
+		return object_give_word(ENGINE_INJECT_LIMIT, value, len);
 	case OPT_MAX_ATOMIC_SIZE:
 	case OPT_INJECT_ATOMIC_SIZE:
-		return give_size(ATOMIC_LIMIT, value, len);
+		return object_give_word(ATOMIC_LIMIT, value, len);
 	default:
 		return refuse_option(-FI_ENOPROTOOPT, level, name);
 	}

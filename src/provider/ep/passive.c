@@ -8,7 +8,6 @@
 #include "base/sys.h"
 #include "provider/core/attributes.h"
 #include "provider/core/format.h"
-#include "provider/core/unsupported.h"
 #include "provider/ep/endpoint.h"
 
 void connreq_free(struct connreq *connreq)
@@ -238,7 +237,7 @@ static int passive_control(struct fid *fid, int command, void *arg)
 }
 
 /* A request that an endpoint has claimed keeps the exchange open until it is answered. */
-static int passive_close(struct fid *fid)
+static void passive_destroy(struct fid *fid)
 {
 	struct passive *pep = (struct passive *)fid;
 	struct connreq *connreq, *next;
@@ -257,15 +256,14 @@ static int passive_close(struct fid *fid)
 	if (pep->eq)
 		eq_forget(pep->eq, fid);
 	object_release(OBJECT_OF(pep->eq));
-	object_retire(&pep->object, "passive endpoint");
 	fi_freeinfo(pep->info);
-	free(pep);
-	return 0;
 }
 
 UNSUPPORTED(not_passive, "that call on a passive endpoint")
 
-static struct fi_ops passive_fid_ops = OBJECT_OPS(passive_close, passive_bind, passive_control);
+static struct object_class passive_class =
+	OBJECT_CLASS(struct passive, FI_CLASS_PEP, passive_bind, passive_control,
+		     "passive endpoint", .destroy = passive_destroy);
 
 static struct fi_ops_cm passive_cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
@@ -279,11 +277,6 @@ static struct fi_ops_cm passive_cm_ops = {
 	.shutdown = (void *)not_passive,
 	.join = (void *)not_passive,
 };
-
-struct passive *passive_from(struct fid *fid)
-{
-	return fid && fid->ops == &passive_fid_ops ? (struct passive *)fid : NULL;
-}
 
 static int set_up(struct passive *pep, const struct fi_info *info, struct attributes *granted)
 {
@@ -319,18 +312,11 @@ int passive_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid
 	if (info->ep_attr && info->ep_attr->type && info->ep_attr->type != FI_EP_MSG)
 		return object_refuse(-FI_EINVAL, "a passive endpoint's type is FI_EP_MSG");
 	granted.ep.type = FI_EP_MSG;
-	pep = clt_alloc(sizeof(*pep));
+	pep = object_new(&passive_class, object_of(&fabric_fid->fid), context);
 	if (!pep)
 		return -FI_ENOMEM;
-	pep->fid = (struct fid_pep){ { FI_CLASS_PEP, context, &passive_fid_ops },
-				     &engineless_ops,
-				     &passive_cm_ops };
+	pep->fid.ops = &engineless_ops;
+	pep->fid.cm = &passive_cm_ops;
 	pep->fabric = (struct fabric *)fabric_fid;
-	object_init(&pep->object, &pep->fabric->object);
-	error = set_up(pep, info, &granted);
-	if (error)
-		passive_close(&pep->fid.fid);
-	else
-		*result = &pep->fid;
-	return error;
+	return object_finish_open(pep, set_up(pep, info, &granted), result);
 }

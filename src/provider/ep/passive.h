@@ -33,8 +33,7 @@ struct connreq {
 int passive_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_pep **result,
 		 void *context);
 
-/* NULL if the object is anything else. */
-struct passive *passive_from(struct fid *fid);
+#define passive_from(fid) ((struct passive *)object_as(fid, FI_CLASS_PEP))
 
 /*
  * The rest are under the fabric's lock. For an endpoint that is opened with a handle, this claims

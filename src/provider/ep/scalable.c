@@ -10,7 +10,6 @@
 #include "provider/completion/cq.h"
 #include "provider/completion/eq.h"
 #include "provider/core/format.h"
-#include "provider/core/unsupported.h"
 
 static struct context_slot *slot_of(struct scalable *sep, uint16_t context)
 {
@@ -131,8 +130,8 @@ static int open_context(struct fid_ep *fid, bool transmits, int index, const str
 				context, &ep);
 	if (error)
 		return error;
-	return endpoint_finish_open(
-		ep, give_engine(sep, ep, transmits * ADDRESS_TX_CONTEXTS + index), result);
+	return object_finish_open(ep, give_engine(sep, ep, transmits * ADDRESS_TX_CONTEXTS + index),
+				  result);
 }
 
 static int open_tx_context(struct fid_ep *fid, int index, struct fi_tx_attr *attr,
@@ -174,26 +173,23 @@ static int scalable_getname(struct fid *fid, void *bytes, size_t *len)
 	return format_export(sep->domain->addr_format, &sep->config.name, bytes, len);
 }
 
-static int scalable_close(struct fid *fid)
+static void scalable_destroy(struct fid *fid)
 {
 	struct scalable *sep = (struct scalable *)fid;
-	int error = object_retire(&sep->object, "scalable endpoint");
 
-	if (error)
-		return error;
 	services_withdraw_all(&sep->services);
 	if (sep->first)
 		engine_close(sep->first);
 	object_release(OBJECT_OF(sep->av));
 	object_release(OBJECT_OF(sep->eq));
 	fi_freeinfo(sep->info);
-	free(sep);
-	return 0;
 }
 
 UNSUPPORTED(not_scalable, "that call on a scalable endpoint")
 
-static struct fi_ops scalable_fid_ops = OBJECT_OPS(scalable_close, scalable_bind, scalable_control);
+static struct object_class scalable_class =
+	OBJECT_CLASS(struct scalable, FI_CLASS_SEP, scalable_bind, scalable_control,
+		     "scalable endpoint", .destroy = scalable_destroy);
 
 static struct fi_ops_ep scalable_ops = {
 	.size = sizeof(struct fi_ops_ep),
@@ -218,11 +214,6 @@ static struct fi_ops_cm scalable_cm_ops = {
 	.shutdown = (void *)not_scalable,
 	.join = (void *)not_scalable,
 };
-
-struct scalable *scalable_from(struct fid *fid)
-{
-	return fid && fid->ops == &scalable_fid_ops ? (struct scalable *)fid : NULL;
-}
 
 static int take_name(struct scalable *sep, const struct fi_info *info, struct attributes *granted)
 {
@@ -255,18 +246,11 @@ int scalable_open(struct fid_domain *domain_fid, struct fi_info *info, struct fi
 	    granted.ep.rx_ctx_cnt == FI_SHARED_CONTEXT)
 		return unsupported(
 			"a scalable endpoint that is connected, or has a shared context,");
-	sep = clt_alloc(sizeof(*sep));
+	sep = object_new(&scalable_class, object_of(&domain_fid->fid), context);
 	if (!sep)
 		return -FI_ENOMEM;
-	sep->fid = (struct fid_ep){ .fid = { FI_CLASS_SEP, context, &scalable_fid_ops },
-				    .ops = &scalable_ops,
-				    .cm = &scalable_cm_ops };
+	sep->fid.ops = &scalable_ops;
+	sep->fid.cm = &scalable_cm_ops;
 	sep->domain = (struct domain *)domain_fid;
-	object_init(&sep->object, &sep->domain->object);
-	error = take_name(sep, info, &granted);
-	if (error)
-		scalable_close(&sep->fid.fid);
-	else
-		*result = &sep->fid;
-	return error;
+	return object_finish_open(sep, take_name(sep, info, &granted), result);
 }

@@ -29,8 +29,7 @@ struct scalable {
 int scalable_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **result,
 		  void *context);
 
-/* NULL if the object is anything else. */
-struct scalable *scalable_from(struct fid *fid);
+#define scalable_from(fid) ((struct scalable *)object_as(fid, FI_CLASS_SEP))
 
 /* For a context that has been enabled, one that is about to close, and one that has. */
 int scalable_join(struct endpoint *ep);

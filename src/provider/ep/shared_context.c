@@ -12,16 +12,8 @@ struct stx {
 	struct object object;
 };
 
-static int stx_close(struct fid *fid)
-{
-	int error = object_retire(&((struct stx *)fid)->object, "shared transmit context");
-
-	if (!error)
-		free(fid);
-	return error;
-}
-
-static struct fi_ops stx_fid_ops = OBJECT_OPS(stx_close, object_no_bind, object_no_control);
+static struct object_class stx_class = OBJECT_CLASS(struct stx, FI_CLASS_STX_CTX, object_no_bind,
+						    object_no_control, "shared transmit context");
 
 int stx_open(struct fid_domain *domain_fid, struct fi_tx_attr *attr, struct fid_stx **result,
 	     void *context)
@@ -30,11 +22,10 @@ int stx_open(struct fid_domain *domain_fid, struct fi_tx_attr *attr, struct fid_
 
 	if (!info_is_supported(&(struct fi_info){ .tx_attr = attr }))
 		return -FI_ENOSYS;
-	stx = clt_alloc(sizeof(*stx));
+	stx = object_new(&stx_class, object_of(&domain_fid->fid), context);
 	if (!stx)
 		return -FI_ENOMEM;
-	stx->fid = (struct fid_stx){ { FI_CLASS_STX_CTX, context, &stx_fid_ops }, &engineless_ops };
-	object_init(&stx->object, &((struct domain *)domain_fid)->object);
+	stx->fid.ops = &engineless_ops;
 	*result = &stx->fid;
 	return 0;
 }
@@ -90,15 +81,13 @@ int srx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_
 		follow_first_member(srx);
 		endpoint_allow_transfers(srx);
 	}
-	return endpoint_finish_open(srx, error, result);
+	return object_finish_open(srx, error, result);
 }
 
 int shared_context_bind(struct endpoint *ep, struct fid *context)
 {
 	struct endpoint *srx = context->fclass == FI_CLASS_SRX_CTX ? endpoint_from(context) : NULL;
-	struct object *object = srx                            ? &srx->object
-				: context->ops == &stx_fid_ops ? &((struct stx *)context)->object
-							       : NULL;
+	struct object *object = object_as(context, context->fclass) ? object_of(context) : NULL;
 
 	if (!object || object->parent != &ep->domain->object)
 		return object_refuse(-FI_EDOMAIN, "the shared context belongs to another domain");
