@@ -1,6 +1,5 @@
 #include <rdma/fi_collective.h>
 
-#include "base/sys.h"
 #include "provider/av/av.h"
 #include "provider/completion/cntr.h"
 #include "provider/completion/cq.h"

@@ -1,6 +1,4 @@
-#include <stdlib.h>
 
-#include "base/sys.h"
 #include "provider/completion/eq.h"
 #include "provider/completion/wait_set.h"
 #include "provider/core/attributes.h"

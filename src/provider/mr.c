@@ -1,5 +1,4 @@
 /* Memory regions. Only the targets of one-sided accesses need them. */
-#include <stdlib.h>
 
 #include "base/log.h"
 #include "base/sys.h"

@@ -1,8 +1,5 @@
 #include "provider/completion/cntr.h"
 
-#include <stdlib.h>
-
-#include "base/sys.h"
 #include "provider/completion/progress_thread.h"
 #include "provider/completion/wait_set.h"
 

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/sys.h"
-
 enum {
 	MOST_EASY_READS = 32
 };
@@ -252,12 +250,6 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	return found ? 1 : -FI_EAGAIN;
 }
 
-static const char *cq_strerror(struct fid_cq *fid, int error, const void *data, char *buf,
-			       size_t len)
-{
-	return object_error_text(error, buf, len);
-}
-
 static void cq_destroy(struct fid *fid)
 {
 	struct cq *cq = (struct cq *)fid;
@@ -278,7 +270,7 @@ static const struct waitable_ops cq_waiting = { .is_ready = cq_is_ready,
 	{                                                                                          \
 		.size = sizeof(struct fi_ops_cq), .read = (reader), .readfrom = cq_readfrom,       \
 		.readerr = cq_readerr, .sread = cq_sread, .sreadfrom = cq_sreadfrom,               \
-		.signal = cq_signal, .strerror = cq_strerror                                       \
+		.signal = cq_signal, .strerror = (void *)object_strerror                           \
 	}
 
 static struct fi_ops_cq cq_ops = CQ_OPS(cq_read);

@@ -163,12 +163,6 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uin
 	return found ? (ssize_t)sizeof(*entry) : -FI_EAGAIN;
 }
 
-static const char *eq_strerror(struct fid_eq *fid, int error, const void *data, char *buf,
-			       size_t len)
-{
-	return object_error_text(error, buf, len);
-}
-
 static bool eq_is_ready(struct waitable *waitable)
 {
 	struct eq *eq = CLT_CONTAINER(waitable, struct eq, waitable);
@@ -209,7 +203,7 @@ static struct fi_ops_eq eq_ops = {
 	.readerr = eq_readerr,
 	.write = eq_write,
 	.sread = eq_sread,
-	.strerror = eq_strerror,
+	.strerror = (void *)object_strerror,
 };
 
 int eq_attach(struct eq *eq, struct eq **slot)

@@ -1,10 +1,8 @@
 #include "provider/completion/wait_set.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/sys.h"
 #include "provider/completion/cntr.h"
 #include "provider/completion/cq.h"
 #include "provider/completion/eq.h"

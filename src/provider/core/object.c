@@ -103,7 +103,7 @@ int object_give_word(uint64_t word, void *value, size_t *len)
 	return 0;
 }
 
-const char *object_error_text(int error, char *buf, size_t len)
+const char *object_strerror(struct fid *fid, int error, const void *data, char *buf, size_t len)
 {
 	const char *text = fi_strerror(error);
 

@@ -69,7 +69,7 @@ int object_check_flags(const char *call, uint64_t flags, uint64_t allowed);
 int object_give_word(uint64_t word, void *value, size_t *len);
 
 /* Serves fi_cq_strerror and fi_eq_strerror. */
-const char *object_error_text(int error, char *buf, size_t len);
+const char *object_strerror(struct fid *fid, int error, const void *data, char *buf, size_t len);
 
 int object_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
 int object_no_control(struct fid *fid, int command, void *arg);

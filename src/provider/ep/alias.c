@@ -1,14 +1,6 @@
 #include "provider/ep/alias.h"
 
-#include <stdlib.h>
-
-#include "base/sys.h"
 #include "provider/core/attributes.h"
-
-static pthread_mutex_t *lock_of(const struct endpoint *ep)
-{
-	return &ep->domain->fabric->lock;
-}
 
 static void copy_side(struct side *to, const struct side *from)
 {
@@ -34,10 +26,10 @@ void aliases_update(struct endpoint *ep)
 {
 	struct endpoint *alias;
 
-	pthread_mutex_lock(lock_of(ep));
+	pthread_mutex_lock(fabric_lock_of(ep));
 	LIST_FOREACH (alias, &ep->aliases, alias_node)
 		copy_state(alias, ep);
-	pthread_mutex_unlock(lock_of(ep));
+	pthread_mutex_unlock(fabric_lock_of(ep));
 }
 
 static int control_op_flags(struct endpoint *ep, int command, uint64_t *flags)
@@ -64,9 +56,9 @@ static void alias_destroy(struct fid *fid)
 {
 	struct endpoint *alias = (struct endpoint *)fid;
 
-	pthread_mutex_lock(lock_of(alias));
+	pthread_mutex_lock(fabric_lock_of(alias));
 	LIST_REMOVE(alias, alias_node);
-	pthread_mutex_unlock(lock_of(alias));
+	pthread_mutex_unlock(fabric_lock_of(alias));
 }
 
 static struct object_class alias_class =
@@ -95,10 +87,10 @@ static int alias_open(struct endpoint *model, struct fi_alias *request)
 	alias->tx.op_flags = model->tx.op_flags;
 	alias->rx.op_flags = model->rx.op_flags;
 	error = control_op_flags(alias, FI_SETOPSFLAG, &request->flags);
-	pthread_mutex_lock(lock_of(ep));
+	pthread_mutex_lock(fabric_lock_of(ep));
 	copy_state(alias, ep);
 	LIST_INSERT_HEAD(&ep->aliases, alias, alias_node);
-	pthread_mutex_unlock(lock_of(ep));
+	pthread_mutex_unlock(fabric_lock_of(ep));
 	return object_finish_open(alias, error, request->fid);
 }
 

@@ -6,11 +6,6 @@
 #include "provider/completion/triggers.h"
 #include "provider/core/format.h"
 
-static pthread_mutex_t *lock_of(const struct connection_end *end)
-{
-	return &end->ep->domain->fabric->lock;
-}
-
 static int look_up_peer(struct av_ops *av_ops, fi_addr_t ignored, struct address *address)
 {
 	const struct connection_end *end = CLT_CONTAINER(av_ops, struct connection_end, av_ops);
@@ -185,14 +180,14 @@ int connection_connect(struct fid_ep *fid, const void *bytes, const void *data, 
 			    format_size(end->ep->domain->addr_format, bytes), &peer);
 	if (error)
 		return error;
-	pthread_mutex_lock(lock_of(end));
+	pthread_mutex_lock(fabric_lock_of(end->ep));
 	if (end->state == CONNECTION_NEW && !end->connreq) {
 		end->shown_peer = peer;
 		error = send_connreq(end, data, len);
 	} else {
 		error = object_refuse(-FI_EISCONN, "an endpoint makes or accepts one connection");
 	}
-	pthread_mutex_unlock(lock_of(end));
+	pthread_mutex_unlock(fabric_lock_of(end->ep));
 	return error;
 }
 
@@ -203,11 +198,11 @@ int connection_accept(struct fid_ep *fid, const void *data, size_t len)
 
 	if (error)
 		return error;
-	pthread_mutex_lock(lock_of(end));
+	pthread_mutex_lock(fabric_lock_of(end->ep));
 	error = end->connreq
 			? send_accept(end, data, len)
 			: object_refuse(-FI_EOPBADSTATE, "the endpoint has no request to accept");
-	pthread_mutex_unlock(lock_of(end));
+	pthread_mutex_unlock(fabric_lock_of(end->ep));
 	return error;
 }
 
@@ -229,12 +224,12 @@ int connection_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (error)
 		return error;
 	triggers_cancel(end->ep->domain, end->ep->engine, NULL); /* or they could fire, and fail */
-	pthread_mutex_lock(lock_of(end));
+	pthread_mutex_lock(fabric_lock_of(end->ep));
 	tell_peer_of_end(end);
 	if (end->state == CONNECTION_OPEN)
 		error = post_shutdown(end);
 	enter(end, CONNECTION_OVER);
-	pthread_mutex_unlock(lock_of(end));
+	pthread_mutex_unlock(fabric_lock_of(end->ep));
 	if (end->ep->enabled)
 		engine_disconnect(end->ep->engine);
 	return error;
@@ -265,12 +260,12 @@ int connection_create(struct endpoint *ep, struct fid *handle)
 	ep->connection = end;
 	if (!handle)
 		return 0;
-	pthread_mutex_lock(lock_of(end));
+	pthread_mutex_lock(fabric_lock_of(end->ep));
 	error = passive_hand_over(ep->domain->fabric, handle, &end->connreq, &ep->config.name);
 	ep->config.port_id = address_has_port(&ep->config.name);
 	if (end->connreq)
 		end->shown_name = end->connreq->passive_name;
-	pthread_mutex_unlock(lock_of(end));
+	pthread_mutex_unlock(fabric_lock_of(end->ep));
 	return error;
 }
 
@@ -278,10 +273,10 @@ void connection_destroy(struct connection_end *end)
 {
 	if (!end)
 		return;
-	pthread_mutex_lock(lock_of(end));
+	pthread_mutex_lock(fabric_lock_of(end->ep));
 	tell_peer_of_end(end);
 	enter(end, CONNECTION_OVER);
-	pthread_mutex_unlock(lock_of(end));
+	pthread_mutex_unlock(fabric_lock_of(end->ep));
 	if (end->ep->eq)
 		eq_forget(end->ep->eq, &end->ep->fid.fid);
 	free(end);

@@ -3,10 +3,8 @@
 #include <inttypes.h>
 #include <rdma/fi_cm.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-#include "base/sys.h"
 #include "provider/av/av.h"
 #include "provider/completion/cntr.h"
 #include "provider/completion/cq.h"

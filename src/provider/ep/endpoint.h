@@ -51,6 +51,11 @@ struct endpoint {
 	TAILQ_ENTRY(endpoint) member_node;
 };
 
+static inline pthread_mutex_t *fabric_lock_of(const struct endpoint *ep)
+{
+	return &ep->domain->fabric->lock;
+}
+
 int endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **result,
 		  void *context);
 

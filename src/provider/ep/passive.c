@@ -2,7 +2,6 @@
 
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "base/sys.h"

@@ -1,11 +1,9 @@
 #include "provider/ep/scalable.h"
 
 #include <rdma/fi_cm.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/sys.h"
 #include "provider/av/av.h"
 #include "provider/completion/cq.h"
 #include "provider/completion/eq.h"

@@ -1,8 +1,5 @@
 #include "provider/ep/shared_context.h"
 
-#include <stdlib.h>
-
-#include "base/sys.h"
 #include "provider/av/av.h"
 #include "provider/completion/cntr.h"
 #include "provider/completion/cq.h"
@@ -113,7 +110,6 @@ static void admit_other_threads(struct endpoint *ep)
 
 int srx_join(struct endpoint *ep)
 {
-	pthread_mutex_t *lock = &ep->domain->fabric->lock;
 	struct endpoint *srx = ep->srx, *first;
 	bool agrees;
 
@@ -121,7 +117,7 @@ int srx_join(struct endpoint *ep)
 		return 0;
 	if (ep->domain->has_threads)
 		admit_other_threads(ep);
-	pthread_mutex_lock(lock);
+	pthread_mutex_lock(fabric_lock_of(ep));
 	first = TAILQ_FIRST(&srx->members);
 	agrees = !first || first->av == ep->av;
 	if (agrees) {
@@ -130,7 +126,7 @@ int srx_join(struct endpoint *ep)
 	}
 	if (!first)
 		follow_first_member(srx);
-	pthread_mutex_unlock(lock);
+	pthread_mutex_unlock(fabric_lock_of(ep));
 	return agrees ? 0
 		      : object_refuse(-FI_EINVAL, "the members of a shared receive context must "
 						  "have the same address vector");
@@ -138,12 +134,10 @@ int srx_join(struct endpoint *ep)
 
 void srx_leave(struct endpoint *ep)
 {
-	pthread_mutex_t *lock = &ep->domain->fabric->lock;
-
 	if (!ep->srx || !ep->enabled)
 		return;
-	pthread_mutex_lock(lock);
+	pthread_mutex_lock(fabric_lock_of(ep));
 	TAILQ_REMOVE(&ep->srx->members, ep, member_node);
 	follow_first_member(ep->srx);
-	pthread_mutex_unlock(lock);
+	pthread_mutex_unlock(fabric_lock_of(ep));
 }
