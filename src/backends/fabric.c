@@ -10,7 +10,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_ext.h>
 
-#include "base/sys.h"
+#include "base/thread.h"
 
 /* A cookie is its range: the first page, and in the low bits how many. So nothing else is kept. */
 enum {
@@ -84,14 +84,14 @@ static void *forward(void *unused)
 
 static int start_forwarding(void)
 {
-	pthread_t thread;
+	struct clt_thread thread;
 	int error = cleat_queue_open(CLEAT_QUEUE_PRIVATE, &queue);
 
 	if (error)
 		return error;
 	error = clt_thread_start(&thread, "cleat-fabric", forward, NULL);
 	if (!error)
-		return -pthread_detach(thread);
+		return -pthread_detach(thread.id);
 	cleat_queue_close(queue);
 	queue = NULL;
 	return error;

@@ -58,7 +58,4 @@ int clt_map(size_t len, int protection, int flags, int fd, off_t offset, void **
 int clt_random(void *bytes, size_t len);
 uint64_t clt_now_ns(void);
 
-/* The thread has every signal blocked, so that the program's signals never land on it. */
-int clt_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *arg);
-
 #endif

@@ -23,6 +23,7 @@
 
 #include "base/lock.h"
 #include "base/pool.h"
+#include "base/thread.h"
 #include "cache/hints.h"
 #include "events/lock.h"
 #include "events/monitor.h"
@@ -86,7 +87,7 @@ struct reaper {
 	atomic_bool running;
 	atomic_int state;
 	pthread_mutex_t busy; /* held by the thread while it has a region */
-	pthread_t thread;
+	struct clt_thread thread;
 };
 
 struct cleat_cache {

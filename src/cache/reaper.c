@@ -123,5 +123,5 @@ void reaper_stop(struct reaper *reaper)
 		return;
 	reaper->state = REAPER_STOPPING;
 	RAW_SYSCALL(SYS_futex, (long)&reaper->state, FUTEX_WAKE_PRIVATE, 1);
-	pthread_join(reaper->thread, NULL);
+	clt_thread_stop(&reaper->thread, -1);
 }

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/sys.h"
+#include "base/thread.h"
 #include "events/handlers.h"
 #include "events/monitor.h"
 #include "events/raw.h"
@@ -23,7 +23,7 @@ struct batch {
 };
 
 static struct {
-	pthread_t thread;
+	struct clt_thread thread;
 	int event_fd, stop_fd;
 	atomic_bool saw_change_under_way, ask_saw_it;
 } reader = { .stop_fd = -1 };
@@ -167,8 +167,7 @@ int reader_start(void)
 
 void reader_stop(void)
 {
-	eventfd_write(reader.stop_fd, 1);
-	pthread_join(reader.thread, NULL);
+	clt_thread_stop(&reader.thread, reader.stop_fd);
 	reader_close_files();
 }
 

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/sys.h"
+#include "base/thread.h"
 #include "ipc/reserve.h"
 #include "ipc/socket.h"
 
@@ -21,12 +21,11 @@ static CLT_THREAD_LOCAL bool has_lock; /* kept only with CLT_CHECKS */
 
 static struct service {
 	size_t holds;
-	pthread_t thread;
+	struct clt_thread thread;
 	sem_t started;
 	int tid; /* or why the thread could not start */
 	int epoll_fd, wake_fd;
 	bool ticking; /* under the service lock */
-	atomic_bool stopping;
 	LIST_HEAD(, clt_watch) watches;
 	TAILQ_HEAD(liveness_list, clt_liveness) livenesses;
 	size_t liveness_count;
@@ -236,7 +235,7 @@ static void *serve(void *unused)
 
 	if (announce_thread())
 		return NULL;
-	while (!atomic_load(&service.stopping)) {
+	while (!atomic_load(&service.thread.stopping)) {
 		while (run_one_event())
 			continue;
 		if (poll(fds, CLT_COUNT(fds), run_tick(&due)) > 0 && fds[0].revents)
@@ -259,7 +258,7 @@ static int start_thread(void)
 	int error;
 
 	TAILQ_INIT(&service.livenesses);
-	service.stopping = service.ticking = false;
+	service.ticking = false;
 	sem_init(&service.started, 0, 0);
 	error = clt_thread_start(&service.thread, "cleat-service", serve, NULL);
 	if (error)
@@ -268,7 +267,7 @@ static int start_thread(void)
 		continue;
 	if (service.tid > 0)
 		return 0;
-	pthread_join(service.thread, NULL);
+	clt_thread_stop(&service.thread, -1);
 	return service.tid;
 }
 
@@ -342,9 +341,7 @@ void clt_service_release(void)
 	pthread_mutex_lock(&lifecycle_lock);
 	clt_assert(service.holds);
 	if (!--service.holds) {
-		atomic_store(&service.stopping, true);
-		eventfd_write(service.wake_fd, 1);
-		pthread_join(service.thread, NULL);
+		clt_thread_stop(&service.thread, service.wake_fd);
 		close_descriptors();
 	}
 	pthread_mutex_unlock(&lifecycle_lock);

@@ -235,6 +235,6 @@ void net_thread_stop(struct ofi *ofi)
 	clt_unlock(&ofi->lock);
 	if (!running)
 		return;
-	pthread_join(net_thread->thread, NULL);
+	clt_thread_stop(&net_thread->thread, -1);
 	close_descriptors(net_thread);
 }

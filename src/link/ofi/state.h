@@ -17,12 +17,12 @@
 #ifndef LINK_OFI_STATE_H
 #define LINK_OFI_STATE_H
 
-#include <pthread.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 
 #include "base/lock.h"
 #include "base/pool.h"
+#include "base/thread.h"
 #include "link/iface.h"
 #include "link/ofi/inner.h"
 #include "link/ofi/packet.h"
@@ -166,7 +166,7 @@ struct peer {
 
 struct net_thread {
 	bool starts_asleep; /* constant */
-	pthread_t thread;
+	struct clt_thread thread;
 	bool running, stopping;
 	bool watching; /* the inner provider's descriptor */
 	int epoll_fd, kick_fd;

@@ -4,16 +4,14 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
-#include "base/sys.h"
+#include "base/thread.h"
 
 struct cond_thread {
 	pthread_mutex_t mutex;
 	pthread_cond_t cond;
-	pthread_t thread;
+	struct clt_thread thread;
 	sem_t expected;
-	atomic_bool stopping;
 	int fd;
-	struct alarm *alarm;
 };
 
 /* The program holds the mutex from its fi_trywait until it sleeps, so it cannot miss the signal. */
@@ -22,7 +20,7 @@ static void *forward_wake_ups(void *context)
 	struct cond_thread *cond_thread = context;
 	struct pollfd ready = { .fd = cond_thread->fd, .events = POLLIN };
 
-	while (!atomic_load(&cond_thread->stopping)) {
+	while (!atomic_load(&cond_thread->thread.stopping)) {
 		if (sem_wait(&cond_thread->expected))
 			continue;
 		poll(&ready, 1, -1);
@@ -35,7 +33,7 @@ static void *forward_wake_ups(void *context)
 	return NULL;
 }
 
-int cond_thread_start(int fd, struct alarm *alarm, struct cond_thread **opened)
+int cond_thread_start(int fd, struct cond_thread **opened)
 {
 	struct cond_thread *cond_thread = clt_alloc(sizeof(*cond_thread));
 	int error;
@@ -44,11 +42,9 @@ int cond_thread_start(int fd, struct alarm *alarm, struct cond_thread **opened)
 		return -ENOMEM;
 	*cond_thread = (struct cond_thread){ .mutex = PTHREAD_MUTEX_INITIALIZER,
 					     .cond = PTHREAD_COND_INITIALIZER,
-					     .fd = fd,
-					     .alarm = alarm };
+					     .fd = fd };
 	sem_init(&cond_thread->expected, 0, 0);
-	error = clt_thread_start(&cond_thread->thread, "cleat-relay", forward_wake_ups,
-				 cond_thread);
+	error = clt_thread_start(&cond_thread->thread, "cleat-cond", forward_wake_ups, cond_thread);
 	if (error)
 		free(cond_thread);
 	else
@@ -67,12 +63,11 @@ void cond_thread_expect(struct cond_thread *cond_thread)
 		sem_post(&cond_thread->expected);
 }
 
-void cond_thread_stop(struct cond_thread *cond_thread)
+void cond_thread_stop(struct cond_thread *cond_thread, int wake_fd)
 {
 	if (!cond_thread)
 		return;
-	atomic_store(&cond_thread->stopping, true);
-	alarm_ring(cond_thread->alarm);
+	atomic_store(&cond_thread->thread.stopping, true);
 	sem_post(&cond_thread->expected);
-	pthread_join(cond_thread->thread, NULL);
+	clt_thread_stop(&cond_thread->thread, wake_fd);
 }

@@ -7,18 +7,15 @@
 
 #include <rdma/fi_eq.h>
 
-#include "engine/engine.h"
-
 struct cond_thread;
 
-/* Ringing the alarm makes the descriptor readable. */
-int cond_thread_start(int fd, struct alarm *alarm, struct cond_thread **opened);
+int cond_thread_start(int fd, struct cond_thread **opened);
 struct fi_mutex_cond cond_thread_condition(struct cond_thread *cond_thread);
 
 /* Has the next wake-up passed on. These two do nothing with NULL. */
 void cond_thread_expect(struct cond_thread *cond_thread);
 
-/* Ends the thread. The caller then frees the relay. */
-void cond_thread_stop(struct cond_thread *cond_thread);
+/* Writing to wake_fd makes the descriptor readable. The caller then frees the cond_thread. */
+void cond_thread_stop(struct cond_thread *cond_thread, int wake_fd);
 
 #endif

@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/sys.h"
+#include "base/thread.h"
 #include "ipc/service.h"
 #include "ipc/socket.h"
 #include "link/iface.h"
@@ -23,9 +23,8 @@ struct progress_thread {
 	struct epoll_set epoll;
 	struct clt_watch wake_socket; /* from the peers of engines that it stands back from */
 	uint64_t number;
-	pthread_t thread;
+	struct clt_thread thread;
 	unsigned generation;
-	atomic_bool stopping;
 };
 
 /*
@@ -115,7 +114,7 @@ static void *run_progress(void *context)
 		int verdict;
 
 		alarm_clear(&waitable->alarm);
-		if (atomic_load(&progress_thread->stopping))
+		if (atomic_load(&progress_thread->thread.stopping))
 			return NULL;
 		begin_turn();
 		stalled = triggers_run(progress_thread->domain);
@@ -192,9 +191,7 @@ bool progress_thread_is_ours(const struct progress_thread *progress_thread)
 void progress_thread_stop(struct progress_thread *progress_thread)
 {
 	if (progress_thread_is_ours(progress_thread)) {
-		atomic_store(&progress_thread->stopping, true);
-		alarm_ring(&progress_thread->waitable.alarm);
-		pthread_join(progress_thread->thread, NULL);
+		clt_thread_stop(&progress_thread->thread, progress_thread->waitable.alarm.fd);
 		leave_service(progress_thread);
 	}
 	waitable_destroy(&progress_thread->waitable);

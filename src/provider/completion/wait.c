@@ -53,7 +53,7 @@ void waitable_destroy(struct waitable *waitable)
 {
 	wait_set_leave(waitable);
 	if (waitable->owner == getpid())
-		cond_thread_stop(waitable->cond_thread);
+		cond_thread_stop(waitable->cond_thread, waitable->alarm.fd);
 	free(waitable->cond_thread);
 	if (waitable->owner) {
 		close(waitable->fd);
@@ -306,9 +306,7 @@ static int give_condition(struct waitable *waitable, struct fi_mutex_cond *condi
 	int error;
 
 	pthread_mutex_lock(&waitable->lock);
-	error = waitable->cond_thread
-			? 0
-			: cond_thread_start(waitable->fd, &waitable->alarm, &waitable->cond_thread);
+	error = waitable->cond_thread ? 0 : cond_thread_start(waitable->fd, &waitable->cond_thread);
 	if (!error)
 		*condition = cond_thread_condition(waitable->cond_thread);
 	pthread_mutex_unlock(&waitable->lock);

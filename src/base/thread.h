@@ -1,0 +1,17 @@
+/* Cleat's own threads. Each blocks every signal, so that the program's signals never land on it. */
+#ifndef CLT_BASE_THREAD_H
+#define CLT_BASE_THREAD_H
+
+#include "base/sys.h"
+
+struct clt_thread {
+	pthread_t id;
+	atomic_bool stopping; /* the body reads this before each sleep */
+};
+
+int clt_thread_start(struct clt_thread *thread, const char *name, void *(*body)(void *), void *arg);
+
+/* Sets stopping, writes to the eventfd unless it is -1, and waits for the thread to end. */
+void clt_thread_stop(struct clt_thread *thread, int wake_fd);
+
+#endif
