@@ -67,6 +67,10 @@ void descriptors_provide(struct ofi *ofi)
 	is_wanted = has_caller(ofi) || has_blocked_peer(ofi);
 	if (!is_wanted && !ofi->short_since)
 		return;
+	/* What give_up took from the reserve goes back, and does not count as the shortage's end.
+	 */
+	if (descriptors_are_exhausted(ofi))
+		clt_reserve_refill();
 	if (!none_is_free(ofi)) {
 		ofi->short_since = 0;
 		return;
