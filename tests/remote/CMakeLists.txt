@@ -12,6 +12,8 @@ add_executable(test_remote accesses.c delays.c failures.c faults.c main.c messag
 	${PROJECT_SOURCE_DIR}/src/link/sockaddr.c)
 target_link_libraries(test_remote PRIVATE harness cleat)
 cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)
+cleat_hosts_test(remote_rxm env -u FI_PROVIDER $<TARGET_FILE:test_remote> a_restart*
+	tcp$<SEMICOLON>ofi_rxm)
 cleat_hosts_test(faults_full FI_PROVIDER=cleat CLEAT_TEST_FAULTS=1000 $<TARGET_FILE:test_remote> faults*)
 set_tests_properties(faults_full PROPERTIES LABELS "hosts;slow")
 

@@ -1,7 +1,10 @@
 /* Peers that die, are cut off, or are replaced. The others must go on. */
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -10,6 +13,8 @@
 
 enum {
 	DEFAULT_TIMEOUT_S = 60,
+	PAUSE_US = 2200000,
+	RXM_RENDEZVOUS = 200000, /* one packet, which ofi_rxm sends only when asked for it */
 	BYSTANDER_TAG = 77
 };
 
@@ -391,14 +396,105 @@ static void a_lasting_shortage_of_descriptors_fails_with_its_cause(void **state)
 	child_finish(child);
 }
 
-static void serve_at_port(struct process *parent)
+/* Counts the connections that wait to be accepted on that host. */
+static void expect_waiting_connections(const char *host, unsigned most)
+{
+	char command[128];
+
+	snprintf(command, sizeof(command),
+		 "ss -Hltn | awk '{ n += $2 } END { exit !NR || n > %u }'", most);
+	assert_ok(run_on(host, command));
+}
+
+static void receive_and_idle(struct process *parent)
+{
+	receive_and_check(open_towards(parent, NULL), INLINE, 1);
+	idle_until_cue(parent);
+}
+
+/* Probes must leave room in its accept queue for those who have yet to call. */
+static void a_paused_peer_is_probed_with_one_connection(void **state)
+{
+	struct process *child = child_on(AWAY, receive_and_idle);
+	struct endpoint *self;
+
+	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	self = open_towards(child, NULL);
+	assert_ok(send_surely(self));
+	child_stop(child);
+	usleep(PAUSE_US);
+	expect_waiting_connections(AWAY, 1);
+	child_resume(child);
+	assert_ok(send_surely(self));
+}
+
+static void wait_without_proc(struct process *parent)
+{
+	struct endpoint *self;
+
+	assert_ok(unshare(CLONE_NEWNS));
+	assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	assert_ok(mount("none", "/proc", "tmpfs", 0, NULL));
+	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	self = open_towards(parent, NULL);
+	greet(self);
+	await_cue(parent);
+	assert_ok(send_surely(self));
+	cue(parent);
+	/* The sanitizers need it at exit. */
+	assert_ok(umount("/proc"));
+}
+
+static void swap_names(struct process *children[2])
+{
+	struct name name;
+
+	for (size_t i = 0; i < 2; i++) {
+		hear(children[i], &name, sizeof(name));
+		tell(children[!i], &name, sizeof(name));
+	}
+}
+
+static void greet_and_cue(struct process *parent)
+{
+	greet(open_towards(parent, NULL));
+	cue(parent);
+	idle_until_cue(parent);
+}
+
+static void a_paused_peer_is_not_lost_without_proc(void **state)
+{
+	struct process *children[2] = { child_on(HOME, wait_without_proc),
+					child_on(AWAY, greet_and_cue) };
+
+	swap_names(children);
+	await_cue(children[1]);
+	child_stop(children[1]);
+	usleep(PAUSE_US);
+	child_resume(children[1]);
+	cue(children[0]);
+	await_cue(children[0]);
+	child_finish(children[0]);
+}
+
+static struct endpoint *open_at(const char *host, const char *port)
 {
 	struct fi_info *hints = default_hints(), *info;
 	struct endpoint *self;
 
-	idle_until_cue(parent);
-	assert_ok(fi_getinfo(API_VERSION, AWAY, "7472", FI_SOURCE, hints, &info));
+	assert_ok(fi_getinfo(API_VERSION, host, port, FI_SOURCE, hints, &info));
 	self = endpoint_open(&(struct options){ .info = info });
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+	return self;
+}
+
+static void serve_at_port(struct process *parent)
+{
+	struct endpoint *self;
+
+	idle_until_cue(parent);
+	self = open_at(AWAY, "7472");
 	cue(parent);
 	receive_and_check(self, INLINE, 1);
 	await_cue(parent);
@@ -433,6 +529,56 @@ static void a_restarted_peer_is_reached_again(void **state)
 	}
 	cue(second);
 	child_finish(second);
+}
+
+static void send_across_a_restart(struct process *parent)
+{
+	struct endpoint *self = open_at(HOME, "7471");
+	char *buf;
+
+	assert_int_equal(fi_av_insertsvc(self->av, AWAY, "7472", &self->peer, 0, NULL), 1);
+	assert_ok(send_surely(self));
+	cue(parent);
+	await_cue(parent);
+	buf = post_send(self, RXM_RENDEZVOUS, 2, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	expect_nothing(self->tx);
+	cue(parent);
+	expect_error(self->tx, buf, FI_ECONNRESET);
+}
+
+static void succeed_and_call(struct process *parent)
+{
+	struct endpoint *self;
+
+	idle_until_cue(parent);
+	self = open_at(AWAY, "7472");
+	assert_int_equal(fi_av_insertsvc(self->av, HOME, "7471", &self->peer, 0, NULL), 1);
+	post_send(self, INLINE, 1, FI_COMPLETION);
+	cue(parent);
+	idle_until_cue(parent);
+}
+
+/* ofi_rxm never completes that send. The sender is stopped, so no probe finds the port empty. */
+static void a_restart_fails_a_send_that_is_under_way(void **state)
+{
+	setenv("FI_CLEAT_KEY", "restart", 1);
+	for (int calls = 0; calls < 2; calls++) {
+		struct process *first = child_on(AWAY, serve_at_port), *sender;
+		struct process *second = child_on(AWAY, calls ? succeed_and_call : serve_at_port);
+
+		start_server(first);
+		sender = child_on(HOME, send_across_a_restart);
+		await_cue(sender);
+		child_stop(first);
+		cue(sender);
+		await_cue(sender);
+		child_stop(sender);
+		child_kill(first);
+		start_server(second);
+		child_resume(sender);
+		child_finish(sender);
+		child_kill(second);
+	}
 }
 
 static void offer_and_close(struct process *parent)
@@ -498,8 +644,11 @@ int failure_tests(void)
 		TEST(a_receive_for_a_peer_that_closed_can_be_cancelled),
 		TEST(a_first_contact_needs_no_free_descriptor),
 		TEST(a_lasting_shortage_of_descriptors_fails_with_its_cause),
+		TEST(a_paused_peer_is_probed_with_one_connection),
+		TEST(a_paused_peer_is_not_lost_without_proc),
 		TEST(a_close_does_not_wait_for_a_peer_that_dies),
 		TEST(a_restarted_peer_is_reached_again),
+		TEST(a_restart_fails_a_send_that_is_under_way),
 		TEST(a_peer_that_closes_fails_the_receive_that_it_matched),
 	};
 

@@ -334,6 +334,7 @@ static void a_probe_ends_with_a_reset(void **state)
 	struct endpoint *self;
 
 	setenv("FI_CLEAT_KEY", "probe", 1);
+	setenv("FI_CLEAT_TIMEOUT", "1", 1);
 	setenv("FI_CLEAT_INNER", "tcp", 1);
 	self = endpoint_open(NULL);
 	assert_int_equal(fi_av_insertsvc(self->av, AWAY, "7473", &self->peer, 0, NULL), 1);

@@ -13,8 +13,21 @@
 #include "base/sys.h"
 #include "ipc/reserve.h"
 
+enum {
+	MOST_DESCRIPTORS = 1 << 20 /* the default of fs.nr_open */
+};
+
+static void keep_alive(int fd, unsigned interval_ms)
+{
+	int seconds = (int)clt_min(interval_ms / 1000 + 1, INT16_MAX), on = true;
+
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof(seconds));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+}
+
 /* It ends with a reset, since libfabric 1.17 may keep a connection that just closes for good. */
-int socket_probe(const struct address *from, const struct address *to)
+int socket_probe(const struct address *from, const struct address *to, unsigned keepalive_ms)
 {
 	const struct linger reset = { .l_onoff = true };
 	union socket own = sockaddr_copy(from->inner), peer = sockaddr_copy(to->inner);
@@ -24,6 +37,7 @@ int socket_probe(const struct address *from, const struct address *to)
 	if (fd < 0)
 		return fd;
 	own.in.sin_port = 0;
+	keep_alive(fd, keepalive_ms);
 	error = CLT_SYS(setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset)));
 	if (!error)
 		error = CLT_SYS(bind(fd, &own.any, sockaddr_size(&own)));
@@ -35,16 +49,16 @@ int socket_probe(const struct address *from, const struct address *to)
 	return error;
 }
 
-int socket_probe_result(int fd)
+int socket_probe_error(int fd)
 {
-	struct pollfd connecting = { .fd = fd, .events = POLLOUT };
+	struct pollfd ended = { .fd = fd, .events = POLLRDHUP };
 	socklen_t len = sizeof(int);
 	int error = 0;
 
-	if (CLT_SYS(poll(&connecting, 1, 0)) <= 0 ||
+	if (CLT_SYS(poll(&ended, 1, 0)) <= 0 ||
 	    CLT_SYS(getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &len)))
-		return -EINPROGRESS;
-	return -error;
+		return 0;
+	return error ? -error : -ECONNRESET;
 }
 
 /* The connections between two endpoints, and a time that counts as silence on them. */
@@ -66,6 +80,17 @@ static bool is_on_path(int fd, const struct path *path, struct tcp_info *info)
 	       !getsockopt(fd, IPPROTO_TCP, TCP_INFO, info, &len);
 }
 
+/* Without /proc, every number that a descriptor could have is tried. */
+static int find_by_number(bool (*test)(int fd, const struct path *path), const struct path *path)
+{
+	int end = clt_min(getdtablesize(), MOST_DESCRIPTORS);
+
+	for (int fd = 0; fd < end; fd++)
+		if (test(fd, path))
+			return fd;
+	return -1;
+}
+
 /* Gives the first of the process's descriptors that passes the test, or -1. */
 static int find_descriptor(bool (*test)(int fd, const struct path *path), const struct path *path)
 {
@@ -76,7 +101,7 @@ static int find_descriptor(bool (*test)(int fd, const struct path *path), const 
 		descriptors = opendir("/proc/self/fd");
 	while (!descriptors && clt_reserve_spend(-errno, CLT_FLOOR_NONE));
 	if (!descriptors)
-		return -1;
+		return find_by_number(test, path);
 	for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
@@ -100,19 +125,16 @@ bool socket_has_heard(const struct address *own, const struct address *peer, uns
 }
 
 /*
- * Before a paused peer has accepted, no beat can go, so the kernel is asked for its own. It counts
- * those among its unanswered probes, as it does the ones for a window that the peer has filled.
+ * No beat can go until a paused peer has accepted the connection, so TCP's keepalives are turned
+ * on. tcpi_probes counts the unanswered ones, and the unanswered probes of a full window.
  */
 static bool is_answered(int fd, const struct path *path)
 {
-	int seconds = (int)clt_min(path->silent_ms / 2000 + 1, INT16_MAX), on = true;
 	struct tcp_info info;
 
 	if (!is_on_path(fd, path, &info) || info.tcpi_state != TCP_ESTABLISHED)
 		return false;
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds));
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof(seconds));
-	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+	keep_alive(fd, path->silent_ms / 2);
 	return info.tcpi_last_ack_recv < path->silent_ms ||
 	       (info.tcpi_retransmits < 2 && info.tcpi_probes < 2);
 }

@@ -8,10 +8,10 @@
 #include "link/sockaddr.h"
 
 /* Starts a connection only to see whether anyone listens. Returns its descriptor. */
-int socket_probe(const struct address *from, const struct address *to);
+int socket_probe(const struct address *from, const struct address *to, unsigned keepalive_ms);
 
-/* 0 if someone does, -EINPROGRESS, or why it failed. */
-int socket_probe_result(int fd);
+/* Why it has failed or ended, or 0. */
+int socket_probe_error(int fd);
 
 /* Whether any bytes have come on a tcp connection between the two within that time. */
 bool socket_has_heard(const struct address *own, const struct address *peer, unsigned within_ms);

@@ -126,10 +126,17 @@ bool traffic_pack(struct peer *peer)
 	return true;
 }
 
+/* A beat may go beyond the limit, since the posted packets may be stuck with a dead peer. */
+static bool has_room_for_packet(const struct peer *peer)
+{
+	return peer->out.packets_posted < MOST_PACKETS ||
+	       (peer->out.due == PACKET_BEAT && peer->out.packets_posted < 2 * MOST_PACKETS);
+}
+
 /* These two return false if they must be tried again. Otherwise some event queues the peer. */
 static bool send_packets(struct peer *peer)
 {
-	while (peer->out.packets_posted < MOST_PACKETS &&
+	while (has_room_for_packet(peer) &&
 	       (!TAILQ_EMPTY(&peer->out.packed) || pack_has_pending(peer))) {
 		struct packet *packet;
 

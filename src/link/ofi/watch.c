@@ -21,8 +21,7 @@ enum {
 	UNANSWERED_MS = 500,
 	BEATS_PER_TIMEOUT = 4,
 	BLOCKED_BEFORE_PROBE_MS = 10,
-	SHORTEST_PROBE_MS = 1000,
-	LONGEST_PROBE_MS = 60000,
+	PROBE_MS = 1000, /* between probes that fail */
 	/* What others have overtaken is lost, once the peer has been heard for this long. */
 	GAP_MS = 5000,
 	TCP_GAP_MS = 500,
@@ -71,23 +70,27 @@ static bool is_suspect(const struct peer *peer)
 		(peer->out.blocked && ofi->now - peer->out.blocked_at >= BLOCKED_BEFORE_PROBE_MS));
 }
 
+/*
+ * Each connection stays in a paused peer's accept queue, even after a reset. So a probe that has
+ * connected is kept until the peer is heard. It is reset if the listening socket closes meanwhile.
+ */
 static void probe(struct peer *peer)
 {
 	struct ofi *ofi = peer->ofi;
 	int result;
 
+	if (peer->error || peer->in.heard_at + PROBE_MS > peer->probe.next_at)
+		watch_stop_probing(peer);
 	if (peer->probe.fd < 0) {
-		if (ofi->now < peer->probe.next_at)
+		if (ofi->now < peer->probe.next_at || !is_suspect(peer))
 			return;
-		/* Each takes a place in the backlog of a peer that is paused. */
-		peer->probe.next_at = ofi->now + clt_min(SHORTEST_PROBE_MS + silence_of(peer) / 4,
-							 LONGEST_PROBE_MS);
-		peer->probe.fd = socket_probe(&ofi->inner.name, &peer->name);
+		peer->probe.next_at = ofi->now + PROBE_MS;
+		peer->probe.fd =
+			socket_probe(&ofi->inner.name, &peer->name, longest_beat(ofi->patience_ms));
 	}
-	result = peer->probe.fd < 0 ? peer->probe.fd : socket_probe_result(peer->probe.fd);
-	if (result == -EINPROGRESS)
-		return;
-	watch_stop_probing(peer);
+	result = peer->probe.fd < 0 ? peer->probe.fd : socket_probe_error(peer->probe.fd);
+	if (result)
+		watch_stop_probing(peer);
 	if (result == -ECONNREFUSED)
 		peer_fail(peer, peer->state == PEER_OPEN ? ECONNRESET : ECONNREFUSED, NULL);
 }
@@ -111,11 +114,18 @@ static bool is_beat_due(const struct peer *peer)
 		ofi->now - clt_max(peer->out.beat_at, peer->in.heard_at) >= UNANSWERED_MS);
 }
 
+/* Posted packets fail with their connection, except those that ofi_rxm sends by rendezvous. */
+static bool may_beat_behind_packets(const struct peer *peer)
+{
+	return peer->ofi->inner.is_rxm && peer->state == PEER_OPEN;
+}
+
 static void beat(struct peer *peer)
 {
 	uint64_t waited = peer->ofi->now - peer->out.sent_at;
 
-	if (peer->in.closed || peer->is_queued || peer->out.packets_posted)
+	if (peer->in.closed || peer->is_queued ||
+	    (peer->out.packets_posted && !may_beat_behind_packets(peer)))
 		return;
 	if (peer->state != PEER_CALLING && is_beat_due(peer))
 		handshake_prepare_beat(peer);
@@ -169,6 +179,7 @@ static bool host_is_silent(struct peer *peer)
 static void time_out(struct peer *peer, const char *cause)
 {
 	peer_fail(peer, ETIMEDOUT, cause);
+	watch_stop_probing(peer);
 	sever(peer);
 }
 
@@ -210,7 +221,17 @@ static void check(struct peer *peer, uint64_t tick_ms)
 		peer_suspect(peer);
 }
 
-/* ofi_rxm never finishes a transfer that was waiting for an answer when its connection closed. */
+/*
+ * ofi_rxm never completes a rendezvous whose connection has closed. A dead peer's has, even if a
+ * link with its successor keeps the route. What went to the successor is given time to complete.
+ */
+static bool has_stuck_ops(const struct peer *peer)
+{
+	return peer->is_disconnected ||
+	       (peer->ofi->inner.is_rxm && peer->state == PEER_ENDED && peer->error == ECONNRESET &&
+		peer->ofi->now - peer->out.sent_at > UNANSWERED_MS);
+}
+
 static void tick(struct ofi *ofi)
 {
 	uint64_t tick_ms = ofi->now - ofi->ticked_at;
@@ -220,14 +241,11 @@ static void tick(struct ofi *ofi)
 	LIST_FOREACH (peer, &ofi->peers, node) {
 		if (!peer->error)
 			check(peer, tick_ms);
-		else if (peer->is_disconnected)
+		else if (has_stuck_ops(peer))
 			peer_abandon_ops(peer);
 		else if (peer->borrowed)
 			sever(peer);
-		if (is_suspect(peer))
-			probe(peer);
-		else
-			watch_stop_probing(peer);
+		probe(peer);
 	}
 	if (!LIST_EMPTY(&ofi->peers) || ofi->expects_strays)
 		bulk_discard_stray(ofi);
