@@ -2,9 +2,13 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "engine/core/queue.h"
 #include "engine/core/stats.h"
 #include "engine/msg/match_queues.h"
-#include "engine/msg/send.h"
+#include "engine/peer/connect.h"
+#include "engine/peer/departure.h"
+#include "engine/peer/failure.h"
+#include "engine/validate.h"
 
 const struct engine_tunables engine_default_tunables = {
 	.eager_size = 64 * CLT_KIB,
@@ -28,12 +32,19 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 						     config->tunables.remote_eager_size,
 					     .link_size = sizeof(struct channel) };
 	struct engine *engine = clt_alloc(sizeof(*engine));
-	int error = engine ? iface_open(&engine->iface, &iface_config) : -FI_ENOMEM;
+	int error;
 
+	if (!engine)
+		return -FI_ENOMEM;
+	error = config->complete ? completions_init(&engine->for_callback, config->locked) : 0;
+	if (!error)
+		error = iface_open(&engine->iface, &iface_config);
 	if (error) {
+		completions_destroy(&engine->for_callback);
 		free(engine);
 		return error;
 	}
+	engine->complete = config->complete;
 	engine->srx = engine;
 	LIST_INSERT_HEAD(&engine->members, engine, member_node);
 	engine->lock.needed = config->locked;
@@ -88,6 +99,8 @@ void engine_bind(struct engine *engine, const struct engine_binding *binding)
 
 	clt_lock(&engine->lock);
 	engine->binding = *binding;
+	if (engine->complete)
+		engine->binding.tx = engine->binding.rx = &engine->for_callback;
 	engine->av_version = binding->av_ops->version;
 	for (unsigned kind = 0; kind < COUNTER_KINDS; kind++)
 		if (binding->counters[kind])
@@ -107,7 +120,9 @@ void engine_close(struct engine *engine)
 	clt_status_remove(&engine->status);
 	if (engine->binding.rights)
 		regions_part(engine->binding.regions, engine);
-	clt_lock(&engine->lock); /* for the sake of a shared inbox */
+	clt_lock(&engine->lock); /* for the sake of a shared srx */
+	if (CLT_CHECKS)
+		validate(engine);
 	if (engine->binding.tx || engine->counted & FI_SEND)
 		channel_link_for_close(engine);
 	engine->is_closing = true;
@@ -124,6 +139,7 @@ void engine_close(struct engine *engine)
 	clt_table_clear(&engine->channel_by_key);
 	clt_table_clear(&engine->op_by_ticket);
 	clt_pool_destroy(&engine->ops);
+	completions_destroy(&engine->for_callback);
 	free(engine);
 }
 
@@ -160,7 +176,7 @@ int engine_cancel(struct engine *engine, void *context)
 	bool found;
 
 	clt_lock(&engine->lock);
-	found = cancel_receive(engine, context) || send_cancel(engine, context);
+	found = cancel_receive(engine, context) || queue_cancel(engine, context);
 	clt_unlock(&engine->lock);
 	return found ? 0 : -FI_ENOENT;
 }
@@ -178,7 +194,7 @@ static bool fills_wildcard(const struct channel *channel, const void *context)
 		TAILQ_FOREACH (op, &channel->ops[state], rndv.node)
 			if (is_wildcard(op, context))
 				return true;
-	return is_wildcard(channel->arriving.op, context);
+	return is_wildcard(channel->msg.arriving.op, context);
 }
 
 bool engine_is_filling_wildcard(struct engine *engine, const void *context)
@@ -210,7 +226,7 @@ uint64_t engine_note_poller(struct engine *engine)
 		return activity;
 	/* The program may be waiting for the answer to an access that it has injected. */
 	if (activity == engine->polled_activity)
-		standby_note_stall(engine);
+		channels_note_stall(engine);
 	engine->polled_activity = activity;
 	clt_unlock(&engine->lock);
 	return activity;

@@ -1,21 +1,19 @@
 /*
  * The engine behind an endpoint: matching, protocols and completions, over any link. This header
- * is all that the provider's objects see. Flags and error numbers are libfabric's.
+ * is the only one that its clients include. Flags and error numbers are libfabric's.
  */
 #ifndef ENGINE_ENGINE_H
 #define ENGINE_ENGINE_H
 
-#include <sys/uio.h>
-
 #include "engine/core/completion_queue.h"
 #include "engine/core/counter.h"
+#include "engine/data/buffer.h"
 #include "engine/rma/atomic.h"
+#include "engine/rma/mr.h"
 #include "link/address.h"
 #include "link/net_config.h"
 
-#define ENGINE_IOV_LIMIT 4
 #define ENGINE_INJECT_LIMIT ((size_t)4096)
-#define ENGINE_MESSAGE_LIMIT ((size_t)1 << 47)
 #define ENGINE_LINK_AHEAD_LIMIT ((size_t)256)
 #define ENGINE_EAGER_LIMIT (256 * CLT_KIB) /* the most that eager_size may be */
 
@@ -51,7 +49,7 @@ struct av_ops {
 	fi_addr_t (*end)(struct av_ops *av_ops); /* no entry from this one on is in use */
 };
 
-/* For a directory whose peers have no fi_addr_t. */
+/* For an owner whose peers have no fi_addr_t. */
 fi_addr_t av_no_reverse(struct av_ops *av_ops, const struct address *address);
 
 struct rma_op;
@@ -67,6 +65,8 @@ struct engine_config {
 	size_t queue_size; /* RMA operations that may be under way to one peer; others wait */
 	struct engine_tunables tunables;
 	struct net_config remote;
+	/* If set, engine_poll gives every completion to this, and the binding needs no queues. */
+	void (*complete)(const struct completion *completion);
 };
 
 struct engine_binding {
@@ -76,7 +76,6 @@ struct engine_binding {
 	struct regions *regions;
 	uint64_t rights; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers have them */
 	bool report_source;
-	bool one_way; /* a scalable endpoint's context, which only sends or only receives */
 	/* The end of a peer's last link is an error in rx, with no flags, and its source as tag. */
 	bool report_departures;
 	/* Takes the requests with FI_TRIGGER, which then say FI_SEND or FI_RECV. May be NULL. */
@@ -84,9 +83,9 @@ struct engine_binding {
 	void *owner;
 };
 
-/* Flags of our own, in low bits that libfabric has no use for, so that one test covers them too. */
-#define ENGINE_BY_PROXY ((uint64_t)1 << 22)            /* the request's context is a struct proxy */
-#define ENGINE_NAME_UNKNOWN_SOURCE ((uint64_t)1 << 29) /* FI_SOURCE_ERR, for a receive */
+/* Flags of our own, in the bits that libfabric leaves to providers. core/op.h has two more. */
+#define ENGINE_BY_PROXY ((uint64_t)1 << 60)            /* the request's context is a struct proxy */
+#define ENGINE_NAME_UNKNOWN_SOURCE ((uint64_t)1 << 61) /* FI_SOURCE_ERR, for a receive */
 
 /* The operation counts on this counter, and is reported otherwise only with FI_COMPLETION. */
 struct proxy {
@@ -95,7 +94,7 @@ struct proxy {
 };
 
 /*
- * One send or receive, checked by the caller. len is the sum over iov. flags holds FI_MSG or
+ * One send or receive, checked by the caller. flags holds FI_MSG or
  * FI_TAGGED, and FI_COMPLETION if success is to be reported.
  *
  * Sends add FI_INJECT, FI_REMOTE_CQ_DATA, FI_FENCE, and FI_DELIVERY_COMPLETE or FI_MATCH_COMPLETE.
@@ -103,8 +102,7 @@ struct proxy {
  * FI_ADDR_UNSPEC to take any sender. Untagged requests have tag and ignore 0.
  */
 struct request {
-	const struct iovec *iov;
-	size_t count, len;
+	struct buffer buffer;
 	fi_addr_t addr;
 	uint64_t tag, ignore, data, flags;
 	void *context;
@@ -114,8 +112,8 @@ struct request {
 
 /*
  * One RMA or atomic operation, checked by the caller. The request's flags hold FI_RMA or FI_ATOMIC,
- * FI_READ (also for an atomic that fetches) or FI_WRITE, and those of a send. An atomic's iovecs
- * take its results, its len is that of its target, and its inputs are copied during the call.
+ * FI_READ (also for an atomic that fetches) or FI_WRITE, and those of a send. An atomic's buffer
+ * has its target's length and iovecs for any results, and its inputs are copied during the call.
  */
 struct rma_op {
 	struct request request;
@@ -129,8 +127,8 @@ struct rma_op {
 	X(unexpected)   /* messages that came before their receive */                              \
 	X(queued)       /* sends that waited for room */                                           \
 	X(offered)      /* sends that waited for their receive */                                  \
-	X(staged_bytes) /* of offered messages, received through shared memory */                  \
-	X(direct_bytes) /* of offered messages, read from the sender's memory */                   \
+	X(staged_bytes) /* of rendezvous, received through shared memory */                        \
+	X(direct_bytes) /* of rendezvous, read from the sender's memory */                         \
 	X(mapped_bytes) /* that this end copied to or from a peer's shared regions */              \
 	X(accesses)     /* RMA and atomic operations started */                                    \
 	X(served)       /* those of peers that this end knows to have succeeded */                 \
@@ -184,6 +182,9 @@ void engine_fail(struct engine *engine, const struct request *request, int error
 /* Does the work that is ready and never waits. */
 void engine_progress(struct engine *engine);
 
+/* The same, and then runs the callback with no lock held, so it may post. Gives how many times. */
+size_t engine_poll(struct engine *engine);
+
 /*
  * Prepares to sleep. After it returns 0, the descriptor turns readable when engine_progress has
  * work. -FI_EAGAIN means that it has some now. Calling it again clears the descriptor.
@@ -198,9 +199,9 @@ enum {
 };
 
 /*
- * The same for a driver, unless the program polls: then it gives ENGINE_STANDBY. The driver
- * then ignores the descriptor, and calls again after ENGINE_LOOK_NS, or when a peer wakes the
- * socket that has its number.
+ * The same for a progress thread, unless the program polls: then it gives ENGINE_STANDBY. The
+ * thread then ignores the descriptor, and calls again after ENGINE_LOOK_NS, or when a peer wakes
+ * the socket that has its number.
  */
 int engine_take_over(struct engine *engine, uint64_t progress_thread);
 bool engine_is_on_standby(const struct engine *engine);
@@ -219,8 +220,6 @@ bool engine_shares_core(struct engine *engine);
 void engine_flush_cache(struct engine *engine);
 
 /* Clients need these too. They build on what stands above. */
-#include "engine/data/buffer.h"
-#include "engine/rma/mr.h"
 #include "engine/wait/progress_set.h"
 #include "engine/wait/yield_policy.h"
 

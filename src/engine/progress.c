@@ -3,14 +3,21 @@
 #include "base/log.h"
 #include "engine/core/order.h"
 #include "engine/core/peer_map.h"
-#include "engine/msg/arrive.h"
+#include "engine/core/queue.h"
 #include "engine/msg/backlog.h"
+#include "engine/msg/receive.h"
 #include "engine/msg/send.h"
+#include "engine/peer/connect.h"
+#include "engine/peer/departure.h"
+#include "engine/peer/failure.h"
+#include "engine/rma/direct.h"
 #include "engine/rma/initiator.h"
 #include "engine/rma/target.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 #include "engine/rndv/shared.h"
+#include "engine/route.h"
+#include "engine/validate.h"
 #include "inspect/usage.h"
 
 enum {
@@ -60,33 +67,6 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 	}
 }
 
-/*
- * An engine that shares an inbox has no receives of its own, so drain takes none of its messages.
- * This takes a run of them at the same cost, and spares other engines a load for each.
- */
-static CLT_FLATTEN bool drain_to_srx(struct channel *channel)
-{
-	struct engine *engine = channel->engine;
-	struct link *link = &channel->link;
-	bool in_dialogue = link_is_in_dialogue(channel->way_back);
-	struct arrival arrival;
-	unsigned count = 0;
-
-	while (count < FRAMES_PER_ROUND && link_peek(link, &arrival) &&
-	       arrive_plainly(engine, engine->srx, channel, &arrival, false)) {
-		link_consume(link);
-		channel->way_back->burst = 0;
-		count++;
-		if (in_dialogue || arrival.head.len > BLOCK_SIZE / 2)
-			break;
-		if (arrival.head.len <= frame_room(MESSAGE_WORDS))
-			link_read_ahead(link, READ_AHEAD_SLOTS);
-	}
-	if (count)
-		link_give_credit(link);
-	return count;
-}
-
 static const char *fault_of(const struct link *link, const struct arrival *arrival, int verdict)
 {
 	if (verdict == -ENOSYS)
@@ -106,8 +86,6 @@ static CLT_NOINLINE int handle_next_frame(struct channel *channel)
 	struct arrival arrival;
 	int verdict;
 
-	if (channel->engine->srx != channel->engine && drain_to_srx(channel))
-		return FRAME_LEFT;
 	verdict = link_peek(&channel->link, &arrival) ? dispatch(channel, &arrival) : -EPROTO;
 	if (verdict < 0) {
 		clt_warn("malformed frame from a peer: kind %u, %u words, %u bytes: %s",
@@ -124,12 +102,6 @@ enum drained {
 	DRAINED_SOME,
 	DRAINED_TO_DEATH
 };
-
-/* Before each drain, as the thread may be another. Its own link has only a context's replies. */
-CLT_INLINE void find_way_back(struct link *link)
-{
-	channel_of(link)->way_back = link->tx.burst ? &link->tx : &last_writer;
-}
 
 CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 {
@@ -152,7 +124,8 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		}
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
-		else if (clt_unlikely(!arrive_plainly(engine, engine, channel, &arrival, false)))
+		else if (clt_unlikely(
+				 !arrive_plainly(engine, engine->srx, channel, &arrival, false)))
 			verdict = handle_next_frame(channel);
 		if (clt_unlikely(verdict < 0))
 			return DRAINED_TO_DEATH;
@@ -183,8 +156,6 @@ static void attend(struct link *link)
 	int end = channel_end_of(channel);
 	enum drained drained = DRAINED_ALL;
 
-	if (channel->engine->binding.one_way)
-		find_way_back(link);
 	/* A link that was made ahead is no sign of use. */
 	if (!link->rx.consumed && atomic_load(&link->open) &&
 	    link_peek(link, &(struct arrival){ 0 }))
@@ -233,15 +204,16 @@ static bool advance(struct channel *channel)
 		send_note_deliveries(channel);
 	if (link_is_remote(&channel->link))
 		rndv_net_advance(channel);
-	send_queued(channel);
+	queue_start(channel);
 	holds = channel->states & (CHANNEL_HELD | STATE_BIT(OP_ASKED));
-	fenced = send_is_fenced(channel);
+	fenced = queue_is_fenced(channel);
 	at_limit = rma_is_at_limit(channel);
 	/* Push first, so that the peer has work while we read. */
 	more = rndv_advance_sends(channel);
 	more |= rndv_advance_receives(channel);
+	more |= direct_take_over(channel);
 	/* What was queued behind an access that has just ended can start now. */
-	return more || holds & ~channel->states || (fenced && !send_is_fenced(channel)) ||
+	return more || holds & ~channel->states || (fenced && !queue_is_fenced(channel)) ||
 	       (at_limit && !rma_is_at_limit(channel));
 }
 
@@ -265,7 +237,7 @@ static CLT_NOINLINE bool advance_busy(struct engine *engine)
 	if (engine->busy_frames != frames)
 		engine->stalled_rounds = 0;
 	else if (clt_unlikely(!(++engine->stalled_rounds % STALLED_ROUNDS)))
-		standby_note_stall(engine);
+		channels_note_stall(engine);
 	engine->busy_frames = frames;
 	return more;
 }
@@ -294,7 +266,7 @@ CLT_INLINE bool run_round(struct engine *engine)
 	hot_count = atomic_load_explicit(&iface->hot_count, memory_order_relaxed);
 	/* It may make links hot, but those wait for the next round. */
 	if (!hot_count && clt_unlikely(engine->linked_version != av_version(engine)))
-		channel_link_ahead(engine);
+		route_link_ahead(engine);
 	if (hot_count > 2)
 		look_over(iface, hot_count);
 	/* Backwards, since a link that ends gives its place to the last. */
@@ -322,25 +294,12 @@ static CLT_NOINLINE bool run_round_across_hosts(struct engine *engine)
 	return more;
 }
 
-CLT_INLINE void prepare_context(struct iface *iface)
-{
-	for (unsigned i = iface->hot_count; i--;)
-		find_way_back(iface->hot[i]);
-	/* Contexts take a little longer to answer, so the line is left alone for longer. */
-	if (iface->hot_count == 1 && last_writer.burst)
-		clt_relax();
-}
-
 bool progress(struct engine *engine)
 {
-	struct iface *iface = &engine->iface;
-
-	if (clt_unlikely(iface->remote_links | engine->binding.one_way)) {
-		if (engine->binding.one_way)
-			prepare_context(iface);
-		if (iface->remote_links)
-			return run_round_across_hosts(engine);
-	}
+	if (CLT_CHECKS)
+		validate_now_and_then(engine);
+	if (clt_unlikely(engine->iface.remote_links))
+		return run_round_across_hosts(engine);
 	return run_round(engine);
 }
 
@@ -351,12 +310,37 @@ void engine_progress(struct engine *engine)
 	clt_unlock(&engine->lock);
 }
 
+size_t engine_poll(struct engine *engine)
+{
+	struct completions *queue = &engine->for_callback;
+	size_t count = 0;
+
+	engine_progress(engine);
+	/* What the callbacks themselves complete waits for the next call. */
+	for (size_t most = completions_count(queue); count < most; count++) {
+		struct completion completion;
+		bool found;
+
+		clt_lock(&queue->lock);
+		found = completions_count(queue);
+		if (found) {
+			completion_copy(&completion, completions_at(queue, 0));
+			completions_drop(queue, 1);
+		}
+		clt_unlock(&queue->lock);
+		if (!found)
+			break;
+		engine->complete(&completion);
+	}
+	return count;
+}
+
 static void ask_for_bell(struct channel *channel)
 {
 	struct link *link = &channel->link;
 
 	if (channel->states & POLLED_STATES & ~(STATE_BIT(OP_CTS_SENT) | STATE_BIT(OP_ASKED)) ||
-	    (channel->accesses.count && channel->accesses.awaits_credit))
+	    (channel->rma.count && channel->order.awaits_credit))
 		iface_await_credit(link, channel->credit_seen);
 	/* With no credit to come, what waits to be written may have been short of memory. */
 	if (channel->states & (STATE_BIT(OP_QUEUED) | STATE_BIT(OP_SENDING_DATA)) &&
@@ -377,7 +361,7 @@ int engine_arm(struct engine *engine)
 		LIST_FOREACH (channel, &engine->busy, busy_node)
 			ask_for_bell(channel);
 		if (engine->has_pending)
-			standby_note_stall(engine);
+			channels_note_stall(engine);
 		armed = iface_arm(&engine->iface);
 	}
 	clt_unlock(&engine->lock);

@@ -8,3 +8,7 @@ cleat_test(tuner SOURCES tuner.c ${engine}/data/tuner.c)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND TARGET cleat-fi)
 	cleat_test(stage LIBRARIES harness SOURCES stage.c ${engine}/data/buffer.c ${engine}/data/tuner.c)
 endif()
+
+if(TARGET cleat_engine AND NOT CMAKE_CROSSCOMPILING)
+	cleat_test(strided SOURCES strided.c LIBRARIES cleat_engine)
+endif()

@@ -42,18 +42,19 @@ enum {
 /* Returns how many of the copies went past the caches. */
 static unsigned stage_many(bool is_remote, uint64_t streaming_ns, uint64_t caching_ns)
 {
-	struct channel channel = { .link.caps = is_remote ? 0 : LINK_SHARES_MEMORY };
+	const struct link link = { .caps = is_remote ? 0 : LINK_SHARES_MEMORY };
+	struct tuner tuners[2] = { 0 };
 	char *from = payload_new(LEN, 1), *to = blank_new(LEN);
 	unsigned streamed = 0;
 
 	machine.streaming_ns = streaming_ns;
 	machine.caching_ns = caching_ns;
 	for (size_t i = 0; i < COPIES; i++) {
-		const struct iovec pieces[] = { { from, i }, { from + i, LEN - i } };
+		const struct buffer pieces = { LEN, 2, { { { from, i }, { from + i, LEN - i } } } };
 
 		blank_fill(to, LEN);
 		machine.streamed = 0;
-		stage_measured(&channel, to, pieces, 0, LEN);
+		stage_any(&link, tuners, to, &pieces, 0, LEN);
 		/* The frame is published next, by a store that could overtake these. */
 		assert_int_equal(machine.unfenced, 0);
 		assert_ok(memcmp(to, from, LEN));

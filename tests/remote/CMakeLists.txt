@@ -17,6 +17,8 @@ cleat_hosts_test(remote_rxm env -u FI_PROVIDER $<TARGET_FILE:test_remote> a_rest
 cleat_hosts_test(faults_full FI_PROVIDER=cleat CLEAT_TEST_FAULTS=1000 $<TARGET_FILE:test_remote> faults*)
 set_tests_properties(faults_full PROPERTIES LABELS "hosts;slow")
 
+cleat_hosts_test(hosts_strided $<TARGET_FILE:test_strided> /run/netns/10.77.0.2)
+
 cleat_test(packing SOURCES packing.c ${PROJECT_SOURCE_DIR}/src/link/ofi/pack.c
 	LIBRARIES harness cleat)
 cleat_test(inner_verbs SOURCES verbs.c LIBRARIES harness test_ways LABELS guest)

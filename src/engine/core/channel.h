@@ -1,8 +1,9 @@
-/* Finding, keeping and ending the channels to an engine's peers. */
+/* What every protocol does with a channel: find it, keep operations on it, and write frames. */
 #ifndef ENGINE_CORE_CHANNEL_H
 #define ENGINE_CORE_CHANNEL_H
 
 #include "engine/core/state.h"
+#include "engine/data/stage.h"
 
 /* The high bits of an fi_addr_t may name a receive context. */
 static inline struct route *route_slot(struct engine *engine, fi_addr_t addr)
@@ -16,26 +17,24 @@ static inline bool route_is_for(const struct engine *engine, const struct route 
 	return route->addr == addr && route->version == av_version(engine);
 }
 
-/* Makes route_slot() right for addr. With connect, it then has a channel too. */
-int route_resolve(struct engine *engine, fi_addr_t addr, bool connect);
+/* With any of these, a request leaves its fast path. */
+#define SLOW_FLAGS (FI_TRIGGER | FI_FENCE | ENGINE_BY_PROXY)
+
+/* For the fast paths: the channel, if it is known and open and nothing waits on it. */
+CLT_INLINE struct channel *route_ready(struct engine *engine, const struct request *request)
+{
+	const struct route *route = route_slot(engine, request->addr);
+	struct channel *channel = route->channel;
+
+	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
+			 request->flags & SLOW_FLAGS || channel->states & CHANNEL_BLOCKS ||
+			 link_peer_closed(&channel->link)))
+		return NULL;
+	return channel;
+}
 
 /* Has the next operation with that source look its route up again. */
 void routes_forget(struct engine *engine, uint64_t source);
-
-int channel_connect(struct engine *engine, const struct address *peer, struct channel **channel);
-void channel_adopt(struct link *link);
-
-/* In a small job, links to the neighbours in the directory, so that no first message has to. */
-CLT_NOINLINE void channel_link_ahead(struct engine *engine);
-
-/* Links to the neighbours that have none, since only a link can tell a close from a death. */
-void channel_link_for_close(struct engine *engine);
-
-/* Completes the sends that waited for the link to open, if it has. */
-void channel_confirm(struct channel *channel);
-
-/* Fails what waits on the channel with that positive errno value. */
-void channel_end(struct channel *channel, int error);
 
 /* Has the next round of progress end it, unread. The cause is a constant text, or NULL. */
 void channel_abort(struct channel *channel, int error, const char *cause);
@@ -45,9 +44,6 @@ static inline int channel_end_of(const struct channel *channel)
 {
 	return channel->abort_error ? channel->abort_error : link_end(&channel->link);
 }
-
-/* The same as channel_end with ECANCELED, for a channel that this end gives up. */
-void channel_discard(struct channel *channel);
 
 /* Frees a closed channel once no stored message refers to it, and its departure is over. */
 void channel_release(struct channel *channel);
@@ -74,5 +70,62 @@ static inline void channel_move(struct op *op, enum op_state state)
 	channel_remove(op);
 	channel_add(op->rndv.channel, op, state);
 }
+
+/* Copies the payload of a frame that has been reserved. */
+CLT_INLINE void stage(struct channel *channel, unsigned words, const struct buffer *buffer,
+		      size_t offset, size_t len)
+{
+	void *payload = link_payload(&channel->link, words, len);
+
+	if (clt_likely(len < STAGE_MEASURED_SIZE && buffer->count == 1)) {
+		copy_in(payload, (const char *)buffer->iov[0].iov_base + offset, len);
+	} else {
+		struct buffer copy; /* so that the original can stay in registers */
+
+		buffer_copy(&copy, buffer);
+		stage_any(&channel->link, channel->past_caches, payload, &copy, offset, len);
+	}
+}
+
+/* A buffer on its way into frames that have nothing between them. */
+struct fragments {
+	const struct buffer *buffer;
+	bool zcopy; /* the frames point into it */
+	size_t step, at, len;
+};
+
+/* All of them or none, so that the receiver never has to wait for the sender's next call. */
+static inline bool fragments_reserve(struct fragments *self, struct channel *channel)
+{
+	size_t len = self->buffer->len;
+
+	self->step = self->zcopy ? BLOCK_SIZE : fragment_size(self->buffer, len);
+	return link_reserve(&channel->link, (len + self->step - 1) / self->step,
+			    self->zcopy ? 0 : len);
+}
+
+/* Puts the next payload in place, for the caller to publish. False after the last. */
+static inline bool fragments_next(struct fragments *self, struct channel *channel, unsigned words)
+{
+	const struct buffer *buffer = self->buffer;
+
+	self->at += self->len;
+	self->len = clt_min(self->step, buffer->len - self->at);
+	if (!self->len)
+		return false;
+	if (self->zcopy)
+		link_put_zcopy(&channel->link, words, (char *)buffer->iov[0].iov_base + self->at,
+			       self->len);
+	else
+		stage(channel, words, buffer, self->at, self->len);
+	channel->link.tx.more = self->at + self->len < buffer->len;
+	return true;
+}
+
+/* Writes a frame with REPLY_WORDS, unless the ring is full. */
+bool put_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket, uint64_t value);
+
+/* After some microseconds with no frame either way: wakes the peers' progress threads. */
+void channels_note_stall(struct engine *engine);
 
 #endif

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/rma/initiator.h"
-#include "engine/rma/target.h"
+#include "base/sys.h"
 
 void report_again(struct engine *engine)
 {
@@ -16,7 +15,82 @@ void report_again(struct engine *engine)
 	}
 }
 
-static void free_and_report(struct engine *engine, struct op *op)
+static void count(struct engine *engine, const struct completion *result)
+{
+	if (result->entry.flags & engine->counted)
+		counter_note(engine->binding.counters[counter_kind(result->entry.flags)],
+			     result->entry.len, result->error);
+}
+
+/* It has succeeded, and is counted so. Short of memory, it is reported as from no one known. */
+static void report_unknown_source(struct engine *engine, struct completion *result, uint64_t flags)
+{
+	const struct address *sender = (const struct address *)(uintptr_t)result->source;
+	struct address *copy =
+		result->error || !engine->binding.rx ? NULL : clt_alloc_raw(sizeof(*copy));
+	struct completion failure = *result;
+
+	result->source = FI_ADDR_NOTAVAIL;
+	failure.error = FI_EADDRNOTAVAIL;
+	failure.source = (uintptr_t)copy;
+	if (copy) {
+		*copy = *sender;
+		copy->context = 0;
+	}
+	if (!copy || completions_push(engine->binding.rx, &failure)) {
+		free(copy);
+		report(engine, result, flags);
+	} else if (!(flags & FI_PEEK)) {
+		count(engine, result);
+	}
+}
+
+static void report_entry(struct engine *engine, struct completion *result, uint64_t flags)
+{
+	if (flags & OP_UNKNOWN_SOURCE)
+		report_unknown_source(engine, result, flags);
+	else
+		report(engine, result, flags);
+}
+
+/* The proxy may be gone once the program has heard of the end. */
+static void report_by_proxy(struct engine *engine, struct completion *result, uint64_t flags)
+{
+	const struct proxy proxy = *(const struct proxy *)result->entry.op_context;
+	uint64_t kind = result->entry.flags & COUNTED_EVENTS;
+	bool has_entry = flags & FI_COMPLETION || (result->error && !proxy.counter);
+
+	result->entry.op_context = proxy.context;
+	if (has_entry)
+		report_entry(engine, result, flags);
+	if (proxy.counter && kind &&
+	    !(has_entry && engine->binding.counters[counter_kind(kind)] == proxy.counter))
+		counter_note(proxy.counter, result->entry.len, result->error);
+}
+
+void report_indirectly(struct engine *engine, struct completion *result, uint64_t flags)
+{
+	if (engine->is_closing)
+		return;
+	if (flags & ENGINE_BY_PROXY)
+		report_by_proxy(engine, result, flags);
+	else
+		report_entry(engine, result, flags);
+}
+
+void report_failure(struct engine *engine, const struct request *request, uint64_t direction,
+		    int error)
+{
+	struct completion result = result_of(request, direction);
+
+	result.entry.len = 0;
+	result.error = error;
+	report_any(engine, &result, request->flags);
+}
+
+const struct op_ops plain_op_ops = { .complete = op_report };
+
+void op_report(struct engine *engine, struct op *op)
 {
 	uint64_t flags = op->flags;
 	struct completion result;
@@ -24,48 +98,6 @@ static void free_and_report(struct engine *engine, struct op *op)
 	completion_copy(&result, &op->result);
 	op_free(owner_of(engine, &result), op);
 	report_any(engine, &result, flags);
-}
-
-void multi_release(struct engine *engine, struct op *whole)
-{
-	if (--whole->multi.users)
-		return;
-	/* Without an error, the flag alone says that the entry is about no message. */
-	whole->result.entry.flags =
-		FI_MULTI_RECV | (whole->result.error ? whole->result.entry.flags : 0);
-	whole->flags |= FI_COMPLETION;
-	free_and_report(engine, whole);
-}
-
-/* The last part to finish carries the buffer's release, so that it follows all the data. */
-static void complete_part(struct engine *engine, struct op *part)
-{
-	struct op *whole = part->whole;
-	bool releases = whole->multi.users == 1 && !whole->result.error;
-
-	if (releases) {
-		part->result.entry.flags |= FI_MULTI_RECV;
-		part->flags |= FI_COMPLETION;
-	}
-	free_and_report(engine, part);
-	if (releases)
-		op_free(engine->srx, whole);
-	else
-		multi_release(engine, whole);
-}
-
-void op_complete(struct engine *engine, struct op *op)
-{
-	if (op->flags & OP_OWNS_BUFFER)
-		free(op->buffer.iov[0].iov_base);
-	if (op->flags & RMA_KINDS)
-		rma_end(op);
-	if (op->flags & OP_AT_TARGET)
-		rma_target_end(engine, op);
-	else if (op->flags & OP_IS_PART)
-		complete_part(engine, op);
-	else
-		free_and_report(engine, op);
 }
 
 void op_fail(struct engine *engine, struct op *op, int error)

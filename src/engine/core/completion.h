@@ -2,62 +2,45 @@
 #ifndef ENGINE_CORE_COMPLETION_H
 #define ENGINE_CORE_COMPLETION_H
 
-#include "engine/core/special.h"
+#include "engine/core/state.h"
 
-/* direction is FI_SEND, FI_RECV, or an access's ENGINE_RMA_FLAGS. */
+/* direction is FI_SEND, FI_RECV, or an RMA operation's ENGINE_RMA_FLAGS. */
 CLT_INLINE struct completion result_of(const struct request *request, uint64_t direction)
 {
 	return (struct completion){
 		.entry = { .op_context = request->context,
 			   .flags = direction | (request->flags & (FI_MSG | FI_TAGGED)),
-			   .len = direction == FI_RECV ? 0 : request->len,
+			   .len = direction == FI_RECV ? 0 : request->buffer.len,
 			   .tag = request->tag },
 		.source = FI_ADDR_NOTAVAIL,
 	};
 }
 
-/* A slow path gets this copy, so that the fast path's request can stay in registers. */
-CLT_INLINE const struct request *request_copy(struct request *copy, struct iovec *first,
-					      const struct request *request)
-{
-	*copy = (struct request){ .iov = request->iov,
-				  .count = request->count,
-				  .len = request->len,
-				  .addr = request->addr,
-				  .tag = request->tag,
-				  .ignore = request->ignore,
-				  .data = request->data,
-				  .flags = request->flags,
-				  .context = request->context };
-	if (request->count == 1) {
-		*first = (struct iovec){ request->iov->iov_base, request->len };
-		copy->iov = first;
-	}
-	return copy;
-}
+/* Of an operation that only has to be reported. */
+extern const struct op_ops plain_op_ops;
 
-#define REQUEST_COPY(original) request_copy(&(struct request){ 0 }, &(struct iovec){ 0 }, original)
-
-/* Leaves the result unset. */
+/* Leaves its result and its ops unset. */
 CLT_INLINE struct op *op_create_bare(struct engine *engine, const struct request *request)
 {
 	struct op *op = clt_pool_get(&engine->ops);
 
 	if (clt_likely(op)) {
 		op->flags = request->flags;
-		buffer_set(&op->buffer, request->iov, request->count, request->len);
+		buffer_copy(&op->buffer, &request->buffer);
 	}
 	return op;
 }
 
 CLT_INLINE struct op *op_create(struct engine *engine, const struct request *request,
-				uint64_t direction)
+				uint64_t direction, const struct op_ops *ops)
 {
 	struct completion result = result_of(request, direction);
 	struct op *op = op_create_bare(engine, request);
 
-	if (clt_likely(op))
+	if (clt_likely(op)) {
 		completion_copy(&op->result, &result);
+		op->ops = ops;
+	}
 	return op;
 }
 
@@ -107,6 +90,9 @@ CLT_INLINE void report(struct engine *engine, const struct completion *result, u
 			     result->entry.len, result->error);
 }
 
+CLT_NOINLINE void report_indirectly(struct engine *engine, struct completion *result,
+				    uint64_t flags);
+
 /* For an operation that no fast path has taken. */
 CLT_INLINE void report_any(struct engine *engine, const struct completion *result, uint64_t flags)
 {
@@ -120,11 +106,19 @@ CLT_INLINE void report_any(struct engine *engine, const struct completion *resul
 	}
 }
 
-/* Frees the operation, which is on no list, and reports its result. */
-void op_complete(struct engine *engine, struct op *op);
-void op_fail(struct engine *engine, struct op *op, int error);
+/* For a request that has no operation, with a positive error. The pool has a spare operation. */
+void report_failure(struct engine *engine, const struct request *request, uint64_t direction,
+		    int error);
 
-/* Ends one use of a multi-receive buffer. The last one reports its release. */
-void multi_release(struct engine *engine, struct op *whole);
+/* Frees the operation and reports its result, which is how most ops complete. */
+void op_report(struct engine *engine, struct op *op);
+
+/* For an operation that is on no list. */
+static inline void op_complete(struct engine *engine, struct op *op)
+{
+	op->ops->complete(engine, op);
+}
+
+void op_fail(struct engine *engine, struct op *op, int error);
 
 #endif

@@ -1,6 +1,6 @@
 #include "engine/core/order.h"
 
-#include "engine/rndv/rndv.h"
+#include "engine/core/channel.h"
 
 /* Replies, notices and withdrawn reads may stay unread for as long as the peer computes. */
 static bool may_be_passed(unsigned kind)
@@ -43,8 +43,8 @@ bool order_is_clear(struct channel *channel, uint32_t until)
 	bool clear = order_is_known_clear(channel) || may_pass_unread(&channel->link, until);
 
 	if (clear && until == channel->link.tx.sequence)
-		channel->accesses.clear_at = channel->engine->stats.sent;
-	channel->accesses.awaits_credit = !clear;
+		channel->order.clear_at = channel->engine->stats.sent;
+	channel->order.awaits_credit = !clear;
 	return clear;
 }
 
@@ -55,11 +55,11 @@ static bool has_fetched_all(struct channel *channel)
 	if (!(channel->states & (STATE_BIT(OP_RTS_SENT) | STATE_BIT(OP_SENDING_DATA))))
 		return true;
 	if (!link_is_remote(link))
-		return !link_still_unread(link, channel->accesses.offered) &&
+		return !link_still_unread(link, channel->order.after_rts) &&
 		       !atomic_load(&link->tx.peer->fetching);
-	if (!channel->accesses.queried)
-		channel->accesses.queried =
-			put_reply(link, FRAME_QUERY, 0, channel->accesses.offered, 0);
+	if (!channel->order.queried)
+		channel->order.queried =
+			put_reply(link, FRAME_QUERY, 0, channel->order.after_rts, 0);
 	return false;
 }
 
@@ -73,18 +73,18 @@ bool order_follows_rndv(struct channel *channel)
 
 bool order_all_matched(struct channel *channel)
 {
-	if (channel->matches.ours == MATCHES_UNASKED &&
+	if (channel->order.matches == MATCHES_UNASKED &&
 	    put_reply(&channel->link, FRAME_QUERY, FRAME_ABOUT_MATCHES, 0, 0))
-		channel->matches.ours = MATCHES_ASKED;
-	return channel->matches.ours == MATCHES_DONE;
+		channel->order.matches = MATCHES_ASKED;
+	return channel->order.matches == MATCHES_DONE;
 }
 
 void order_answer_matches(struct channel *channel)
 {
-	if (!channel->matches.answer_owed || channel->stored_bytes || channel->closed)
+	if (!channel->order.answer_owed || channel->msg.stored_bytes || channel->closed)
 		return;
 	if (put_reply(&channel->link, FRAME_ANSWER, FRAME_ABOUT_MATCHES, 0, 0))
-		channel->matches.answer_owed = false;
+		channel->order.answer_owed = false;
 	else
 		iface_ring(&channel->link);
 }
@@ -96,7 +96,7 @@ int order_on_query(struct channel *channel, const struct arrival *arrival)
 	if (arrival->head.words != REPLY_WORDS)
 		return -EPROTO;
 	if (arrival->head.flags & FRAME_ABOUT_MATCHES) {
-		channel->matches.answer_owed = true;
+		channel->order.answer_owed = true;
 		order_answer_matches(channel);
 		return FRAME_TAKEN;
 	}
@@ -112,14 +112,14 @@ int order_on_answer(struct channel *channel, const struct arrival *arrival)
 	if (arrival->head.words != REPLY_WORDS)
 		return -EPROTO;
 	if (arrival->head.flags & FRAME_ABOUT_MATCHES) {
-		channel->matches.ours =
-			channel->matches.ours == MATCHES_ASKED ? MATCHES_DONE : MATCHES_UNASKED;
+		channel->order.matches =
+			channel->order.matches == MATCHES_ASKED ? MATCHES_DONE : MATCHES_UNASKED;
 		return FRAME_TAKEN;
 	}
 	if (arrival_word(arrival, WORD_FETCHING))
 		return FRAME_TAKEN;
-	channel->accesses.queried = false;
-	if (arrival_word(arrival, WORD_TICKET) == channel->accesses.offered)
+	channel->order.queried = false;
+	if (arrival_word(arrival, WORD_TICKET) == channel->order.after_rts)
 		channel->states &= ~CHANNEL_RTS_OUT;
 	return FRAME_TAKEN;
 }

@@ -16,12 +16,12 @@
 /* True if nothing has been sent or updated since the ring was last found clear. */
 CLT_INLINE bool order_is_known_clear(const struct channel *channel)
 {
-	return channel->accesses.clear_at == channel->engine->stats.sent;
+	return channel->order.clear_at == channel->engine->stats.sent;
 }
 
 CLT_INLINE void order_note_update(struct channel *channel)
 {
-	channel->accesses.clear_at = UINT64_MAX;
+	channel->order.clear_at = UINT64_MAX;
 }
 
 /* Whether a neighbour has acted on every message and update before that sequence number. */
@@ -31,13 +31,13 @@ bool order_is_clear(struct channel *channel, uint32_t until);
 static inline void order_note_rts(struct channel *channel)
 {
 	channel->states |= CHANNEL_RTS_OUT;
-	channel->accesses.offered = channel->link.tx.sequence + 1;
+	channel->order.after_rts = channel->link.tx.sequence + 1;
 }
 
 /* A DONE changes the answer to a QUERY. */
 static inline void order_note_fin(struct channel *channel)
 {
-	channel->accesses.queried = false;
+	channel->order.queried = false;
 }
 
 /* For the receiver: 1 when an offered message is matched, and -1 just before its DONE. */
@@ -53,15 +53,30 @@ static inline void order_count_fetching(struct channel *channel, int change)
 /* For a channel with CHANNEL_RTS_OUT. Clears that once an access may start, and gives true. */
 bool order_follows_rndv(struct channel *channel);
 
+/* Until the peer has come to this read's frame, later reads do not ask it first. */
+static inline void order_note_absence(struct channel *channel, const struct op *read)
+{
+	channel->order.peer_is_absent = true;
+	channel->order.after_revoked = read->rndv.until;
+}
+
+static inline bool order_peer_is_absent(struct channel *channel)
+{
+	if (channel->order.peer_is_absent)
+		channel->order.peer_is_absent =
+			link_still_unread(&channel->link, channel->order.after_revoked);
+	return channel->order.peer_is_absent;
+}
+
 /* For a fence with FI_MATCH_COMPLETE: whether receives have taken all our earlier messages. */
 bool order_all_matched(struct channel *channel);
 
 /* That operation has left the queue. */
 static inline void order_forget_matches(struct channel *channel)
 {
-	if (channel->matches.ours != MATCHES_UNASKED)
-		channel->matches.ours =
-			channel->matches.ours == MATCHES_DONE ? MATCHES_UNASKED : MATCHES_OUTDATED;
+	if (channel->order.matches != MATCHES_UNASKED)
+		channel->order.matches =
+			channel->order.matches == MATCHES_DONE ? MATCHES_UNASKED : MATCHES_OUTDATED;
 }
 
 /* Answers the peer's question about that, if it has one and the time has come. */

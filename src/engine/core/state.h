@@ -1,25 +1,23 @@
-/* The engine's state, shared by its files. The engine's lock covers all of it. */
+/* The engine's state, under its lock. Each folder declares its own part, in its state.h. */
 #ifndef ENGINE_CORE_STATE_H
 #define ENGINE_CORE_STATE_H
 
 #include "base/pool.h"
 #include "engine/core/op.h"
 #include "engine/core/wire.h"
-#include "engine/data/tuner.h"
-#include "engine/msg/unexpected.h"
-#include "engine/peer/departure.h"
-#include "engine/peer/failure.h"
-#include "engine/rma/mr.h"
-#include "engine/wait/standby.h"
+#include "engine/msg/state.h"
+#include "engine/peer/state.h"
+#include "engine/rma/state.h"
+#include "engine/rndv/state.h"
+#include "engine/wait/state.h"
 #include "inspect/status.h"
 #include "link/iface.h"
 
 #define STATE_BIT(state) (1U << (state))
 #define CHANNEL_OPENING STATE_BIT(OP_STATES)
-#define CHANNEL_HELD STATE_BIT(OP_STATES + 1)     /* until a long access ends, for order's sake */
-#define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 2)  /* see last_writer */
-#define CHANNEL_RTS_OUT STATE_BIT(OP_STATES + 3)  /* an access could pass an offered message */
-#define CHANNEL_IN_DOUBT STATE_BIT(OP_STATES + 4) /* see link_is_in_doubt */
+#define CHANNEL_HELD STATE_BIT(OP_STATES + 1)     /* until a long RMA operation ends */
+#define CHANNEL_RTS_OUT STATE_BIT(OP_STATES + 2)  /* RMA could pass a rendezvous */
+#define CHANNEL_IN_DOUBT STATE_BIT(OP_STATES + 3) /* see link_is_in_doubt */
 
 /* With any of these, a new operation takes the slow path. */
 #define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | CHANNEL_IN_DOUBT | STATE_BIT(OP_QUEUED))
@@ -28,81 +26,45 @@
 #define POLLED_STATES                                                                              \
 	((CHANNEL_OPENING - 1) & ~(STATE_BIT(OP_UNCONFIRMED) | STATE_BIT(OP_RTS_SENT)))
 
-/* A copy of a notice on the peer's board. */
-struct cached_mr {
-	uint64_t key;
-	struct mr_ref mr_ref;
-	struct extent extent;
+/* What order.c knows of how far the peer has come. */
+struct order {
+	uint64_t clear_at; /* the engine's count of sends when the ring was last found clear */
+	uint32_t after_rts, after_revoked; /* sequence numbers, of our last RTS and revoked read */
+	bool peer_is_absent;               /* it may not have reached that read */
+	bool queried;                      /* another QUERY would bring nothing new */
+	bool awaits_credit; /* an operation could go on without the peer once that has come */
+	bool answer_owed;   /* to the peer's QUERY about matches */
+	enum {
+		MATCHES_UNASKED,
+		MATCHES_ASKED,
+		MATCHES_OUTDATED, /* asked for an operation that was cancelled */
+		MATCHES_DONE
+	} matches; /* our QUERY, for the fenced operation at the head of the queue */
 };
 
 /* The engine's side of one link. Two peers that connect at the same moment have two. */
 struct channel {
-	struct link link; /* first: the port allocates both as one */
+	struct link link; /* first: the iface allocates both as one */
 	unsigned states;  /* a bit for each list that is not empty, and the CHANNEL_ bits */
 	bool busy, closed, has_overflowed;
 	struct engine *engine;
-	struct link_writer *way_back; /* carries our sends: this link, its twin, or last_writer */
-	uint64_t source, key, id;     /* of the peer's address */
+	struct link_writer
+		*way_back;        /* carries our sends to the peer: this link's, or the other's */
+	uint64_t source, key, id; /* of the peer's address */
 	fi_addr_t addr;
 	uint64_t addr_version;
-	size_t stored_bytes; /* its unexpected messages, which keep a closed channel allocated */
-	size_t extra_bytes;  /* that it may store past the endpoint's budget: see backlog.h */
-	uint32_t stalled_ticks;
 	int abort_error; /* positive, once this end has decided to end it */
 	const char *cause;
 	size_t queued;
 	union credit credit_seen;
-	uint32_t bulk_received; /* of link.landed, those that have been acted on */
-
-	/* The message between its FIRST and its last MORE. It goes to one of op and message. */
-	struct {
-		struct op *op;
-		struct message *message;
-		size_t at, len;
-		bool in_parts;
-	} arriving;
-
-	struct {
-		bool heard;   /* DATA has come since the last look */
-		bool absent;  /* none has come since we last had to read directly */
-		bool crossed; /* an offer of ours was out during the last transfer to us */
-		unsigned fragments;
-		uint64_t last_read; /* a word of the last direct read */
-		uint64_t heard_at, staging_since, copying_since;
-		size_t read_size;
-	} sender;
-
+	struct channel_msg msg;
 	struct op_list ops[OP_STATES];
-
-	struct {
-		size_t count, pieces_owed; /* of ours that have started and not finished */
-		size_t written_bytes;      /* by the parts of the peer's unfinished write */
-		uint64_t written_region;   /* its serial, or 0 if the first part was refused */
-		size_t result_bytes;       /* of the result that the peer's next frame asks for */
-		uint64_t clear_at;         /* the engine's count of sends: see order.h */
-		/* The sequence numbers after our last offer, and after our last withdrawn read. */
-		uint32_t offered, unheard;
-		bool absent;        /* the peer may not have reached that read */
-		bool queried;       /* another QUERY would bring nothing new */
-		bool awaits_credit; /* one could go on without the peer once that has come */
-		uint16_t refusals;  /* read so far */
-	} accesses;
-	struct {
-		enum {
-			MATCHES_UNASKED,
-			MATCHES_ASKED,
-			MATCHES_OUTDATED, /* asked for an operation that was cancelled */
-			MATCHES_DONE
-		} ours; /* for the fenced operation at the head of the queue */
-		bool answer_owed;
-	} matches;
-	struct cached_mr cached_mr;  /* the last one used */
-	struct peer_map *peer_map;   /* likewise */
+	struct order order;
+	struct channel_rma rma;
+	struct peer_map *peer_map;   /* the last one used */
 	struct peer_maps *peer_maps; /* NULL until the peer is found to have shared regions */
-
-	struct tuner past_caches[2];      /* for short and long fragments */
-	struct tuner copy_from_map[3];    /* by size */
-	struct tuner read_directly[2][3]; /* with a spare core and without, by size */
+	struct channel_rndv rndv;
+	struct tuner past_caches[2]; /* see stage.h */
 	LIST_ENTRY(channel) node, busy_node;
 	struct departure departure;
 };
@@ -116,13 +78,6 @@ struct route {
 
 enum {
 	ROUTE_COUNT = 512
-};
-
-/* What receives and messages meet in. The arrays are indexed by "is tagged". */
-struct match_queues {
-	struct match_queue posted[2], unexpected[2], claimed;
-	struct store store;
-	size_t min_multi_recv;
 };
 
 struct engine {
@@ -161,18 +116,13 @@ struct engine {
 	struct standby standby;
 	struct peer_failure search;
 	struct departures departures;
-	uint32_t backlog_ticks;      /* the port's, when the backlog was last looked at */
-	LIST_HEAD(, engine) members; /* those that it is home to, with itself last */
+	uint32_t backlog_ticks;      /* the iface's, when the backlog was last looked at */
+	LIST_HEAD(, engine) members; /* those whose srx it is, with itself last */
 	LIST_ENTRY(engine) member_node;
+	void (*complete)(const struct completion *completion);
+	struct completions for_callback;
+	size_t rounds_until_check; /* see validate.h */
 };
-
-/*
- * A scalable endpoint's links carry messages one way, so none of them shows a dialogue, in which a
- * reader prepares for its answer. The thread shows it: this is a copy of the writer that it last
- * began a burst on, with the burst counted across contexts. It is only ever used to prefetch, so it
- * may be stale, and contexts still share nothing.
- */
-extern CLT_THREAD_LOCAL struct link_writer last_writer;
 
 static inline struct channel *channel_of(struct link *link)
 {

@@ -19,7 +19,7 @@ bool buffer_parse(struct buffer *buffer, const void *bytes, size_t size, size_t 
 	memcpy(buffer->iov, bytes, size);
 	buffer->count = size / sizeof(struct iovec);
 	buffer->len = len;
-	return buffer_is_sound(buffer);
+	return !size || buffer_is_sound(buffer);
 }
 
 void iov_slice(const struct iovec *iov, size_t offset, size_t len, struct buffer *slice)
@@ -39,24 +39,32 @@ void iov_slice(const struct iovec *iov, size_t offset, size_t len, struct buffer
 	}
 }
 
-void iov_gather(void *shared, const struct iovec *iov, size_t offset, size_t len)
+void buffer_gather(void *shared, const struct buffer *buffer, size_t offset, size_t len)
 {
 	struct buffer slice;
 	char *to = shared;
 
-	iov_slice(iov, offset, len, &slice);
+	if (!buffer->count && len) {
+		buffer->packer->pack(buffer->packer, offset, to, len);
+		return;
+	}
+	iov_slice(buffer->iov, offset, len, &slice);
 	for (size_t i = 0; i < slice.count; i++) {
 		copy_in(to, slice.iov[i].iov_base, slice.iov[i].iov_len);
 		to += slice.iov[i].iov_len;
 	}
 }
 
-void iov_scatter(const struct iovec *iov, size_t offset, const void *shared, size_t len)
+void buffer_scatter(const struct buffer *buffer, size_t offset, const void *shared, size_t len)
 {
 	const char *from = shared;
 	struct buffer slice;
 
-	iov_slice(iov, offset, len, &slice);
+	if (!buffer->count && len) {
+		buffer->packer->unpack(buffer->packer, offset, from, len);
+		return;
+	}
+	iov_slice(buffer->iov, offset, len, &slice);
 	for (size_t i = 0; i < slice.count; i++) {
 		copy_out(slice.iov[i].iov_base, from, slice.iov[i].iov_len);
 		from += slice.iov[i].iov_len;

@@ -21,9 +21,9 @@ static enum pressure pressure_on(const struct channel *channel)
 {
 	const struct engine *engine = channel->engine;
 
-	if (channel->stored_bytes <= FREE_SHARE)
+	if (channel->msg.stored_bytes <= FREE_SHARE)
 		return PRESSURE_NONE;
-	if (channel->stored_bytes <= channel->extra_bytes && is_below_limit(engine))
+	if (channel->msg.stored_bytes <= channel->msg.extra_bytes && is_below_limit(engine))
 		return clt_min(engine->pressure, PRESSURE_RNDV);
 	return engine->pressure;
 }
@@ -38,7 +38,7 @@ static void tell_pressure(struct channel *channel)
 	link->rx.pressure = pressure;
 	link_give_credit(link);
 	if (pressure == PRESSURE_STOP) {
-		channel->stalled_ticks = 0;
+		channel->msg.stalled_ticks = 0;
 		iface_await_tick(link->iface);
 	}
 }
@@ -72,12 +72,12 @@ static void note_stall(struct channel *channel)
 {
 	const struct engine *engine = channel->engine;
 
-	if (++channel->stalled_ticks < STALLED_TICKS)
+	if (++channel->msg.stalled_ticks < STALLED_TICKS)
 		return;
 	if (is_below_limit(engine)) {
-		channel->extra_bytes = 2 * channel->stored_bytes;
+		channel->msg.extra_bytes = 2 * channel->msg.stored_bytes;
 		tell_pressure(channel);
-	} else if (channel->stalled_ticks >= HOPELESS_TICKS) {
+	} else if (channel->msg.stalled_ticks >= HOPELESS_TICKS) {
 		channel_abort(channel, FI_ENOBUFS,
 			      "its messages that have no receive reached FI_CLEAT_BACKLOG_LIMIT");
 	}

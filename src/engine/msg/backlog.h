@@ -25,15 +25,15 @@ static inline void backlog_note_change(struct channel *channel)
 /* These follow the store's own change. */
 static inline void backlog_add(struct channel *channel, size_t size)
 {
-	channel->stored_bytes += size;
+	channel->msg.stored_bytes += size;
 	backlog_note_change(channel);
 }
 
 static inline void backlog_remove(struct channel *channel, size_t size)
 {
-	channel->stored_bytes -= size;
-	channel->extra_bytes -= clt_min(size, channel->extra_bytes);
-	channel->stalled_ticks = 0;
+	channel->msg.stored_bytes -= size;
+	channel->msg.extra_bytes -= clt_min(size, channel->msg.extra_bytes);
+	channel->msg.stalled_ticks = 0;
 	backlog_note_change(channel);
 }
 

@@ -2,7 +2,6 @@
 
 #include "engine/core/order.h"
 #include "engine/msg/backlog.h"
-#include "engine/rndv/rndv.h"
 
 enum {
 	DEFAULT_MIN_MULTI_RECV = 64
@@ -50,11 +49,43 @@ void match_queues_destroy(struct match_queues *queues)
 	store_destroy(&queues->store);
 }
 
+/* Ends one use of a multi-receive buffer. The last one reports its release. */
+static void multi_release(struct engine *engine, struct op *whole)
+{
+	if (--whole->multi.users)
+		return;
+	/* Without an error, the flag alone says that the entry is about no message. */
+	whole->result.entry.flags =
+		FI_MULTI_RECV | (whole->result.error ? whole->result.entry.flags : 0);
+	whole->flags |= FI_COMPLETION;
+	op_report(engine, whole);
+}
+
+/* The last part to finish carries the buffer's release, so that it follows all the data. */
+static void complete_part(struct engine *engine, struct op *part)
+{
+	struct op *whole = part->whole;
+	bool releases = whole->multi.users == 1 && !whole->result.error;
+
+	if (releases) {
+		part->result.entry.flags |= FI_MULTI_RECV;
+		part->flags |= FI_COMPLETION;
+	}
+	op_report(engine, part);
+	if (releases)
+		op_free(engine->srx, whole);
+	else
+		multi_release(engine, whole);
+}
+
+static const struct op_ops part_ops = { .complete = complete_part };
+
 static void unpost(struct engine *engine, struct op *op)
 {
 	struct completion result = result_of_posted(op);
 
 	completion_copy(&op->result, &result);
+	op->ops = &plain_op_ops;
 	op_note_source(op, op->entry.key.source);
 	match_remove(posted_queue(engine->srx, op->flags), &op->entry);
 }
@@ -75,7 +106,8 @@ struct op *posted_carve(struct engine *engine, struct op *whole, size_t len)
 
 		part->result = whole->result;
 		part->result.entry.buf = taken.iov_base;
-		part->flags = (whole->flags & ~FI_MULTI_RECV) | OP_IS_PART;
+		part->flags = whole->flags & ~FI_MULTI_RECV;
+		part->ops = &part_ops;
 		part->whole = whole;
 		buffer_set(&part->buffer, &taken, 1, taken.iov_len);
 		room->iov_base = (char *)room->iov_base + taken.iov_len;
@@ -181,7 +213,7 @@ void unexpected_drop(struct message *message)
 
 	store_put(&channel->engine->queues.store, message);
 	backlog_remove(channel, size);
-	if (clt_unlikely(channel->matches.answer_owed))
+	if (clt_unlikely(channel->order.answer_owed))
 		order_answer_matches(channel);
 	channel_release(channel);
 }

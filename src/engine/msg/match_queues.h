@@ -4,10 +4,12 @@
 
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
+#include "engine/msg/unexpected.h"
+#include "engine/rndv/rndv.h"
 
 void match_queues_init(struct match_queues *queues);
 
-/* The first drops what came to this engine from its home's queues. The second follows it. */
+/* The first drops what came to this engine from its srx's queues. The second follows it. */
 void unexpected_drop_all(struct engine *engine);
 void match_queues_destroy(struct match_queues *queues);
 
@@ -83,7 +85,7 @@ struct message *unexpected_hold(struct channel *channel, const struct envelope *
 /* Queues a held message that no receive matches. */
 void unexpected_append(struct message *message);
 
-/* Holds and queues an offer that no receive matches. False if memory is short. */
+/* Holds and queues an RTS that no receive matches. False if memory is short. */
 bool unexpected_queue_rts(struct channel *channel, const struct envelope *envelope,
 			  const struct rts *rts);
 

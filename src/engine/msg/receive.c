@@ -1,6 +1,8 @@
-/* What the program asks of the inbox: receive, peek, claim and discard. */
-#include "engine/msg/match_queues.h"
-#include "engine/progress.h"
+#include "engine/msg/receive.h"
+
+enum {
+	NEAR_FRAMES = 2
+};
 
 CLT_INLINE struct match_queue *unexpected_queue(struct engine *engine, uint64_t flags)
 {
@@ -47,21 +49,10 @@ static void post_multi(struct engine *engine, struct op *whole, const struct mat
 	}
 }
 
-static void peek(struct engine *engine, struct op *op, const struct match_key *key)
+static void peek(struct engine *engine, struct match_entry *entry, struct op *op)
 {
 	struct match_queue *unexpected = unexpected_queue(engine, op->flags);
-	struct match_entry *entry = match_find_message(unexpected, key);
 
-	if (!entry) {
-		progress(engine);
-		entry = match_find_message(unexpected, key);
-	}
-	if (!entry) {
-		int error = departure_fails_peek(engine, key->source);
-
-		op_fail(engine, op, error ? error : FI_ENOMSG);
-		return;
-	}
 	if (op->flags & FI_DISCARD) {
 		take_message(unexpected, entry, op);
 		return;
@@ -75,59 +66,31 @@ static void peek(struct engine *engine, struct op *op, const struct match_key *k
 	op_complete(engine, op);
 }
 
-/* By its context alone: programs pass any address and tag here. */
-static ssize_t receive_claimed(struct engine *engine, const struct request *request)
+int receive_from(struct engine *engine, const struct request *request, uint64_t source)
 {
-	struct match_entry *entry = match_find_context(&engine->queues.claimed, request->context);
+	const struct match_key key = { request->tag, request->ignore, source };
+	uint64_t flags = request->flags;
+	bool was_claimed = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
+	struct match_queue *queue =
+		was_claimed ? &engine->queues.claimed : unexpected_queue(engine, flags);
+	/* A claimed message is found by its context alone: programs pass any tag for it. */
+	struct match_entry *entry = was_claimed ? match_find_context(queue, request->context)
+						: match_find_message(queue, &key);
 	struct op *op;
 
-	if (!entry)
+	if (!entry && flags & (FI_CLAIM | FI_PEEK))
 		return -FI_ENOMSG;
-	op = op_create(engine, request, FI_RECV);
-	if (!op)
-		return -FI_ENOMEM;
-	take_message(&engine->queues.claimed, entry, op);
-	return 0;
-}
-
-CLT_INLINE int find_source(struct engine *engine, fi_addr_t addr, uint64_t *source)
-{
-	struct route *route = route_slot(engine, addr);
-	int error;
-
-	if (addr == FI_ADDR_UNSPEC)
-		return 0;
-	error = clt_likely(route_is_for(engine, route, addr)) ? 0
-							      : route_resolve(engine, addr, false);
-	*source = route->source;
-	return error;
-}
-
-static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request *request)
-{
-	struct match_queue *unexpected = unexpected_queue(engine, request->flags);
-	struct match_key key = { request->tag, request->ignore, 0 };
-	struct match_entry *entry;
-	struct op *op;
-	int error;
-
-	if (clt_unlikely(request->flags & FI_TRIGGER))
-		return trigger_postpone(engine, &(struct rma_op){ .request = *request }, FI_RECV);
-	if (clt_unlikely((request->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM))
-		return receive_claimed(engine, request);
-	error = find_source(engine, request->addr, &key.source);
-	if (clt_unlikely(error))
-		return error;
-	op = op_create(engine, request, FI_RECV);
+	op = op_create(engine, request, FI_RECV, &plain_op_ops);
 	if (clt_unlikely(!op))
 		return -FI_ENOMEM;
-	op_note_source(op, key.source);
-	if (clt_unlikely(request->flags & FI_PEEK))
-		peek(engine, op, &key);
-	else if (clt_unlikely(request->flags & FI_MULTI_RECV))
+	if (!was_claimed)
+		op_note_source(op, source);
+	if (flags & FI_PEEK)
+		peek(engine, entry, op);
+	else if (flags & FI_MULTI_RECV)
 		post_multi(engine, op, &key);
-	else if ((entry = match_find_message(unexpected, &key)))
-		take_message(unexpected, entry, op);
+	else if (entry)
+		take_message(queue, entry, op);
 	else
 		post(engine, op, &key, request->context);
 	return 0;
@@ -137,23 +100,21 @@ static CLT_NOINLINE ssize_t receive(struct engine *engine, const struct request 
 CLT_INLINE bool take_plainly(struct engine *engine, const struct request *request,
 			     struct message *message)
 {
-	struct completion result = result_of(request, FI_RECV);
 	struct channel *channel = message->channel;
+	struct completion result;
 
-	if (message->is_rts || request->count != 1 || message->envelope.len > request->len ||
-	    channel->engine != engine ||
-	    request->flags & (ENGINE_BY_PROXY | ENGINE_NAME_UNKNOWN_SOURCE) || !engine->ops.spare)
+	if (message->is_rts || channel->engine != engine || !engine->ops.spare ||
+	    !is_plain_receive(&request->buffer, request->flags, message->envelope.len))
 		return false;
 	match_remove(unexpected_queue(engine, request->flags), &message->entry);
-	copy_out(request->iov->iov_base, message->payload, message->envelope.len);
-	describe_message(&result, channel, &message->envelope, SIZE_MAX);
+	result = deliver(result_of(request, FI_RECV), &request->buffer, channel, &message->envelope,
+			 message->payload);
 	report(engine, &result, request->flags);
-	engine->stats.received++;
 	unexpected_drop(message);
 	return true;
 }
 
-CLT_INLINE bool receive_at_once(struct engine *engine, const struct request *request)
+bool receive_at_once(struct engine *engine, const struct request *request)
 {
 	struct match_queue *unexpected = unexpected_queue(engine, request->flags);
 	const struct route *route = route_slot(engine, request->addr);
@@ -181,13 +142,123 @@ CLT_INLINE bool receive_at_once(struct engine *engine, const struct request *req
 	return op;
 }
 
-ssize_t engine_receive(struct engine *engine, const struct request *request)
+/* A stored message joins the queue only when it is whole, so it is matched again then. */
+static void finish_arriving(struct channel *channel)
 {
-	ssize_t result = 0;
+	struct message *message = channel->msg.arriving.message;
+	struct op *op = channel->msg.arriving.op;
 
-	clt_lock(&engine->lock);
-	if (!receive_at_once(engine, request))
-		result = receive(engine, REQUEST_COPY(request));
-	clt_unlock(&engine->lock);
-	return result;
+	channel->msg.arriving.message = NULL;
+	channel->msg.arriving.op = NULL;
+	if (message && channel->msg.arriving.in_parts)
+		op = posted_take(channel, &message->envelope);
+	channel->engine->completed |= op != NULL;
+	if (!message)
+		op_complete(channel->engine, op);
+	else if (op)
+		unexpected_take(message, op);
+	else
+		unexpected_append(message);
+}
+
+static int add_part(struct channel *channel, const void *payload, size_t len)
+{
+	size_t at = channel->msg.arriving.at;
+
+	if (channel->msg.arriving.op)
+		buffer_write(&channel->msg.arriving.op->buffer, at, payload, len);
+	else
+		copy_out(channel->msg.arriving.message->payload + at, payload, len);
+	channel->msg.arriving.at += len;
+	if (channel->msg.arriving.at == channel->msg.arriving.len)
+		finish_arriving(channel);
+	return FRAME_TAKEN;
+}
+
+static bool is_arriving(const struct channel *channel)
+{
+	return channel->msg.arriving.op || channel->msg.arriving.message;
+}
+
+static int start_arriving(struct channel *channel, const struct arrival *arrival, unsigned words,
+			  size_t total)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, words);
+	struct envelope envelope = envelope_of(arrival, total);
+	size_t len = arrival->head.len;
+
+	if (!payload || is_arriving(channel) || len > total || total > ENGINE_EAGER_LIMIT)
+		return -EPROTO;
+	channel->msg.arriving.op = posted_take(channel, &envelope);
+	if (!channel->msg.arriving.op) {
+		/* A program that gets a completion often posts again, which saves a copy. */
+		if (channel->engine->completed)
+			return FRAME_LEFT;
+		channel->msg.arriving.message = unexpected_hold(channel, &envelope, total);
+		if (!channel->msg.arriving.message)
+			return FRAME_LEFT;
+	}
+	channel->msg.arriving.at = 0;
+	channel->msg.arriving.len = total;
+	channel->msg.arriving.in_parts = len < total;
+	return add_part(channel, payload, len);
+}
+
+static void expect_later_message(struct channel *channel, const struct match_queue *posted,
+				 uint32_t skipped)
+{
+	struct arrival later;
+
+	if (link_peek_past(&channel->link, skipped, &later))
+		match_expect(
+			posted,
+			&(struct match_key){ arrival_word(&later, WORD_TAG), 0, channel->source },
+			skipped == NEAR_FRAMES);
+}
+
+int arrive_message(struct channel *channel, const struct arrival *arrival)
+{
+	struct engine *engine = channel->engine;
+	const struct match_queue *posted = posted_for(engine->srx, arrival);
+
+	if (posted->count > MATCH_DEEP_QUEUE) {
+		expect_later_message(channel, posted, 2 * NEAR_FRAMES);
+		expect_later_message(channel, posted, NEAR_FRAMES);
+	}
+	if (arrive_plainly(engine, engine->srx, channel, arrival, true))
+		return FRAME_TAKEN;
+	return start_arriving(channel, arrival, MESSAGE_WORDS, arrival->head.len);
+}
+
+int arrive_first(struct channel *channel, const struct arrival *arrival)
+{
+	return start_arriving(channel, arrival, FIRST_WORDS, arrival_word(arrival, WORD_LEN));
+}
+
+int arrive_more(struct channel *channel, const struct arrival *arrival)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, MORE_WORDS);
+	size_t len = arrival->head.len;
+
+	if (!payload || !is_arriving(channel) ||
+	    len > channel->msg.arriving.len - channel->msg.arriving.at)
+		return -EPROTO;
+	return add_part(channel, payload, len);
+}
+
+int arrive_rts(struct channel *channel, const struct arrival *arrival)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, RTS_WORDS);
+	struct envelope envelope = envelope_of(arrival, arrival_word(arrival, WORD_LEN));
+	struct rts rts = { .ticket = arrival_word(arrival, WORD_RTS_TICKET) };
+	struct op *op;
+
+	if (!payload || !buffer_parse(&rts.remote, payload, arrival->head.len, envelope.len))
+		return -EPROTO;
+	op = posted_take(channel, &envelope);
+	if (op) {
+		rndv_accept(channel, op, &rts);
+		return FRAME_TAKEN;
+	}
+	return unexpected_queue_rts(channel, &envelope, &rts) ? FRAME_TAKEN : FRAME_LEFT;
 }

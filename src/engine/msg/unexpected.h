@@ -2,9 +2,8 @@
 #ifndef ENGINE_MSG_UNEXPECTED_H
 #define ENGINE_MSG_UNEXPECTED_H
 
-#include "base/pool.h"
-#include "engine/data/buffer.h"
-#include "engine/msg/match.h"
+#include "engine/engine.h"
+#include "engine/msg/state.h"
 
 struct channel;
 
@@ -14,11 +13,6 @@ struct envelope {
 	unsigned flags; /* the frame's */
 };
 
-struct rts {
-	uint64_t ticket;
-	struct buffer remote;
-};
-
 struct message {
 	struct match_entry entry;
 	struct channel *channel;
@@ -26,16 +20,7 @@ struct message {
 	uint32_t size; /* of the allocation */
 	bool is_rts;
 	uint8_t iov_count;
-	_Alignas(uint64_t) char payload[]; /* the bytes, or an offer's ticket and iovecs */
-};
-
-enum {
-	STORE_CLASSES = 6
-};
-
-struct store {
-	size_t bytes, peak_bytes;
-	struct clt_pool pool[STORE_CLASSES];
+	_Alignas(uint64_t) char payload[]; /* the bytes, or the ticket and iovecs of an RTS */
 };
 
 void store_init(struct store *store);

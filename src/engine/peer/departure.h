@@ -10,33 +10,7 @@
 #ifndef ENGINE_PEER_DEPARTURE_H
 #define ENGINE_PEER_DEPARTURE_H
 
-#include <bsd/sys/tree.h>
-
-#include "link/link.h"
-
-struct channel;
-struct engine;
-
-/* It is part of the channel, which it keeps allocated, so that no shortage can hide a loss. */
-struct departure {
-	RB_ENTRY(departure) node;
-	uint64_t source;
-	uint64_t entry; /* the directory's for the peer at the time, or 0 */
-	int error;      /* positive, and for operations to carry */
-	int fate;       /* how the last link that had opened ended, or 0 */
-	bool is_noted, is_kept, is_break, is_logged;
-	bool must_tell; /* messages may be lost, and the program has not read of it */
-	/* By queue, tx and then rx: it has read the error once the head reaches a mark but 0. */
-	size_t told_at[2];
-	char peer[LINK_TEXT_SIZE];
-};
-
-/* Zeroed, it is empty. */
-struct departures {
-	RB_HEAD(departure_tree, departure) tree;
-	size_t count, sweep_at;
-	bool any_untold; /* no operation may have carried the error of some broken link */
-};
+#include "engine/core/state.h"
 
 /* Whether a link that ended with that positive errno value may have left both ends alive. */
 bool departure_is_break(int error);
@@ -53,7 +27,7 @@ int departure_meet(struct channel *channel);
 /* The positive error that a send to the source must fail with, or 0. */
 int departure_blocks_send(struct engine *engine, uint64_t source);
 
-/* How the last link between the source and any member of the engine's home ended, or 0. */
+/* How the last link between the source and any member of the engine's srx ended, or 0. */
 int departure_fate(struct engine *engine, uint64_t source);
 
 /* Where no other operation has carried the error of a broken link, receives from anyone do. */

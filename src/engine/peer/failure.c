@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "engine/msg/match_queues.h"
+#include "engine/peer/connect.h"
+#include "engine/peer/departure.h"
 
 struct awaited_peer {
 	LIST_ENTRY(awaited_peer) node;
@@ -174,7 +176,7 @@ static void call(struct engine *engine, struct awaited_peer *awaited)
 		awaited->error = error;
 		return;
 	}
-	error = -channel_connect(engine, address, &channel);
+	error = -channel_open(engine, address, false, &channel);
 	if (!error) {
 		drop(engine, awaited);
 	} else if (means_gone(error) &&

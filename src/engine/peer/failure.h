@@ -17,19 +17,7 @@
 #ifndef ENGINE_PEER_FAILURE_H
 #define ENGINE_PEER_FAILURE_H
 
-#include <bsd/sys/queue.h>
-
-#include "link/address.h"
-
-struct channel;
-struct engine;
-
-/* Zeroed, it is empty. */
-struct peer_failure {
-	LIST_HEAD(, awaited_peer) list;
-	struct clt_table by_source;
-	uint32_t ticks_seen;
-};
+#include "engine/core/state.h"
 
 /* Returns 0 or -FI_ENOMEM. */
 int peer_failure_await(struct engine *engine, const struct address *address);

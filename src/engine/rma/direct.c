@@ -41,7 +41,7 @@ bool direct_take_over(struct channel *channel)
 		}
 		if (!revoke_unanswered(&channel->link, REVOKE_SHORT_READS, op->rndv.ticket))
 			return true;
-		direct_note_absence(channel, op);
+		order_note_absence(channel, op);
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}
@@ -70,27 +70,26 @@ static CLT_NOINLINE bool read_unasked(struct channel *channel, const struct cach
 				      const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
-	struct buffer to;
 
-	if ((request->flags & ENGINE_RMA_FLAGS) != (FI_RMA | FI_READ) || request->len > SHORT_RMA ||
-	    !direct_peer_is_absent(channel) || !follows_nothing(channel))
+	if ((request->flags & ENGINE_RMA_FLAGS) != (FI_RMA | FI_READ) ||
+	    request->buffer.len > SHORT_RMA || !order_peer_is_absent(channel) ||
+	    !follows_nothing(channel))
 		return false;
-	buffer_set(&to, request->iov, request->count, request->len);
-	return read_region(channel, cached_mr, rma_op->offset, &to);
+	return read_region(channel, cached_mr, rma_op->offset, &request->buffer);
 }
 
 static bool apply(struct channel *channel, const struct rma_op *rma_op, char *place)
 {
-	const struct mr_ref *mr_ref = &channel->cached_mr.mr_ref;
+	const struct mr_ref *mr_ref = &channel->rma.cached_mr.mr_ref;
 	const struct request *request = &rma_op->request;
 
 	if (!direct_is_long_write(rma_op))
 		return direct_apply(channel, rma_op, place);
-	if (!writer_copy(&channel->link, place, request->iov, request->count, rma_op->key,
-			 mr_ref->mr_slot, mr_ref->serial))
+	if (!writer_copy(&channel->link, place, request->buffer.iov, request->buffer.count,
+			 rma_op->key, mr_ref->mr_slot, mr_ref->serial))
 		return false;
 	atomic_thread_fence(memory_order_seq_cst);
-	channel->engine->stats.mapped_bytes += request->len;
+	channel->engine->stats.mapped_bytes += request->buffer.len;
 	return true;
 }
 
@@ -102,8 +101,9 @@ enum direct direct_try(struct channel *channel, const struct rma_op *rma_op)
 	bool noticed;
 	char *place;
 
-	if (!cached_mr || extent_slice(&cached_mr->extent, rma_op->offset, rma_op->request.len,
-				       frame_rights(rma_frame_flags(rma_op)), &memory))
+	if (!cached_mr || !direct_can_copy(&rma_op->request) ||
+	    extent_slice(&cached_mr->extent, rma_op->offset, rma_op->request.buffer.len,
+			 frame_rights(rma_frame_flags(rma_op)), &memory))
 		return DIRECT_NEVER;
 	place = find_place(channel, rma_op, &memory);
 	noticed = direct_tells_target(cached_mr, rma_op);

@@ -30,11 +30,14 @@ CLT_INLINE void direct_touch(const struct rma_op *rma_op, char *place)
 	const struct request *request = &rma_op->request;
 	struct atomic atomic = rma_op->atomic;
 
-	if (request->flags & FI_ATOMIC && !request->count)
-		atomic_apply(atomic, place, NULL, request->len);
-	for (size_t i = 0, at = 0; i < request->count; at += request->iov[i++].iov_len) {
-		const struct iovec *piece = &request->iov[i];
+	if (request->flags & FI_ATOMIC && !request->buffer.count)
+		atomic_apply(atomic, place, NULL, request->buffer.len);
+#pragma GCC unroll 4 /* see buffer_set */
+	for (size_t i = 0, at = 0; i < ENGINE_IOV_LIMIT; at += request->buffer.iov[i++].iov_len) {
+		const struct iovec *piece = &request->buffer.iov[i];
 
+		if (i == request->buffer.count)
+			break;
 		if (request->flags & FI_ATOMIC)
 			atomic_apply(atomic_from(atomic, at), place + at, piece->iov_base,
 				     piece->iov_len);
@@ -52,7 +55,7 @@ CLT_INLINE void direct_touch(const struct rma_op *rma_op, char *place)
 
 CLT_INLINE bool direct_is_allowed(const struct channel *channel)
 {
-	return mr_ref_holds(channel->cached_mr.mr_ref) &&
+	return mr_ref_holds(channel->rma.cached_mr.mr_ref) &&
 	       !atomic_load(&channel->link.tx.peer->closed);
 }
 
@@ -72,17 +75,17 @@ CLT_INLINE bool direct_apply(struct channel *channel, const struct rma_op *rma_o
 		writer_end(&channel->link);
 	} else {
 		direct_touch(rma_op, place);
-		allowed = mr_ref_holds(channel->cached_mr.mr_ref);
+		allowed = mr_ref_holds(channel->rma.cached_mr.mr_ref);
 	}
 	if (clt_likely(allowed))
-		channel->engine->stats.mapped_bytes += rma_op->request.len;
+		channel->engine->stats.mapped_bytes += rma_op->request.buffer.len;
 	return allowed;
 }
 
 CLT_INLINE bool direct_is_long_write(const struct rma_op *rma_op)
 {
 	return (rma_op->request.flags & ENGINE_RMA_FLAGS) == (FI_RMA | FI_WRITE) &&
-	       rma_op->request.len > SHORT_RMA;
+	       rma_op->request.buffer.len > SHORT_RMA;
 }
 
 /* Whether the target must hear of the access. */
@@ -92,18 +95,24 @@ CLT_INLINE bool direct_tells_target(const struct cached_mr *cached_mr, const str
 	       cached_mr->extent.counted & frame_rights(rma_frame_flags(rma_op));
 }
 
+/* A packer's bytes can only go by frames. An atomic that fetches nothing has no buffer at all. */
+CLT_INLINE bool direct_can_copy(const struct request *request)
+{
+	return request->buffer.count || !request->buffer.len || request->flags & FI_ATOMIC;
+}
+
 /* The common case, with no calls: the last region and view again, with nothing to wait for. */
 CLT_INLINE bool direct_again(struct channel *channel, const struct rma_op *rma_op)
 {
-	const struct cached_mr *cached_mr = &channel->cached_mr;
+	const struct cached_mr *cached_mr = &channel->rma.cached_mr;
 	struct buffer memory;
 	char *place;
 
-	if (!channel->peer_map || direct_is_long_write(rma_op) ||
-	    !cached_mr_holds(cached_mr, rma_op->key) || cached_mr->extent.memory.count != 1 ||
-	    channel->states & STATE_BIT(OP_ASKED) || !order_is_known_clear(channel) ||
-	    direct_tells_target(cached_mr, rma_op) ||
-	    extent_slice(&cached_mr->extent, rma_op->offset, rma_op->request.len,
+	if (!channel->peer_map || !direct_can_copy(&rma_op->request) ||
+	    direct_is_long_write(rma_op) || !cached_mr_holds(cached_mr, rma_op->key) ||
+	    cached_mr->extent.memory.count != 1 || channel->states & STATE_BIT(OP_ASKED) ||
+	    !order_is_known_clear(channel) || direct_tells_target(cached_mr, rma_op) ||
+	    extent_slice(&cached_mr->extent, rma_op->offset, rma_op->request.buffer.len,
 			 frame_rights(rma_frame_flags(rma_op)), &memory))
 		return false;
 	place = peer_map_address(channel->peer_map, memory.iov[0]);
@@ -117,23 +126,9 @@ enum direct direct_try(struct channel *channel, const struct rma_op *rma_op);
 
 CLT_INLINE enum direct direct_start(struct channel *channel, const struct rma_op *rma_op)
 {
-	return peer_shares_memory(channel) || channel->accesses.absent ? direct_try(channel, rma_op)
-								       : DIRECT_NEVER;
-}
-
-/* Until the peer has come to this read's frame, later reads do not ask it first. */
-static inline void direct_note_absence(struct channel *channel, const struct op *read)
-{
-	channel->accesses.absent = true;
-	channel->accesses.unheard = read->rndv.until;
-}
-
-static inline bool direct_peer_is_absent(struct channel *channel)
-{
-	if (channel->accesses.absent)
-		channel->accesses.absent =
-			link_still_unread(&channel->link, channel->accesses.unheard);
-	return channel->accesses.absent;
+	return peer_shares_memory(channel) || channel->order.peer_is_absent
+		       ? direct_try(channel, rma_op)
+		       : DIRECT_NEVER;
 }
 
 /* Finishes the short reads that a silent peer has not served. True if some may yet need it. */

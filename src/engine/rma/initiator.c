@@ -6,9 +6,7 @@
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
-#include "engine/data/stage.h"
-#include "engine/msg/send.h"
-#include "engine/progress.h"
+#include "engine/core/queue.h"
 #include "engine/rma/direct.h"
 #include "engine/rma/mr_table.h"
 #include "engine/rndv/net.h"
@@ -24,6 +22,8 @@ struct deferred {
 	char inputs[];
 };
 
+static const struct op_ops initiator_ops;
+
 static size_t pieces_of(const struct op *op)
 {
 	return 1 + op->buffer.len / RESULT_PIECE;
@@ -33,24 +33,25 @@ static size_t pieces_of(const struct op *op)
 CLT_INLINE struct op *begin(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
-	struct op *op = op_create(channel->engine, request, request->flags & ENGINE_RMA_FLAGS);
+	struct op *op = op_create(channel->engine, request, request->flags & ENGINE_RMA_FLAGS,
+				  &initiator_ops);
 
 	op->deferred = NULL;
 	op->rndv.channel = channel;
 	op->rndv.state = OP_QUEUED;
 	op->rndv.ticket = 0;
 	op->rndv.place = (struct place){ .key = rma_op->key, .offset = rma_op->offset };
-	channel->accesses.count++;
+	channel->rma.count++;
 	return op;
 }
 
-void rma_end(struct op *op)
+static void rma_end(struct op *op)
 {
 	struct channel *channel = op->rndv.channel;
 
-	channel->accesses.count -= !op->deferred;
+	channel->rma.count -= !op->deferred;
 	if (op->rndv.state == OP_ASKED)
-		channel->accesses.pieces_owed -= pieces_of(op);
+		channel->rma.pieces_owed -= pieces_of(op);
 	else if (op->rndv.state == OP_QUEUED)
 		free(op->deferred);
 	else if (op->rndv.state != OP_UNDELIVERED)
@@ -75,10 +76,10 @@ CLT_INLINE void await_verdict(struct channel *channel, const struct rma_op *rma_
 		return;
 	}
 	op->rndv.front = 0;
-	op->rndv.remote.count = !(op->flags & FI_ATOMIC);
-	channel->accesses.pieces_owed += pieces_of(op);
+	op->rndv.remote.count = !(op->flags & FI_ATOMIC) && op->buffer.count;
+	channel->rma.pieces_owed += pieces_of(op);
 	/* Patience starts when there is something to wait for. */
-	channel->sender.heard |= !channel_first(channel, OP_ASKED);
+	channel->rndv.heard |= !channel_first(channel, OP_ASKED);
 	channel_add(channel, op, OP_ASKED);
 }
 
@@ -94,7 +95,8 @@ CLT_INLINE size_t inputs_len(const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
 
-	return request->flags & FI_ATOMIC ? request->len * atomic_inputs(rma_op->atomic.op) : 0;
+	return request->flags & FI_ATOMIC ? request->buffer.len * atomic_inputs(rma_op->atomic.op)
+					  : 0;
 }
 
 CLT_INLINE uint64_t take_ticket(struct channel *channel, const struct request *request)
@@ -110,17 +112,17 @@ CLT_INLINE bool put_short(struct channel *channel, const struct rma_op *rma_op, 
 {
 	const struct request *request = &rma_op->request;
 	unsigned words = kind == FRAME_WRITE ? WRITE_WORDS : RMA_WORDS;
-	size_t len = kind == FRAME_WRITE ? request->len : inputs_len(rma_op);
+	size_t len = kind == FRAME_WRITE ? request->buffer.len : inputs_len(rma_op);
 	struct link *link = &channel->link;
 	uint64_t ticket;
 
-	if ((request->flags & FI_READ && channel->accesses.pieces_owed > MOST_PIECES_OWED) ||
+	if ((request->flags & FI_READ && channel->rma.pieces_owed > MOST_PIECES_OWED) ||
 	    !link_reserve(link, 1, len > frame_room(words) ? len : 0))
 		return false;
 	if (kind == FRAME_WRITE)
-		stage(channel, words, request->iov, request->count, 0, len);
+		stage(channel, words, &request->buffer, 0, len);
 	else if (len)
-		stage_inputs(link_payload(link, words, len), &rma_op->atomic, request->len);
+		stage_inputs(link_payload(link, words, len), &rma_op->atomic, request->buffer.len);
 	ticket = take_ticket(channel, request);
 	rma_publish(link, rma_op, kind, ticket, len);
 	if (kind != FRAME_READ)
@@ -134,20 +136,15 @@ CLT_INLINE bool put_short(struct channel *channel, const struct rma_op *rma_op, 
 static bool put_write_in_parts(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
-	size_t step = fragment_size(request->len);
+	struct fragments fragments = { .buffer = &request->buffer };
 	uint64_t ticket;
 
-	if (request->len > channel->engine->tunables.eager_size ||
-	    !link_reserve(&channel->link, (request->len + step - 1) / step, request->len))
+	if (request->buffer.len > channel->engine->tunables.eager_size ||
+	    !fragments_reserve(&fragments, channel))
 		return false;
 	ticket = take_ticket(channel, request);
-	for (size_t at = 0; at < request->len; at += step) {
-		size_t len = clt_min(step, request->len - at);
-
-		stage(channel, RMA_WORDS, request->iov, request->count, at, len);
-		channel->link.tx.more = at + len < request->len;
-		rma_publish(&channel->link, rma_op, FRAME_WRITE_PART, ticket, len);
-	}
+	while (fragments_next(&fragments, channel, RMA_WORDS))
+		rma_publish(&channel->link, rma_op, FRAME_WRITE_PART, ticket, fragments.len);
 	order_note_update(channel);
 	if (ticket)
 		await_verdict(channel, rma_op, ticket);
@@ -163,7 +160,7 @@ static void hold_later_operations(struct channel *channel)
 static bool put_long_write(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
-	size_t size = request->count * sizeof(struct iovec);
+	size_t size = request->buffer.count * sizeof(struct iovec);
 	struct op *op = begin(channel, rma_op);
 
 	if (!rndv_prepare_rts(channel, op, RMA_WORDS)) {
@@ -193,12 +190,18 @@ static void start_long_read(struct channel *channel, const struct rma_op *rma_op
 	rndv_accept(channel, op, &rts);
 }
 
+/* A bulk transfer takes the last bytes that have yet to move. */
 static bool put_read_frame(struct link *link, const struct op *op, unsigned kind, uint64_t ticket,
-			   size_t len)
+			   size_t len, bool is_bulk)
 {
-	const struct rma_op rma_op = { .request = { .len = len, .flags = FI_RMA | FI_READ },
-				       .key = op->rndv.place.key,
-				       .offset = op->rndv.place.offset };
+	const struct rndv *rndv = &op->rndv;
+	const struct rma_op rma_op = {
+		.request = { .buffer.len = len,
+			     .data = is_bulk ? rndv->bulk_key : 0,
+			     .flags = FI_RMA | FI_READ },
+		.key = rndv->place.key,
+		.offset = rndv->place.offset + (is_bulk ? rndv->end - len : 0),
+	};
 
 	if (!link_reserve_reply(link))
 		return false;
@@ -206,28 +209,29 @@ static bool put_read_frame(struct link *link, const struct op *op, unsigned kind
 	return true;
 }
 
-bool rma_send_cts(struct channel *channel, struct op *op)
+static bool put_read_cts(struct channel *channel, struct op *op, size_t bulk_len)
 {
 	uint64_t ticket = ++channel->engine->last_ticket | READER_TICKET;
 
-	if (!put_read_frame(&channel->link, op, FRAME_READ_CTS, ticket, op->rndv.end))
+	if (!put_read_frame(&channel->link, op, FRAME_READ_CTS, ticket,
+			    bulk_len ? bulk_len : op->rndv.end, bulk_len))
 		return false;
 	op->rndv.ticket = ticket;
 	op->rndv.until = channel->link.tx.sequence;
 	return true;
 }
 
-bool rma_send_fin(struct channel *channel, struct op *op)
+static bool put_read_fin(struct channel *channel, struct op *op)
 {
 	struct rndv *rndv = &op->rndv;
 
 	if (!link_is_remote(&channel->link) && rndv->ticket && rndv->front < op->buffer.len) {
 		if (!revoke_request(&channel->link, REVOKE_LONG_READS, rndv->ticket))
 			return false;
-		direct_note_absence(channel, op);
+		order_note_absence(channel, op);
 	}
 	return !rndv->place.counted ||
-	       put_read_frame(&channel->link, op, FRAME_TOUCHED, 0, op->buffer.len);
+	       put_read_frame(&channel->link, op, FRAME_TOUCHED, 0, op->buffer.len, false);
 }
 
 CLT_INLINE bool start_by_frames(struct channel *channel, const struct rma_op *rma_op)
@@ -236,7 +240,7 @@ CLT_INLINE bool start_by_frames(struct channel *channel, const struct rma_op *rm
 
 	if (request->flags & FI_ATOMIC)
 		return put_short(channel, rma_op, FRAME_ATOMIC);
-	if (clt_likely(request->len <= SHORT_RMA))
+	if (clt_likely(request->buffer.len <= SHORT_RMA))
 		return request->flags & FI_WRITE ? put_short(channel, rma_op, FRAME_WRITE)
 						 : put_short(channel, rma_op, FRAME_READ);
 	if (request->flags & FI_WRITE)
@@ -253,14 +257,14 @@ static bool start_indirectly(struct channel *channel, const struct rma_op *rma_o
 	return true;
 }
 
-/* The link is open, and nothing waits ahead of the access. */
-static bool start(struct channel *channel, const struct rma_op *rma_op)
+bool rma_start(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
 	struct completion result;
 	enum direct outcome;
 
-	if (rma_is_at_limit(channel) || clt_pool_reserve(&channel->engine->ops) ||
+	if (channel->states & CHANNEL_OPENING || rma_is_at_limit(channel) ||
+	    clt_pool_reserve(&channel->engine->ops) ||
 	    (clt_unlikely(channel->states & CHANNEL_RTS_OUT) && !order_follows_rndv(channel)))
 		return false;
 	outcome = direct_start(channel, rma_op);
@@ -272,9 +276,9 @@ static bool start(struct channel *channel, const struct rma_op *rma_op)
 	return true;
 }
 
-bool rma_start_queued(struct channel *channel, struct op *op)
+static bool start_queued(struct channel *channel, struct op *op)
 {
-	if (channel->states & CHANNEL_OPENING || !start(channel, &op->deferred->rma_op))
+	if (!rma_start(channel, &op->deferred->rma_op))
 		return false;
 	channel_remove(op);
 	rma_end(op);
@@ -282,7 +286,20 @@ bool rma_start_queued(struct channel *channel, struct op *op)
 	return true;
 }
 
-static ssize_t defer(struct channel *channel, const struct rma_op *rma_op)
+static void complete(struct engine *engine, struct op *op)
+{
+	rma_end(op);
+	op_report(engine, op);
+}
+
+static const struct op_ops initiator_ops = {
+	.complete = complete,
+	.start = start_queued,
+	.put_cts = put_read_cts,
+	.put_fin = put_read_fin,
+};
+
+static int defer(struct channel *channel, const struct rma_op *rma_op)
 {
 	struct deferred *deferred = clt_alloc_raw(sizeof(*deferred) + inputs_len(rma_op));
 	struct atomic *atomic;
@@ -294,87 +311,42 @@ static ssize_t defer(struct channel *channel, const struct rma_op *rma_op)
 	}
 	op = begin(channel, rma_op);
 	op->deferred = deferred;
-	channel->accesses.count--;
+	channel->rma.count--;
 	deferred->rma_op = *rma_op;
-	deferred->rma_op.request.iov = op->buffer.iov;
 	atomic = &deferred->rma_op.atomic;
-	stage_inputs(deferred->inputs, atomic, rma_op->request.len);
+	stage_inputs(deferred->inputs, atomic, rma_op->request.buffer.len);
 	atomic->operand = atomic->operand ? deferred->inputs : NULL;
-	atomic->compare = atomic->compare ? deferred->inputs + rma_op->request.len : NULL;
+	atomic->compare = atomic->compare ? deferred->inputs + rma_op->request.buffer.len : NULL;
 	channel_add(channel, op, OP_QUEUED);
 	channel->engine->stats.queued++;
 	return 0;
 }
 
-static ssize_t rma_on(struct channel *channel, const struct rma_op *rma_op)
+int rma_on(struct channel *channel, const struct rma_op *rma_op)
 {
-	if (channel->states & CHANNEL_OPENING)
-		channel_confirm(channel);
-	send_queued(channel);
-	if (!fence_holds(channel, rma_op->request.flags) && !(channel->states & CHANNEL_BLOCKS) &&
-	    start(channel, rma_op))
+	uint64_t flags = rma_op->request.flags;
+
+	if (queue_admits(channel, flags) && rma_start(channel, rma_op))
 		return 0;
 	/* An injected update must arrive with no further call, so it cannot wait here. */
-	if ((rma_op->request.flags & (FI_INJECT | FI_READ)) == FI_INJECT || send_may_queue(channel))
+	if ((flags & (FI_INJECT | FI_READ)) == FI_INJECT || !queue_has_room(channel))
 		return -FI_EAGAIN;
 	return defer(channel, rma_op);
 }
 
-static CLT_NOINLINE ssize_t rma_slowly(struct engine *engine, const struct rma_op *rma_op)
+bool rma_at_once(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
-	struct channel *channel;
-	ssize_t error;
+	struct engine *engine = channel->engine;
+	struct completion result;
 
-	if (request->flags & FI_TRIGGER)
-		return trigger_postpone(engine, rma_op, 0);
-	error = send_find_channel(engine, request->addr, &channel);
-	if (!error)
-		error = rma_on(channel, rma_op);
-	return post_result(engine, request, request->flags & ENGINE_RMA_FLAGS, error);
-}
-
-/* The channel, if it is known and can take another access. */
-CLT_INLINE struct channel *ready_channel(struct engine *engine, const struct request *request)
-{
-	const struct route *route = route_slot(engine, request->addr);
-	struct channel *channel = route->channel;
-
-	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
-			 request->flags & SLOW_FLAGS ||
-			 channel->states & (CHANNEL_BLOCKS | CHANNEL_RTS_OUT) ||
-			 link_peer_closed(&channel->link)))
-		return NULL;
-	return channel;
-}
-
-static CLT_NOINLINE ssize_t rma_any(struct engine *engine, struct channel *channel,
-				    const struct rma_op *rma_op)
-{
-	return channel && start(channel, rma_op) ? 0 : rma_slowly(engine, rma_op);
-}
-
-ssize_t engine_rma(struct engine *engine, const struct rma_op *rma_op)
-{
-	struct channel *channel;
-	ssize_t result = 0;
-
-	clt_lock(&engine->lock);
-	channel = ready_channel(engine, &rma_op->request);
-	if (channel && engine->ops.spare && direct_again(channel, rma_op)) {
-		struct completion done =
-			result_of(&rma_op->request, rma_op->request.flags & ENGINE_RMA_FLAGS);
-
-		engine->stats.accesses++;
-		report(engine, &done, rma_op->request.flags);
-	} else {
-		struct rma_op copy;
-		struct iovec first;
-
-		result = rma_any(engine, channel, rma_op_copy(&copy, &first, rma_op));
-	}
-	clt_unlock(&engine->lock);
-	return result;
+	if (channel->states & CHANNEL_RTS_OUT || !engine->ops.spare ||
+	    !direct_again(channel, rma_op))
+		return false;
+	result = result_of(request, request->flags & ENGINE_RMA_FLAGS);
+	engine->stats.accesses++;
+	report(engine, &result, request->flags);
+	return true;
 }
 
 int rma_on_result(struct channel *channel, const struct arrival *arrival)
@@ -385,7 +357,7 @@ int rma_on_result(struct channel *channel, const struct arrival *arrival)
 
 	if (!payload)
 		return -EPROTO;
-	channel->sender.heard = true;
+	channel->rndv.heard = true;
 	/* Otherwise it is for a read that we finished ourselves. */
 	if (!op || op->rndv.ticket != arrival_word(arrival, WORD_TICKET))
 		return FRAME_TAKEN;
@@ -451,6 +423,6 @@ int rma_on_refusal(struct channel *channel, const struct arrival *arrival)
 			return FRAME_LEFT;
 		report(channel->engine, &result, 0);
 	}
-	channel->accesses.refusals++;
+	channel->rma.refusals++;
 	return FRAME_TAKEN;
 }

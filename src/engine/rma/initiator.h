@@ -43,44 +43,33 @@ CLT_INLINE void rma_publish(struct link *link, const struct rma_op *rma_op, unsi
 	frame->word[WORD_OFFSET] = rma_op->offset;
 	frame->word[WORD_RMA_DATA] = rma_op->request.data;
 	if (kind != FRAME_WRITE)
-		frame->word[WORD_SHAPE] = ((union shape){ { rma_op->request.len, rma_op->atomic.op,
-							    rma_op->atomic.type } })
-						  .bits;
+		frame->word[WORD_SHAPE] =
+			((union shape){ { rma_op->request.buffer.len, rma_op->atomic.op,
+					  rma_op->atomic.type } })
+				.bits;
 	link_publish(link, kind, rma_frame_flags(rma_op),
 		     kind == FRAME_WRITE ? WRITE_WORDS : RMA_WORDS, payload_len);
-	standby_note_rma(link);
-}
-
-/* A slow path gets this copy, so that the fast path's access can stay in registers. */
-CLT_INLINE const struct rma_op *rma_op_copy(struct rma_op *copy, struct iovec *first,
-					    const struct rma_op *rma_op)
-{
-	request_copy(&copy->request, first, &rma_op->request);
-	copy->key = rma_op->key;
-	copy->offset = rma_op->offset;
-	copy->atomic = (struct atomic){ rma_op->atomic.op, rma_op->atomic.type,
-					rma_op->atomic.operand, rma_op->atomic.compare };
-	return copy;
+	if (clt_unlikely(link_wants_wake_up(link, WAKE_FOR_RMA)))
+		link->ops->wake_progress_thread(link, WAKE_FOR_RMA);
 }
 
 /* Long reads ask in frames that may take the room for replies, so their number is bounded. */
 static inline bool rma_is_at_limit(const struct channel *channel)
 {
-	return channel->accesses.count >= channel->engine->queue_size;
+	return channel->rma.count >= channel->engine->queue_size;
 }
 
-/* Starts an access at the head of OP_QUEUED, if it can. */
-bool rma_start_queued(struct channel *channel, struct op *op);
+/* For a channel from route_ready(). False unless it is done, in memory that is mapped here. */
+bool rma_at_once(struct channel *channel, const struct rma_op *rma_op);
 
-/* For op_complete, just before the report. */
-void rma_end(struct op *op);
+/* Starts any operation that nothing waits ahead of, unless it has to wait itself. */
+bool rma_start(struct channel *channel, const struct rma_op *rma_op);
+
+/* Starts or queues it. Gives 0, -FI_EAGAIN or -FI_ENOMEM. */
+int rma_on(struct channel *channel, const struct rma_op *rma_op);
 
 /* Frame handlers. */
 int rma_on_result(struct channel *channel, const struct arrival *arrival);
 int rma_on_refusal(struct channel *channel, const struct arrival *arrival);
-
-/* What a long read sends in place of PULL and of DONE. They give false if they must wait. */
-bool rma_send_cts(struct channel *channel, struct op *op);
-bool rma_send_fin(struct channel *channel, struct op *op);
 
 #endif

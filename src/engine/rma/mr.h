@@ -4,8 +4,13 @@
 
 #include <bsd/sys/queue.h>
 #include <pthread.h>
+#include <rdma/fi_errno.h>
 
+#include "base/table.h"
+#include "engine/core/counter.h"
 #include "engine/data/buffer.h"
+
+struct engine;
 
 #define REMOTE_RIGHTS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 

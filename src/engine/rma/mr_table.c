@@ -102,6 +102,6 @@ const struct cached_mr *mr_table_search(struct channel *channel, uint64_t key)
 	if (!mr_ref.serial || atomic_load(&mr_ref.mr_slot->key) != key || !mr_ref_holds(mr_ref) ||
 	    !buffer_is_sound(&read.extent.memory))
 		return NULL;
-	channel->cached_mr = (struct cached_mr){ key, mr_ref, read.extent };
-	return &channel->cached_mr;
+	channel->rma.cached_mr = (struct cached_mr){ key, mr_ref, read.extent };
+	return &channel->rma.cached_mr;
 }

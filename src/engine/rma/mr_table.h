@@ -19,12 +19,6 @@ static inline bool region_admits(const struct region *region, const struct engin
 void mr_table_add(struct engine *engine, const struct region *region, uint64_t serial);
 void mr_table_remove(struct engine *engine, uint64_t key);
 
-/* Whether the region is still open, and has been since the notice was read. */
-static inline bool mr_ref_holds(struct mr_ref mr_ref)
-{
-	return atomic_load(&mr_ref.mr_slot->serial) == mr_ref.serial;
-}
-
 CLT_INLINE bool cached_mr_holds(const struct cached_mr *cached_mr, uint64_t key)
 {
 	return cached_mr->key == key && cached_mr->mr_ref.mr_slot &&
@@ -36,8 +30,8 @@ const struct cached_mr *mr_table_search(struct channel *channel, uint64_t key);
 /* The peer's region with that key, or NULL. The next search on the channel replaces it. */
 CLT_INLINE const struct cached_mr *mr_table_find(struct channel *channel, uint64_t key)
 {
-	return cached_mr_holds(&channel->cached_mr, key) ? &channel->cached_mr
-							 : mr_table_search(channel, key);
+	return cached_mr_holds(&channel->rma.cached_mr, key) ? &channel->rma.cached_mr
+							     : mr_table_search(channel, key);
 }
 
 #endif

@@ -2,8 +2,6 @@
 
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
-#include "engine/rma/initiator.h"
-#include "engine/rma/target.h"
 #include "engine/rndv/rndv.h"
 
 enum {
@@ -17,15 +15,14 @@ static size_t piece_before(size_t end)
 
 static bool prepare_bulk_recv(struct channel *channel, struct op *op, const struct buffer *piece)
 {
-	bool served = op->flags & OP_AT_TARGET, prepared;
+	uint64_t region = op->flags & OP_AT_TARGET ? op->rndv.place.serial : 0;
+	bool prepared;
 
-	if (served && !rma_target_enter(op))
+	if (!op_enter(op))
 		return false;
-	prepared = channel->link.ops->bulk_recv(&channel->link, piece->iov, piece->count,
-						served ? op->rndv.place.serial : 0,
+	prepared = channel->link.ops->bulk_recv(&channel->link, piece->iov, piece->count, region,
 						&op->rndv.bulk_key);
-	if (served)
-		rma_target_leave(op);
+	op_leave(op);
 	return prepared;
 }
 
@@ -37,18 +34,6 @@ static void put_bulk_cts(struct link *link, const struct rndv *rndv)
 	frame->word[WORD_CTS_LEN] = rndv->end;
 	frame->word[WORD_BULK_KEY] = rndv->bulk_key;
 	link_publish(link, FRAME_BULK_CTS, 0, BULK_CTS_WORDS, 0);
-}
-
-static void put_read(struct channel *channel, struct rndv *rndv, size_t len)
-{
-	const struct rma_op rma_op = {
-		.request = { .len = len, .data = rndv->bulk_key, .flags = FI_RMA | FI_READ },
-		.key = rndv->place.key,
-		.offset = rndv->place.offset + rndv->end - len,
-	};
-
-	rndv->ticket = ++channel->engine->last_ticket | READER_TICKET;
-	rma_publish(&channel->link, &rma_op, FRAME_READ_CTS, rndv->ticket, 0);
 }
 
 bool rndv_net_receive(struct channel *channel, struct op *op)
@@ -64,8 +49,8 @@ bool rndv_net_receive(struct channel *channel, struct op *op)
 	iov_slice(op->buffer.iov, rndv->end - len, len, &piece);
 	if (!prepare_bulk_recv(channel, op, &piece))
 		return false;
-	if (op->flags & FI_READ)
-		put_read(channel, rndv, len);
+	if (op->ops->put_cts)
+		op->ops->put_cts(channel, op, len);
 	else
 		put_bulk_cts(&channel->link, rndv);
 	channel_move(op, OP_BULK_RECV);
@@ -88,7 +73,7 @@ int rndv_net_on_cts(struct channel *channel, const struct arrival *arrival)
 	struct buffer piece;
 
 	if (!(channel->link.caps & LINK_BULK) || !op || op->rndv.state != OP_RTS_SENT || !end ||
-	    end > op->buffer.len)
+	    end > op->buffer.len || !op->buffer.count)
 		return -EPROTO;
 	if (!link_reserve_reply(&channel->link))
 		return FRAME_LEFT;
@@ -130,12 +115,10 @@ static void note_piece(struct channel *channel, struct op *op)
 
 	channel->engine->stats.direct_bytes += len;
 	rndv->end -= len;
-	if (op->flags & OP_AT_TARGET) {
-		if (rma_target_enter(op))
-			rma_target_leave(op);
-		else
-			rndv->end = 0;
-	}
+	if (op_enter(op))
+		op_leave(op);
+	else
+		rndv->end = 0;
 }
 
 static void finish_bulk_recv(struct channel *channel, struct op *op)
@@ -169,8 +152,8 @@ void rndv_net_advance(struct channel *channel)
 
 	complete_until(channel, OP_EAGER_ZCOPY, &link->returned);
 	complete_until(channel, OP_UNARRIVED, &link->arrived);
-	for (; channel->bulk_received !=
+	for (; channel->rndv.bulk_received !=
 	       atomic_load_explicit(&link->bulk_received, memory_order_acquire);
-	     channel->bulk_received++)
+	     channel->rndv.bulk_received++)
 		finish_bulk_recv(channel, channel_first(channel, OP_BULK_RECV));
 }

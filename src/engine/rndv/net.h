@@ -22,10 +22,10 @@ enum {
 	BULK_DECLINED
 };
 
-static inline bool eager_zcopy_suits(const struct channel *channel, const struct request *request)
+static inline bool eager_zcopy_suits(const struct channel *channel, const struct buffer *buffer)
 {
-	return channel->link.caps & LINK_ZCOPY && request->len > NET_LONGEST_COPIED &&
-	       request->count == 1 && !(channel->states & CHANNEL_OPENING);
+	return channel->link.caps & LINK_ZCOPY && buffer->len > NET_LONGEST_COPIED &&
+	       buffer->count == 1 && !(channel->states & CHANNEL_OPENING);
 }
 
 static inline bool eager_zcopy_has_room(struct link *link)

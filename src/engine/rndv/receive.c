@@ -5,10 +5,6 @@
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
 #include "engine/core/peer_map.h"
-#include "engine/rma/direct.h"
-#include "engine/rma/initiator.h"
-#include "engine/rma/mr_table.h"
-#include "engine/rma/target.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 #include "engine/rndv/shared.h"
@@ -24,41 +20,26 @@ enum {
 	CROWD_LOOK_NS = 10000000,
 };
 
-bool put_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket, uint64_t value)
-{
-	struct frame *frame;
-
-	if (!link_reserve_reply(link))
-		return false;
-	frame = link_slot(link);
-	frame->word[WORD_TICKET] = ticket;
-	frame->word[WORD_CTS_LEN] = value;
-	link_publish(link, kind, flags, REPLY_WORDS, 0);
-	return true;
-}
-
+/* RMA has a FIN of its own. */
 static bool is_message(const struct op *op)
 {
-	return !(op->flags & (FI_READ | OP_AT_TARGET));
+	return !op->ops->put_fin;
 }
 
 static bool send_fin(struct channel *channel, struct op *op)
 {
-	if (op->flags & FI_READ)
-		return rma_send_fin(channel, op);
-	if (op->flags & OP_AT_TARGET && op->result.error)
-		return rma_target_refuse(channel, op);
+	if (!is_message(op))
+		return op->ops->put_fin(channel, op);
 	if (!link_reserve_reply(&channel->link))
 		return false;
-	if (is_message(op))
-		order_count_fetching(channel, -1);
+	order_count_fetching(channel, -1);
 	return put_reply(&channel->link, FRAME_FIN, 0, op->rndv.ticket, 0);
 }
 
 static bool send_cts(struct channel *channel, struct op *op)
 {
-	if (op->flags & FI_READ)
-		return rma_send_cts(channel, op);
+	if (op->ops->put_cts)
+		return op->ops->put_cts(channel, op, 0);
 	return put_reply(&channel->link, FRAME_CTS, 0, op->rndv.ticket, op->rndv.end);
 }
 
@@ -77,9 +58,9 @@ static void send_replies(struct channel *channel)
 		if (!send_cts(channel, op))
 			return;
 		if (!channel_first(channel, OP_CTS_SENT)) {
-			channel->sender.staging_since = clt_now_ns();
-			if (!channel->sender.absent || op->rndv.no_spare_core)
-				channel->sender.heard_at = channel->sender.staging_since;
+			channel->rndv.staging_since = clt_now_ns();
+			if (!channel->rndv.absent || op->rndv.no_spare_core)
+				channel->rndv.heard_at = channel->rndv.staging_since;
 		}
 		channel_move(op, OP_CTS_SENT);
 	}
@@ -94,7 +75,8 @@ static bool read_would_overtake(struct channel *channel, const struct op *op)
 
 static bool can_read(struct channel *channel, const struct op *op)
 {
-	return op->rndv.remote.count && channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
+	return op->rndv.remote.count && op->buffer.count &&
+	       channel->engine->tunables.copy != ENGINE_COPY_STAGED &&
 	       (channel->link.is_readable || peer_map_now(channel, &op->rndv.remote)) &&
 	       !(op->flags & FI_READ && read_would_overtake(channel, op));
 }
@@ -108,7 +90,7 @@ static size_t sample_size(const struct op *op)
 static bool has_spare_core(struct channel *channel)
 {
 	struct engine *engine = channel->engine;
-	bool has_crossed = channel->sender.crossed;
+	bool has_crossed = channel->rndv.crossed;
 	uint64_t now = clt_now_ns();
 
 	if (now >= engine->crowd_look_ns) {
@@ -116,16 +98,16 @@ static bool has_spare_core(struct channel *channel)
 		iface_show_core(&engine->iface);
 		engine->is_crowded = iface_shares_core(&engine->iface);
 	}
-	channel->sender.crossed =
+	channel->rndv.crossed =
 		channel->states & (STATE_BIT(OP_RTS_SENT) | STATE_BIT(OP_SENDING_DATA));
-	return !engine->is_crowded && !has_crossed && !channel->sender.crossed;
+	return !engine->is_crowded && !has_crossed && !channel->rndv.crossed;
 }
 
 static bool prefers_reading(struct channel *channel, const struct op *op)
 {
 	return channel->engine->tunables.copy == ENGINE_COPY_DIRECT ||
 	       (op->rndv.no_spare_core && channel->engine->is_crowded) ||
-	       (op->flags & FI_READ && direct_peer_is_absent(channel)) ||
+	       (op->flags & FI_READ && order_peer_is_absent(channel)) ||
 	       tuner_pick(op->rndv.read_directly, sample_size(op), op->rndv.end);
 }
 
@@ -137,8 +119,9 @@ static enum op_state first_state(struct channel *channel, struct op *op)
 	bool is_mapped = !(op->flags & FI_READ) && peer_map_now(channel, &rndv->remote);
 
 	rndv->no_spare_core = !is_mapped && !has_spare_core(channel);
-	rndv->read_directly = is_mapped ? &channel->copy_from_map[size_class]
-					: &channel->read_directly[rndv->no_spare_core][size_class];
+	rndv->read_directly =
+		is_mapped ? &channel->rndv.copy_from_map[size_class]
+			  : &channel->rndv.read_directly[rndv->no_spare_core][size_class];
 	if (!rndv->end)
 		return OP_FINISHED;
 	if (!can_read(channel, op) || !prefers_reading(channel, op))
@@ -161,7 +144,9 @@ void rndv_accept(struct channel *channel, struct op *op, const struct rts *rts)
 	if (is_message(op))
 		order_count_fetching(channel, 1);
 	rndv->ticket = rts->ticket;
-	rndv->bulk_key = BULK_UNTRIED;
+	/* A transport needs iovecs at both ends. A region always has them. */
+	rndv->bulk_key = op->buffer.count && (remote->count || op->flags & FI_READ) ? BULK_UNTRIED
+										    : BULK_DECLINED;
 	rndv->front = 0;
 	rndv->end = clt_min(remote->len, op->buffer.len);
 	buffer_set(&rndv->remote, remote->iov, remote->count, rndv->end);
@@ -180,8 +165,8 @@ static void finish(struct channel *channel, struct op *op)
 		/* One that the sender hardly helped with says nothing about staging. */
 		if (rndv->front > len / 2 && !rndv->no_spare_core)
 			tuner_note(rndv->read_directly, RNDV_SAMPLE_SIZE, false, len,
-				   now - channel->sender.staging_since);
-		channel->sender.staging_since = now;
+				   now - channel->rndv.staging_since);
+		channel->rndv.staging_since = now;
 	}
 	channel_move(op, OP_FINISHED);
 	send_replies(channel);
@@ -190,22 +175,16 @@ static void finish(struct channel *channel, struct op *op)
 /* A peer's write whose region has closed has nothing left to move. */
 static bool enter_buffer(struct op *op)
 {
-	if (!(op->flags & OP_AT_TARGET) || rma_target_enter(op))
+	if (op_enter(op))
 		return true;
 	op->rndv.front = op->rndv.end = 0;
 	return false;
 }
 
-static void leave_buffer(struct op *op)
-{
-	if (op->flags & OP_AT_TARGET)
-		rma_target_leave(op);
-}
-
 /* The sender's copy is taken to cost as much as ours, and the frames around both an eighth more. */
 static void take_fragment(struct channel *channel, struct op *op, const void *payload, size_t len)
 {
-	bool timed = op->rndv.no_spare_core && ++channel->sender.fragments % TIMED_EVERY == 0;
+	bool timed = op->rndv.no_spare_core && ++channel->rndv.fragments % TIMED_EVERY == 0;
 	uint64_t start = timed ? clt_now_ns() : 0;
 
 	buffer_write(&op->buffer, op->rndv.front, payload, len);
@@ -222,15 +201,15 @@ int rndv_on_data(struct channel *channel, const struct arrival *arrival)
 
 	if (!payload)
 		return -EPROTO;
-	channel->sender.heard = true;
-	channel->sender.absent = false;
+	channel->rndv.heard = true;
+	channel->rndv.absent = false;
 	/* Otherwise it is for a transfer that direct reads have finished. */
 	if (!op || op->rndv.ticket != arrival_word(arrival, WORD_TICKET))
 		return FRAME_TAKEN;
 	len = clt_min(arrival->head.len, op->rndv.end - op->rndv.front);
 	if (enter_buffer(op)) {
 		take_fragment(channel, op, payload, len);
-		leave_buffer(op);
+		op_leave(op);
 		op->rndv.front += len;
 		channel->engine->stats.staged_bytes += len;
 	}
@@ -279,7 +258,7 @@ size_t rndv_read_end(struct channel *channel, struct op *op, size_t most)
 	if (!enter_buffer(op))
 		return len;
 	done = source_is_open(op) && !rndv_read(channel, &to, &from) && source_is_open(op);
-	leave_buffer(op);
+	op_leave(op);
 	if (!done) {
 		rndv->remote.count = 0;
 		return 0;
@@ -291,14 +270,13 @@ size_t rndv_read_end(struct channel *channel, struct op *op, size_t most)
 /* A sender that writes its buffer again must first take back each line that we have read. */
 static uint64_t cost_of_read(struct channel *channel, const struct op *op, uint64_t ns)
 {
-	uint64_t before = channel->sender.last_read;
+	uint64_t before = channel->rndv.last_read;
 	size_t len = op->rndv.remote.len;
 
 	if (!op->rndv.no_spare_core || op->flags & OP_AT_TARGET || len < sizeof(before))
 		return ns;
-	iov_gather(&channel->sender.last_read, op->buffer.iov, len - sizeof(before),
-		   sizeof(before));
-	return channel->sender.last_read == before ? ns : ns + ns / 2;
+	buffer_gather(&channel->rndv.last_read, &op->buffer, len - sizeof(before), sizeof(before));
+	return channel->rndv.last_read == before ? ns : ns + ns / 2;
 }
 
 static bool read_as_tuned(struct channel *channel)
@@ -316,7 +294,7 @@ static bool read_as_tuned(struct channel *channel)
 		ns = clt_now_ns() - start;
 		total += len;
 		/* The time is this path's, not that of a staged transfer under way. */
-		channel->sender.staging_since += ns;
+		channel->rndv.staging_since += ns;
 		if (!len) {
 			channel_move(op, OP_ACCEPTED);
 			continue;
@@ -333,12 +311,12 @@ static bool is_silent_for(struct channel *channel, uint64_t ns)
 {
 	uint64_t now = clt_now_ns();
 
-	if (channel->sender.heard) {
-		channel->sender.heard = false;
-		channel->sender.heard_at = now;
-		channel->sender.read_size = 0;
+	if (channel->rndv.heard) {
+		channel->rndv.heard = false;
+		channel->rndv.heard_at = now;
+		channel->rndv.read_size = 0;
 	}
-	return now - channel->sender.heard_at > ns;
+	return now - channel->rndv.heard_at > ns;
 }
 
 bool rndv_sender_is_silent(struct channel *channel)
@@ -365,13 +343,13 @@ static bool read_unhelped(struct channel *channel)
 	for (size_t total = 0;
 	     (op = channel_first(channel, OP_CTS_SENT)) && can_read(channel, op);) {
 		size_t size =
-			clt_min(clt_max(channel->sender.read_size * 2, FIRST_READ), LONGEST_READ);
+			clt_min(clt_max(channel->rndv.read_size * 2, FIRST_READ), LONGEST_READ);
 
 		if (total >= READ_PER_ROUND || !is_silent_for(channel, patience_for(op)) ||
 		    (total && link_peek(&channel->link, &arrival)))
 			return true;
-		channel->sender.absent = true;
-		channel->sender.read_size = size;
+		channel->rndv.absent = true;
+		channel->rndv.read_size = size;
 		total += rndv_read_end(channel, op, size);
 		if (op->rndv.front == op->rndv.end)
 			finish(channel, op);
@@ -387,7 +365,6 @@ bool rndv_advance_receives(struct channel *channel)
 	more |= read_as_tuned(channel);
 	send_replies(channel);
 	more |= read_unhelped(channel);
-	more |= direct_take_over(channel);
 	/* No bell tells when a read can be withdrawn. */
 	finished = channel_first(channel, OP_FINISHED);
 	return more || (finished && finished->flags & FI_READ);

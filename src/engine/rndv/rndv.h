@@ -19,14 +19,17 @@ enum {
 	RNDV_SAMPLE_SIZE = 2 * CLT_MIB
 };
 
+/* What an RTS says. Without iovecs, the sender's bytes cannot be read directly. */
+struct rts {
+	uint64_t ticket;
+	struct buffer remote;
+};
+
 /* The operation's result is filled in; its buffer may be shorter than the offer. */
 void rndv_accept(struct channel *channel, struct op *op, const struct rts *rts);
 
 /* Reserves an offer's frame, with that many words, and gives it a ticket and its payload. */
 bool rndv_prepare_rts(struct channel *channel, struct op *op, unsigned words);
-
-/* Writes a frame with REPLY_WORDS, unless the ring is full. */
-bool put_reply(struct link *link, unsigned kind, unsigned flags, uint64_t ticket, uint64_t value);
 
 /* Copies from the peer's memory. After an error but -EFAULT, only what is in view can be read. */
 int rndv_read(struct channel *channel, const struct buffer *to, const struct buffer *from);

@@ -2,8 +2,6 @@
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
-#include "engine/data/stage.h"
-#include "engine/rma/target.h"
 #include "engine/rndv/rndv.h"
 
 enum {
@@ -23,8 +21,7 @@ bool rndv_prepare_rts(struct channel *channel, struct op *op, unsigned words)
 	if (!(op->flags & FI_RMA))
 		order_note_rts(channel);
 	iface_show_core(&engine->iface);
-	channel->sender.crossed |=
-		channel->states & (STATE_BIT(OP_CTS_SENT) | STATE_BIT(OP_READING));
+	channel->rndv.crossed |= channel->states & (STATE_BIT(OP_CTS_SENT) | STATE_BIT(OP_READING));
 	memcpy(link_payload(&channel->link, words, size), op->buffer.iov, size);
 	return true;
 }
@@ -64,9 +61,10 @@ int rndv_on_fin(struct channel *channel, const struct arrival *arrival)
 }
 
 /* Returns how many bytes can be staged now. */
-static size_t reserve_fragment(struct link *link, const struct rndv *rndv)
+static size_t reserve_fragment(struct link *link, const struct op *op)
 {
-	size_t len = clt_min(rndv->end - rndv->front, fragment_size(rndv->end));
+	size_t len =
+		clt_min(op->rndv.end - op->rndv.front, fragment_size(&op->buffer, op->rndv.end));
 
 	if (link_reserve(link, 1, len))
 		return len;
@@ -78,7 +76,7 @@ static size_t reserve_fragment(struct link *link, const struct rndv *rndv)
 
 static void put_data(struct channel *channel, struct op *op, size_t len)
 {
-	stage(channel, DATA_WORDS, op->buffer.iov, op->buffer.count, op->rndv.front, len);
+	stage(channel, DATA_WORDS, &op->buffer, op->rndv.front, len);
 	link_slot(&channel->link)->word[WORD_TICKET] = op->rndv.ticket;
 	link_publish(&channel->link, FRAME_DATA, 0, DATA_WORDS, len);
 	op->rndv.front += len;
@@ -87,13 +85,13 @@ static void put_data(struct channel *channel, struct op *op, size_t len)
 /* A peer's read gets no DONE. Its frame has been reserved, so a refusal has room too. */
 static void put_read_fragment(struct channel *channel, struct op *op, size_t len)
 {
-	if (rma_target_enter(op)) {
+	if (op_enter(op)) {
 		put_data(channel, op, len);
-		rma_target_leave(op);
+		op_leave(op);
 		if (op->rndv.front < op->rndv.end)
 			return;
 	} else if (op->result.error) {
-		rma_target_refuse(channel, op);
+		op->ops->put_fin(channel, op);
 	}
 	channel_remove(op);
 	op_complete(channel->engine, op);
@@ -103,7 +101,7 @@ bool rndv_advance_sends(struct channel *channel)
 {
 	for (unsigned i = 0; i < FRAGMENTS_PER_ROUND; i++) {
 		struct op *op = channel_first(channel, OP_SENDING_DATA);
-		size_t len = op ? reserve_fragment(&channel->link, &op->rndv) : 0;
+		size_t len = op ? reserve_fragment(&channel->link, op) : 0;
 
 		if (!len)
 			return false;

@@ -21,7 +21,7 @@ void share_begin(struct channel *channel, struct op *op)
 	struct frame *frame;
 
 	if (!(channel->states & SHARE_STATES))
-		channel->sender.copying_since = clt_now_ns();
+		channel->rndv.copying_since = clt_now_ns();
 	rndv->share = 0;
 	if (op->flags & OP_AT_TARGET || op->buffer.count != 1 || len >= rndv->end ||
 	    !clt_export_table_holds((void *)start, len) || !link_reserve_reply(link))
@@ -41,9 +41,7 @@ int share_on_request(struct channel *channel, const struct arrival *arrival)
 	const struct op *op = rndv_find_send(channel, arrival, SHARE_WORDS);
 	uint64_t share = arrival_word(arrival, WORD_SHARE_TICKET);
 	size_t len = arrival_word(arrival, WORD_SHARE_LEN);
-	const struct buffer to = { len,
-				   1,
-				   { { (void *)arrival_word(arrival, WORD_SHARE_ADDR), len } } };
+	const struct buffer to = BUFFER_AT(arrival_word(arrival, WORD_SHARE_ADDR), len);
 	struct link *link = &channel->link;
 	char *place;
 
@@ -62,8 +60,8 @@ int share_on_request(struct channel *channel, const struct arrival *arrival)
 	return FRAME_TAKEN;
 }
 
-/* Copying decides what is left to do. */
-static void settle(struct op *op, bool placed)
+/* share_advance then finds what is left to do. */
+static void end_share(struct op *op, bool placed)
 {
 	op->rndv.share = 0;
 	if (!placed)
@@ -93,16 +91,16 @@ int share_on_placed(struct channel *channel, const struct arrival *arrival)
 		op = find_shared(channel, OP_COPYING, share);
 	/* Otherwise it crossed our withdrawal. */
 	if (op)
-		settle(op, arrival_word(arrival, WORD_SHARE_LEN) == op->rndv.front);
+		end_share(op, arrival_word(arrival, WORD_SHARE_LEN) == op->rndv.front);
 	return FRAME_TAKEN;
 }
 
 static void finish(struct channel *channel, struct op *op)
 {
-	uint64_t now = clt_now_ns(), ns = now - channel->sender.copying_since;
+	uint64_t now = clt_now_ns(), ns = now - channel->rndv.copying_since;
 
 	tuner_note(op->rndv.read_directly, RNDV_SAMPLE_SIZE, true, op->rndv.remote.len, ns);
-	channel->sender.copying_since = now;
+	channel->rndv.copying_since = now;
 	channel_move(op, OP_FINISHED);
 }
 
@@ -140,6 +138,6 @@ bool share_advance(struct channel *channel)
 	op = channel_first(channel, OP_SHARED);
 	if (op && !link_peek(&channel->link, &arrival) &&
 	    revoke_request(&channel->link, REVOKE_SHARES, op->rndv.share))
-		settle(op, false);
+		end_share(op, false);
 	return op;
 }

@@ -1,5 +1,14 @@
-#include "engine/wait/standby.h"
-
+/*
+ * When the progress thread drives an engine, and when it leaves that to the program.
+ *
+ * While it drives, it sleeps on the doorbell, and every frame costs its sender a system call. That
+ * is wasted while the program polls. So the thread goes on only while it has credit, which it earns
+ * by serving peers and spends on wake-ups that found the work already done.
+ *
+ * On standby it leaves links hot and checks now and then. Peers then wake it by a socket of its
+ * own: when their frames lie unread, and for RMA if none has come lately. It asks for each kind of
+ * wake-up once between two checks, which bounds the cost to a program that polls.
+ */
 #include "base/sys.h"
 #include "engine/core/state.h"
 
@@ -98,31 +107,4 @@ int engine_take_over(struct engine *engine, uint64_t progress_thread)
 bool engine_is_on_standby(const struct engine *engine)
 {
 	return engine->standby.is_on_standby;
-}
-
-static void call_if_unread(struct link *link)
-{
-	if (link_wants_wake_up(link, WAKE_FOR_STALL) &&
-	    link_peek_credit(link).consumed != link->tx.sequence)
-		link->ops->wake_progress_thread(link, WAKE_FOR_STALL);
-}
-
-/* Two peers that called each other at once each send on a link of their own. */
-static struct link *link_that_sends(struct link *link)
-{
-	const struct channel *channel = channel_of(link);
-
-	return channel->engine->binding.one_way ? link
-						: CLT_CONTAINER(channel->way_back, struct link, tx);
-}
-
-/* An offer keeps no channel busy, but a peer that was polling a moment ago is likely hot. */
-void standby_note_stall(struct engine *engine)
-{
-	struct channel *channel;
-
-	LIST_FOREACH (channel, &engine->busy, busy_node)
-		call_if_unread(&channel->link);
-	for (unsigned i = 0; i < engine->iface.hot_count; i++)
-		call_if_unread(link_that_sends(engine->iface.hot[i]));
 }

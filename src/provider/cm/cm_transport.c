@@ -214,14 +214,12 @@ void cm_msg_init(struct cm_msg *msg, enum cm_msg_kind kind, const struct cm_conn
 
 static ssize_t post_send(struct cm_transport *transport, struct cm_send *pending)
 {
-	const struct iovec iov = { &pending->msg, msg_size(&pending->msg) };
-
-	return engine_send(transport->engine, &(struct request){ .iov = &iov,
-								 .count = 1,
-								 .len = iov.iov_len,
-								 .addr = pending->conn,
-								 .flags = FI_MSG | FI_COMPLETION,
-								 .context = pending });
+	return engine_send(
+		transport->engine,
+		&(struct request){ .buffer = BUFFER_AT(&pending->msg, msg_size(&pending->msg)),
+				   .addr = pending->conn,
+				   .flags = FI_MSG | FI_COMPLETION,
+				   .context = pending });
 }
 
 int cm_conn_send(struct cm_conn *conn, const struct cm_msg *msg)
@@ -333,10 +331,8 @@ static void handle_departure(struct cm_transport *transport, const struct comple
 
 static int keep_receiving(struct cm_transport *transport)
 {
-	const struct iovec iov = { &transport->incoming, sizeof(transport->incoming) };
-	const struct request request = { .iov = &iov,
-					 .count = 1,
-					 .len = iov.iov_len,
+	const struct request request = { .buffer = BUFFER_AT(&transport->incoming,
+							     sizeof(transport->incoming)),
 					 .addr = FI_ADDR_UNSPEC,
 					 .flags = FI_MSG | FI_COMPLETION };
 

@@ -28,7 +28,6 @@ struct trigger {
 	struct engine *engine;         /* NULL for work on a counter */
 	struct cntr *changed;          /* by such work, or by the end of other work */
 	struct rma_op rma_op;
-	struct iovec iov[ENGINE_IOV_LIMIT];
 };
 
 static struct cntr *cntr_of(struct trigger_queue *queue)
@@ -173,7 +172,6 @@ static int submit(struct domain *domain, const struct trigger *model)
 	if (!trigger)
 		return -FI_ENOMEM;
 	*trigger = *model;
-	trigger->rma_op.request.iov = trigger->iov;
 	pthread_mutex_lock(&domain->triggers.lock);
 	add(&domain->triggers, trigger);
 	if (run(&domain->triggers))
@@ -202,8 +200,6 @@ ssize_t triggers_postpone(void *domain, struct engine *engine, const struct rma_
 	trigger.cntr = our_counter(condition->trigger.threshold.cntr);
 	trigger.threshold = condition->trigger.threshold.threshold;
 	request->flags &= ~FI_TRIGGER;
-	if (request->count)
-		memcpy(trigger.iov, request->iov, request->count * sizeof(*request->iov));
 	if (condition->event_type == TRIGGER_WORK) {
 		struct work_context *context = (struct work_context *)condition;
 

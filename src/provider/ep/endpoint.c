@@ -129,7 +129,6 @@ static int bind_engine(struct endpoint *ep)
 		.regions = &ep->domain->regions,
 		.rights = ep->caps & REMOTE_RIGHTS,
 		.report_source = ep->caps & FI_SOURCE,
-		.one_way = ep->scalable,
 		.postpone = ep->caps & FI_TRIGGER ? triggers_postpone : NULL,
 		.owner = ep->domain,
 	};

@@ -53,11 +53,9 @@ CLT_INLINE ssize_t post_arrays(struct fid_ep *fid, enum form form, struct atomic
 			       uint64_t key, uint64_t flags, void *context)
 {
 	size_t size = element_size(form, atomic.op, atomic.type);
-	const struct iovec iov = { result, bytes_in(count, size) };
+	size_t len = bytes_in(count, size);
 	const struct rma_op rma_op = {
-		.request = { .iov = &iov,
-			     .count = form != BASE,
-			     .len = iov.iov_len,
+		.request = { .buffer = { len, form != BASE, { { { result, len } } } },
 			     .addr = peer,
 			     .flags = flags | FI_ATOMIC | (form == BASE ? FI_WRITE : FI_READ),
 			     .context = context },
@@ -86,8 +84,7 @@ static bool to_buffer(struct pieces pieces, size_t size, struct buffer *buffer)
 {
 	if (pieces.count > ENGINE_IOV_LIMIT || (pieces.count && !pieces.ioc))
 		return false;
-	buffer->count = pieces.count;
-	buffer->len = 0;
+	*buffer = (struct buffer){ .count = pieces.count };
 	for (size_t i = 0; i < pieces.count; i++) {
 		buffer->iov[i] =
 			(struct iovec){ pieces.ioc[i].addr, bytes_in(pieces.ioc[i].count, size) };
@@ -103,7 +100,7 @@ static const char *join(const struct buffer *input, char *room)
 {
 	if (input->count == 1)
 		return input->iov[0].iov_base;
-	iov_gather(room, input->iov, 0, input->len);
+	buffer_gather(room, input, 0, input->len);
 	return room;
 }
 
@@ -132,10 +129,9 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 		return refuse_size(len, most_bytes(form));
 	if (msg->rma_iov_count != 1 || !msg->rma_iov || bytes_in(msg->rma_iov->count, size) < len)
 		return refuse_target();
+	result.len = len;
 	rma_op.request = (struct request){
-		.iov = result.iov,
-		.count = result.count,
-		.len = len,
+		.buffer = result,
 		.addr = msg->addr,
 		.data = msg->data,
 		.flags = flags | FI_ATOMIC | (form == BASE ? FI_WRITE : FI_READ),

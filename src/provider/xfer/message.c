@@ -15,38 +15,39 @@ CLT_INLINE ssize_t post_send(struct endpoint *ep, const struct request *request)
 {
 	size_t bound = request->flags & FI_INJECT ? ep->tx.inject_bound : ep->tx.bound;
 
-	if (clt_unlikely(request->len >= bound))
-		return refuse_length(ep, FI_SEND, request->len, bound);
+	if (clt_unlikely(request->buffer.len >= bound))
+		return refuse_length(ep, FI_SEND, request->buffer.len, bound);
 	return engine_send(ep->engine, request);
 }
 
 CLT_INLINE ssize_t post_receive(struct endpoint *ep, struct request *request)
 {
-	if (clt_unlikely(request->len >= ep->rx.bound))
-		return refuse_length(ep, FI_RECV, request->len, ep->rx.bound);
+	if (clt_unlikely(request->buffer.len >= ep->rx.bound))
+		return refuse_length(ep, FI_RECV, request->buffer.len, ep->rx.bound);
 	request->addr |= ep->any_source;
 	return engine_receive(ep->engine, request);
 }
 
-/* With a length of 0, no data, and no tag bits to ignore. */
-CLT_INLINE struct request describe(const struct iovec *iov, size_t count, fi_addr_t addr,
-				   uint64_t tag, uint64_t flags, void *context)
+/* With no data, no tag bits to ignore, and only the count of its buffer. */
+CLT_INLINE struct request *describe(struct request *request, size_t count, fi_addr_t addr,
+				    uint64_t tag, uint64_t flags, void *context)
 {
-	return (struct request){ .iov = iov,
-				 .count = count,
-				 .addr = addr,
-				 .tag = tag,
-				 .flags = flags,
-				 .context = context };
+	request->buffer.count = count;
+	request->addr = addr;
+	request->tag = tag;
+	request->ignore = request->data = 0;
+	request->flags = flags;
+	request->context = context;
+	return request;
 }
 
 CLT_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t dest,
 			       uint64_t tag, uint64_t data, uint64_t flags, void *context)
 {
-	const struct iovec iov = { (void *)buf, len };
-	struct request request = describe(&iov, 1, dest, tag, flags, context);
+	struct request request;
 
-	request.len = len;
+	describe(&request, 1, dest, tag, flags, context);
+	buffer_set_one(&request.buffer, buf, len);
 	request.data = data;
 	return post_send(endpoint_of(fid), &request);
 }
@@ -54,26 +55,28 @@ CLT_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *buf, size_t len, 
 CLT_INLINE ssize_t receive_buffer(struct fid_ep *fid, void *buf, size_t len, fi_addr_t source,
 				  uint64_t tag, uint64_t ignore, uint64_t flags, void *context)
 {
-	const struct iovec iov = { buf, len };
-	struct request request = describe(&iov, 1, source, tag, flags, context);
+	struct request request;
 
-	request.len = len;
+	describe(&request, 1, source, tag, flags, context);
+	buffer_set_one(&request.buffer, buf, len);
 	request.ignore = ignore;
 	return post_receive(endpoint_of(fid), &request);
 }
 
-CLT_INLINE ssize_t send_vector(struct fid_ep *fid, struct request request)
+CLT_INLINE ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, struct request *request)
 {
-	return measure(&request) ? post_send(endpoint_of(fid), &request)
-				 : refuse_vector(request.count);
+	return measure(&request->buffer, iov) ? post_send(endpoint_of(fid), request)
+					      : refuse_vector(request->buffer.count);
 }
 
-CLT_INLINE ssize_t receive_vector(struct fid_ep *fid, struct request request, uint64_t ignore)
+CLT_INLINE ssize_t receive_vector(struct fid_ep *fid, const struct iovec *iov,
+				  struct request *request, uint64_t ignore)
 {
-	if (!measure(&request) || clt_unlikely(request.flags & FI_MULTI_RECV && request.count != 1))
-		return refuse_vector(request.count);
-	request.ignore = ignore;
-	return post_receive(endpoint_of(fid), &request);
+	if (!measure(&request->buffer, iov) ||
+	    clt_unlikely(request->flags & FI_MULTI_RECV && request->buffer.count != 1))
+		return refuse_vector(request->buffer.count);
+	request->ignore = ignore;
+	return post_receive(endpoint_of(fid), request);
 }
 
 /* A default of FI_MULTI_RECV applies to untagged receives only. */
@@ -84,14 +87,14 @@ CLT_INLINE uint64_t receive_flags(struct fid_ep *fid, uint64_t kind)
 	return kind == FI_TAGGED ? flags & ~FI_MULTI_RECV : flags;
 }
 
-CLT_INLINE ssize_t send_with_flags(struct fid_ep *fid, struct request request, uint64_t data,
-				   uint64_t kind)
+CLT_INLINE ssize_t send_with_flags(struct fid_ep *fid, const struct iovec *iov,
+				   struct request *request, uint64_t data, uint64_t kind)
 {
-	if (clt_unlikely(request.flags & ~(SEND_FLAGS | IDLE_FLAGS)))
-		return refuse_flags("a send", request.flags, SEND_FLAGS | IDLE_FLAGS);
-	request.flags = (request.flags & SEND_FLAGS) | endpoint_of(fid)->tx.forced_flags | kind;
-	request.data = request.flags & FI_REMOTE_CQ_DATA ? data : 0;
-	return send_vector(fid, request);
+	if (clt_unlikely(request->flags & ~(SEND_FLAGS | IDLE_FLAGS)))
+		return refuse_flags("a send", request->flags, SEND_FLAGS | IDLE_FLAGS);
+	request->flags = (request->flags & SEND_FLAGS) | endpoint_of(fid)->tx.forced_flags | kind;
+	request->data = request->flags & FI_REMOTE_CQ_DATA ? data : 0;
+	return send_vector(fid, iov, request);
 }
 
 /* A peek or a discard has no buffer, and a claim is found by its context alone. */
@@ -105,7 +108,7 @@ static int prepare_probe(struct request *request)
 	if (flags & FI_CLAIM && !request->context)
 		return object_refuse(-FI_EINVAL, "FI_CLAIM needs a context");
 	if (flags & (FI_PEEK | FI_DISCARD))
-		request->count = 0;
+		request->buffer.count = 0;
 	if (flags & FI_PEEK)
 		request->flags |= FI_COMPLETION; /* its only result */
 	else
@@ -113,19 +116,19 @@ static int prepare_probe(struct request *request)
 	return 0;
 }
 
-CLT_INLINE ssize_t receive_with_flags(struct fid_ep *fid, struct request request, uint64_t ignore,
-				      uint64_t kind)
+CLT_INLINE ssize_t receive_with_flags(struct fid_ep *fid, const struct iovec *iov,
+				      struct request *request, uint64_t ignore, uint64_t kind)
 {
 	uint64_t allowed =
 		FI_COMPLETION | FI_TRIGGER | (kind == FI_TAGGED ? PROBE_FLAGS : FI_MULTI_RECV);
 	int error;
 
-	if (clt_unlikely(request.flags & ~(allowed | IDLE_RECEIVE_FLAGS)))
-		return refuse_flags(kind == FI_TAGGED ? "fi_trecvmsg" : "fi_recvmsg", request.flags,
-				    allowed | IDLE_RECEIVE_FLAGS);
-	request.flags = (request.flags & allowed) | endpoint_of(fid)->rx.forced_flags | kind;
-	error = request.flags & PROBE_FLAGS ? prepare_probe(&request) : 0;
-	return error ? error : receive_vector(fid, request, ignore);
+	if (clt_unlikely(request->flags & ~(allowed | IDLE_RECEIVE_FLAGS)))
+		return refuse_flags(kind == FI_TAGGED ? "fi_trecvmsg" : "fi_recvmsg",
+				    request->flags, allowed | IDLE_RECEIVE_FLAGS);
+	request->flags = (request->flags & allowed) | endpoint_of(fid)->rx.forced_flags | kind;
+	error = request->flags & PROBE_FLAGS ? prepare_probe(request) : 0;
+	return error ? error : receive_vector(fid, iov, request, ignore);
 }
 
 static CLT_FLATTEN ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
@@ -137,15 +140,20 @@ static CLT_FLATTEN ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, v
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t source, void *context)
 {
+	struct request request;
+
 	return receive_vector(
-		fid, describe(iov, count, source, 0, receive_flags(fid, FI_MSG), context), 0);
+		fid, iov, describe(&request, count, source, 0, receive_flags(fid, FI_MSG), context),
+		0);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
+	struct request request;
+
 	return receive_with_flags(
-		fid, describe(msg->msg_iov, msg->iov_count, msg->addr, 0, flags, msg->context), 0,
-		FI_MSG);
+		fid, msg->msg_iov,
+		describe(&request, msg->iov_count, msg->addr, 0, flags, msg->context), 0, FI_MSG);
 }
 
 static CLT_FLATTEN ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
@@ -157,14 +165,20 @@ static CLT_FLATTEN ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t dest, void *context)
 {
-	return send_vector(fid, describe(iov, count, dest, 0, send_flags(fid, FI_MSG), context));
+	struct request request;
+
+	return send_vector(fid, iov,
+			   describe(&request, count, dest, 0, send_flags(fid, FI_MSG), context));
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
+	struct request request;
+
 	return send_with_flags(
-		fid, describe(msg->msg_iov, msg->iov_count, msg->addr, 0, flags, msg->context),
-		msg->data, FI_MSG);
+		fid, msg->msg_iov,
+		describe(&request, msg->iov_count, msg->addr, 0, flags, msg->context), msg->data,
+		FI_MSG);
 }
 
 static CLT_FLATTEN ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len,
@@ -211,16 +225,21 @@ static CLT_FLATTEN ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
+	struct request request;
+
 	return receive_vector(
-		fid, describe(iov, count, source, tag, receive_flags(fid, FI_TAGGED), context),
+		fid, iov,
+		describe(&request, count, source, tag, receive_flags(fid, FI_TAGGED), context),
 		ignore);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
+	struct request request;
+
 	return receive_with_flags(
-		fid,
-		describe(msg->msg_iov, msg->iov_count, msg->addr, msg->tag, flags, msg->context),
+		fid, msg->msg_iov,
+		describe(&request, msg->iov_count, msg->addr, msg->tag, flags, msg->context),
 		msg->ignore, FI_TAGGED);
 }
 
@@ -233,15 +252,20 @@ static CLT_FLATTEN ssize_t tagged_send(struct fid_ep *fid, const void *buf, size
 static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t dest, uint64_t tag, void *context)
 {
-	return send_vector(fid,
-			   describe(iov, count, dest, tag, send_flags(fid, FI_TAGGED), context));
+	struct request request;
+
+	return send_vector(
+		fid, iov,
+		describe(&request, count, dest, tag, send_flags(fid, FI_TAGGED), context));
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
+	struct request request;
+
 	return send_with_flags(
-		fid,
-		describe(msg->msg_iov, msg->iov_count, msg->addr, msg->tag, flags, msg->context),
+		fid, msg->msg_iov,
+		describe(&request, msg->iov_count, msg->addr, msg->tag, flags, msg->context),
 		msg->data, FI_TAGGED);
 }
 

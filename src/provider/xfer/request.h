@@ -27,14 +27,16 @@ REFUSAL refuse_flags(const char *call, uint64_t flags, uint64_t allowed);
 REFUSAL refuse_vector(size_t count);
 REFUSAL refuse_target(void);
 
-/* Sets the request's length. A sum that overflows comes out as too long. */
-CLT_INLINE bool measure(struct request *request)
+/* Fills in a buffer that has its count. A sum that overflows comes out as too long. */
+CLT_INLINE bool measure(struct buffer *buffer, const struct iovec *iov)
 {
-	if (clt_unlikely(request->count > ENGINE_IOV_LIMIT || (request->count && !request->iov)))
+	if (clt_unlikely(buffer->count > ENGINE_IOV_LIMIT || (buffer->count && !iov)))
 		return false;
-	for (size_t i = 0; i < request->count; i++)
-		if (__builtin_add_overflow(request->len, request->iov[i].iov_len, &request->len))
-			request->len = SIZE_MAX;
+	buffer->packer = NULL;
+	buffer_set(buffer, iov, buffer->count, 0);
+	for (size_t i = 0; i < buffer->count; i++)
+		if (__builtin_add_overflow(buffer->len, iov[i].iov_len, &buffer->len))
+			buffer->len = SIZE_MAX;
 	return true;
 }
 
@@ -64,9 +66,9 @@ CLT_INLINE ssize_t post_rma(struct endpoint *ep, const struct rma_op *rma_op, si
 	uint64_t needs = rma_op->request.flags & ENGINE_RMA_FLAGS;
 
 	if (clt_unlikely(needs & ~ep->rma_caps))
-		return refuse_length(ep, needs, rma_op->request.len, 0);
-	if (clt_unlikely(rma_op->request.len > most))
-		return refuse_size(rma_op->request.len, most);
+		return refuse_length(ep, needs, rma_op->request.buffer.len, 0);
+	if (clt_unlikely(rma_op->request.buffer.len > most))
+		return refuse_size(rma_op->request.buffer.len, most);
 	return engine_rma(ep->engine, rma_op);
 }
 

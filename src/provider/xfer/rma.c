@@ -18,25 +18,29 @@ CLT_INLINE ssize_t post(struct fid_ep *fid, struct rma_op *rma_op, uint64_t offs
 			injects ? ENGINE_INJECT_LIMIT : ENGINE_MESSAGE_LIMIT);
 }
 
-CLT_INLINE struct rma_op describe(const struct iovec *iov, size_t count, fi_addr_t peer,
-				  uint64_t data, uint64_t flags, void *context)
+/* With only the count of its buffer. */
+CLT_INLINE void describe(struct rma_op *rma_op, size_t count, fi_addr_t peer, uint64_t data,
+			 uint64_t flags, void *context)
 {
-	return (struct rma_op){ .request = { .iov = iov,
-					     .count = count,
-					     .addr = peer,
-					     .data = data,
-					     .flags = flags,
-					     .context = context } };
+	struct request *request = &rma_op->request;
+
+	request->buffer.count = count;
+	request->addr = peer;
+	request->tag = request->ignore = 0;
+	request->data = data;
+	request->flags = flags;
+	request->context = context;
+	rma_op->atomic = (struct atomic){ 0 };
 }
 
 CLT_INLINE ssize_t post_buffer(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t peer,
 			       uint64_t offset, uint64_t key, uint64_t data, uint64_t flags,
 			       void *context)
 {
-	const struct iovec iov = { (void *)buf, len };
-	struct rma_op rma_op = describe(&iov, 1, peer, data, flags, context);
+	struct rma_op rma_op;
 
-	rma_op.request.len = len;
+	describe(&rma_op, 1, peer, data, flags, context);
+	buffer_set_one(&rma_op.request.buffer, buf, len);
 	return post(fid, &rma_op, offset, key);
 }
 
@@ -44,25 +48,27 @@ static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t c
 			   fi_addr_t peer, uint64_t offset, uint64_t key, uint64_t flags,
 			   void *context)
 {
-	struct rma_op rma_op = describe(iov, count, peer, 0, flags, context);
+	struct rma_op rma_op;
 
-	return measure(&rma_op.request) ? post(fid, &rma_op, offset, key) : refuse_vector(count);
+	describe(&rma_op, count, peer, 0, flags, context);
+	return measure(&rma_op.request.buffer, iov) ? post(fid, &rma_op, offset, key)
+						    : refuse_vector(count);
 }
 
 CLT_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
 				uint64_t action)
 {
 	uint64_t allowed = action == WRITES ? SEND_FLAGS : INFO_TX_OP_FLAGS;
-	struct rma_op rma_op = describe(
-		msg->msg_iov, msg->iov_count, msg->addr, msg->data,
-		(flags & allowed) | endpoint_of(fid)->tx.forced_flags | action, msg->context);
+	struct rma_op rma_op;
 
+	describe(&rma_op, msg->iov_count, msg->addr, msg->data,
+		 (flags & allowed) | endpoint_of(fid)->tx.forced_flags | action, msg->context);
 	if (clt_unlikely(flags & ~ONE_SIDED_CALL_FLAGS))
 		return refuse_flags("an RMA call", flags, ONE_SIDED_CALL_FLAGS);
-	if (!measure(&rma_op.request))
+	if (!measure(&rma_op.request.buffer, msg->msg_iov))
 		return refuse_vector(msg->iov_count);
 	if (clt_unlikely(msg->rma_iov_count != 1 || !msg->rma_iov ||
-			 msg->rma_iov->len < rma_op.request.len))
+			 msg->rma_iov->len < rma_op.request.buffer.len))
 		return refuse_target();
 	return post(fid, &rma_op, msg->rma_iov->addr, msg->rma_iov->key);
 }

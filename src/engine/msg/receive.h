@@ -1,8 +1,14 @@
-/* The frames that bring a message. Each handler gives FRAME_TAKEN, FRAME_LEFT or an error. */
-#ifndef ENGINE_MSG_ARRIVE_H
-#define ENGINE_MSG_ARRIVE_H
+/* Receives, and the frames that bring their messages. */
+#ifndef ENGINE_MSG_RECEIVE_H
+#define ENGINE_MSG_RECEIVE_H
 
 #include "engine/msg/match_queues.h"
+
+/* Posts a plain receive, or fills it from a whole stored message. False for anything else. */
+bool receive_at_once(struct engine *engine, const struct request *request);
+
+/* For any other. The source is 0 for anyone. -FI_ENOMSG: a peek or a claim has found nothing. */
+int receive_from(struct engine *engine, const struct request *request, uint64_t source);
 
 CLT_INLINE struct envelope envelope_of(const struct arrival *arrival, size_t len)
 {
@@ -15,9 +21,27 @@ CLT_INLINE struct match_queue *posted_for(struct engine *srx, const struct arriv
 	return &srx->queues.posted[arrival->head.flags & FRAME_TAGGED];
 }
 
+/* Whether a receive can take a message of that length in one copy, and end in one entry. */
+CLT_INLINE bool is_plain_receive(const struct buffer *buffer, uint64_t flags, size_t len)
+{
+	return !(flags & (FI_MULTI_RECV | ENGINE_BY_PROXY | ENGINE_NAME_UNKNOWN_SOURCE)) &&
+	       buffer_takes_at_once(buffer, len);
+}
+
+/* Fills such a receive, and completes its result. */
+CLT_INLINE struct completion deliver(struct completion result, const struct buffer *buffer,
+				     struct channel *channel, const struct envelope *envelope,
+				     const void *payload)
+{
+	copy_out(buffer->iov[0].iov_base, payload, envelope->len);
+	describe_message(&result, channel, envelope, SIZE_MAX);
+	channel->engine->stats.received++;
+	return result;
+}
+
 /*
  * The common case, with no calls: a whole message that fits its receive, which is a plain one.
- * Returns false, having done nothing, for anything else. home is engine->home.
+ * Returns false, having done nothing, for anything else. srx is engine->srx.
  */
 CLT_INLINE bool arrive_plainly(struct engine *engine, struct engine *srx, struct channel *channel,
 			       const struct arrival *arrival, bool may_search)
@@ -41,21 +65,17 @@ CLT_INLINE bool arrive_plainly(struct engine *engine, struct engine *srx, struct
 	op = op_of(entry);
 	flags = op->flags;
 	payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
-	if (clt_unlikely(!payload ||
-			 flags & (FI_MULTI_RECV | ENGINE_BY_PROXY | ENGINE_NAME_UNKNOWN_SOURCE) ||
-			 op->buffer.count != 1 || envelope.len > op->buffer.len))
+	if (clt_unlikely(!payload || !is_plain_receive(&op->buffer, flags, envelope.len)))
 		return false;
-	copy_out(op->buffer.iov[0].iov_base, payload, envelope.len);
-	result = result_of_posted(op);
-	describe_message(&result, channel, &envelope, SIZE_MAX);
+	result = deliver(result_of_posted(op), &op->buffer, channel, &envelope, payload);
 	match_remove(posted, entry);
 	op_free(srx, op);
 	report(engine, &result, flags);
-	engine->stats.received++;
 	engine->completed = true;
 	return true;
 }
 
+/* Frame handlers. */
 int arrive_message(struct channel *channel, const struct arrival *arrival);
 int arrive_first(struct channel *channel, const struct arrival *arrival);
 int arrive_more(struct channel *channel, const struct arrival *arrival);

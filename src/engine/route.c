@@ -1,0 +1,88 @@
+#include "engine/route.h"
+
+#include "engine/peer/connect.h"
+#include "engine/peer/departure.h"
+#include "engine/peer/failure.h"
+#include "engine/progress.h"
+#include "inspect/usage.h"
+
+/* Accepts links ahead of the service thread, so that a pair seldom makes two links. */
+static struct channel *find_among_incoming(struct engine *engine, const struct address *peer)
+{
+	if (peer->host == address_this_host() && !iface_has_no_callers(&engine->iface))
+		progress_bells(engine);
+	return channel_find_live(engine, address_key(peer));
+}
+
+/* The end with the lower key connects. A peer named by a port may not have started yet. */
+static bool is_ours_to_connect(struct engine *engine, const struct address *peer)
+{
+	return peer->host == address_this_host() && peer->id > ADDRESS_MAX_PORT &&
+	       address_key(engine_name(engine)) < address_key(peer) &&
+	       !clt_table_get(&engine->channel_by_key, address_key(peer)) &&
+	       !departure_fate(engine, address_source(peer)) && !find_among_incoming(engine, peer);
+}
+
+/* What fails here is left to the first message. */
+void route_link_ahead(struct engine *engine)
+{
+	struct av_ops *av_ops = engine->binding.av_ops;
+	size_t most = engine->tunables.link_ahead;
+	struct channel *channel;
+	struct address peer;
+
+	engine->linked_version = av_version(engine);
+	if (av_ops->reverse == av_no_reverse || !engine->binding.tx || !engine->binding.rx ||
+	    !av_ops->lookup(av_ops, most, &peer))
+		return;
+	for (fi_addr_t addr = 0; addr < most; addr++)
+		if (!av_ops->lookup(av_ops, addr, &peer) && is_ours_to_connect(engine, &peer))
+			channel_open(engine, &peer, true, &channel);
+}
+
+int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
+{
+	struct av_ops *av_ops = engine->binding.av_ops;
+	struct route route = { .addr = addr, .version = av_version(engine) };
+	struct address peer;
+	int error = av_ops->lookup(av_ops, addr, &peer), blocked;
+
+	if (error)
+		return error;
+	route.source = address_source(&peer);
+	route.channel = channel_find_live(engine, address_key(&peer));
+	if (!route.channel && connect)
+		route.channel = find_among_incoming(engine, &peer);
+	blocked = departure_blocks_send(engine, route.source);
+	if (blocked)
+		route.channel = NULL;
+	if (!route.channel && !connect)
+		error = peer_failure_await(engine, &peer);
+	else if (!route.channel)
+		error = blocked ? -blocked : channel_open(engine, &peer, false, &route.channel);
+	if (error)
+		route.version = 0;
+	*route_slot(engine, addr) = route;
+	return error;
+}
+
+int route_find_channel(struct engine *engine, fi_addr_t addr, struct channel **channel)
+{
+	struct route *route = route_slot(engine, addr);
+	int error = 0;
+
+	if (!route_is_for(engine, route, addr) || !route->channel ||
+	    channel_end_of(route->channel)) {
+		/* The peer may have connected already, or an old link to it may have ended. */
+		progress_bells(engine);
+		error = route_resolve(engine, addr, true);
+	}
+	*channel = route->channel;
+	if (error)
+		return error;
+	if (!route->channel->link.tx.sequence)
+		clt_usage_tell(CLT_USAGE_TALKED);
+	if (link_is_in_doubt(&route->channel->link))
+		route->channel->states |= CHANNEL_IN_DOUBT;
+	return 0;
+}
