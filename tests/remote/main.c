@@ -22,6 +22,13 @@ const char *__lsan_default_suppressions(void)
 	return "leak:libfabric.so";
 }
 
+/* Tests read what an exiting child prints. */
+const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+	return "print_suppressions=0";
+}
+
 int clean_up(void **state)
 {
 	static const char *const settings[] = { "FI_CLEAT_BACKLOG_LIMIT",   "FI_CLEAT_COPY",

@@ -56,12 +56,15 @@ static void outgrow_inherited_stacks(void)
 
 static _Noreturn void run_child(void (*body)(struct process *parent), int socket)
 {
+	/* So that a child that calls exit is not found to have leaked them. */
+	static struct process *volatile siblings __attribute__((unused));
 	struct process parent = { .pid = getppid(), .socket = socket };
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	abort_on_failure();
 	outgrow_inherited_stacks();
 	unsetenv("CLEAT_TEST_APART"); /* its own children stay with it */
+	siblings = LIST_FIRST(&children);
 	LIST_INIT(&children);
 	forget_endpoints();
 	body(&parent);
