@@ -62,9 +62,9 @@ struct iface {
 
 /* The iface's copy of the list has NULL in place of a transport that is not open. */
 #define IFACE_FOREACH(each, iface, op)                                                             \
-	for (const struct transport *const *each = (iface)->config.transports;                     \
-	     each < (iface)->config.transports + IFACE_MOST_TRANSPORTS; each++)                    \
-		if (*each && (*each)->op)
+	for (const struct transport *const *(each) = (iface)->config.transports;                   \
+	     (each) < (iface)->config.transports + IFACE_MOST_TRANSPORTS; (each)++)                \
+		if (*(each) && (*(each))->op)
 #define IFACE_CALL(iface, op, ...)                                                                 \
 	IFACE_FOREACH (each, iface, op)                                                            \
 	(*each)->op(iface, ##__VA_ARGS__)

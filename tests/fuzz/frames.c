@@ -1,4 +1,4 @@
-/* All that a local peer can write: frames, credit, batons and its board. */
+/* All that a local peer can write: frames, credit, revoke_words and its mr_table. */
 #include <sched.h>
 #include <string.h>
 
@@ -30,15 +30,15 @@ static void give_credit(struct link_side *own)
 	own->credit = credit.bits;
 }
 
-static void post_notice(struct segment *segment)
+static void publish_region(struct segment *segment)
 {
-	struct notice *notice = &segment->board[clt_mix(1) % MR_SLOTS];
+	struct mr_slot *slot = &segment->mr_table[clt_mix(1) % MR_SLOTS];
 
-	segment->board_in_use = true;
-	notice->key = 1;
-	notice->serial = take_number();
+	segment->mr_table_in_use = true;
+	slot->key = 1;
+	slot->serial = take_number();
 	for (size_t i = 0; i < MR_SLOT_WORDS; i++)
-		notice->word[i] = take_number();
+		slot->word[i] = take_number();
 }
 
 static void act(struct impostor *impostor, uint8_t what)
@@ -51,11 +51,12 @@ static void act(struct impostor *impostor, uint8_t what)
 	else if (what == 1)
 		give_credit(&connection->side[0]);
 	else if (what == 2)
-		post_notice(impostor->segment);
+		publish_region(impostor->segment);
 	else if (what == 3)
 		take_changes(&connection->side[take_byte() % 2], sizeof(struct link_side));
 	else if (what == 4)
-		connection->side[take_byte() % 2].baton[take_byte() % REVOKE_WORDS] = take_number();
+		connection->side[take_byte() % 2].revoke_word[take_byte() % REVOKE_WORDS] =
+			take_number();
 	else if (what == 5)
 		take_bytes(connection->from[0].spare, take_byte() % 80);
 	else
