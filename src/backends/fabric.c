@@ -56,7 +56,7 @@ static void unsubscribe(struct fid_mem_monitor *self, const void *addr, size_t l
 {
 }
 
-/* In this order: a cookie stops being pending only after relaying is set. */
+/* In this order: a cookie stops being pending only after forwarding is set. */
 static bool is_valid(struct fid_mem_monitor *self, const void *addr, size_t len)
 {
 	return !cleat_queue_sync(queue) && !cleat_queue_pending(queue) && !forwarding;

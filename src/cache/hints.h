@@ -1,6 +1,6 @@
 /*
  * A lossy table from a get's first page to the regions that have served it. Anyone may read it at
- * any time. A page has a home slot, and overflows into the others of that cache line.
+ * any time. A page hashes to one slot, and overflows into the others of that cache line.
  */
 #ifndef CACHE_HINTS_H
 #define CACHE_HINTS_H

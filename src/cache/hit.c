@@ -95,7 +95,7 @@ static bool is_confirmed(const struct cleat_cache *cache, struct holder *holder,
 	return true;
 }
 
-/* Takes over the hold on the region in the home slot, and tries that and the other slots. */
+/* Takes over the hold on the region in the first slot, and tries that and the other slots. */
 CLT_NOINLINE static int get_carefully(struct cleat_cache *cache, uintptr_t start, uintptr_t end,
 				      unsigned access, struct cleat_region **region,
 				      struct cleat_region *found)

@@ -58,7 +58,7 @@ static struct wrapper wrappers[] = {
 
 static struct wrapper *const mmap_wrapper = &wrappers[0];
 
-/* These have no symbols, so each is sought in the whole of the dynamic linker's code. */
+/* These have no symbols, so each is looked for in the whole of the dynamic linker's code. */
 static struct wrapper linker_wrappers[] = { { .number = SYS_mmap }, { .number = SYS_munmap } };
 
 /* The two libraries may lie too far apart to share a page of stubs. */

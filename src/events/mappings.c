@@ -87,7 +87,7 @@ CLT_NOINLINE int mappings_search(mapping_visit_fn *visit, void *context)
 	return got ? (int)got : -EFAULT;
 }
 
-/* What is sought comes in as a mapping that starts at the address. */
+/* The address to look for comes in as the start of the mapping. */
 static bool take_if_next(const struct mapping *mapping, const char *name, void *wanted)
 {
 	struct mapping *next = wanted;

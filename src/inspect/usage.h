@@ -1,5 +1,5 @@
 /*
- * How cleat run learns that its command used Cleat. It listens on a socket for each deed, under a
+ * How cleat run learns that its command used Cleat. It listens on a socket for each event, under a
  * name that its descendants find in the environment. A connection that waits there is the report.
  */
 #ifndef CLT_INSPECT_USAGE_H
@@ -22,7 +22,7 @@ int clt_usage_open(struct clt_usage_report *usage_report);
 bool clt_usage_saw(const struct clt_usage_report *usage_report, enum clt_usage_event event);
 void clt_usage_close(struct clt_usage_report *usage_report);
 
-/* Only a process's first call for each deed does anything, and only under cleat run. */
+/* Only a process's first call for each event does anything, and only under cleat run. */
 void clt_usage_tell(enum clt_usage_event event);
 
 #endif

@@ -1,4 +1,4 @@
-/* Memory regions. Only the targets of one-sided accesses need them. */
+/* Memory regions. Only the targets of RMA and atomics need them. */
 
 #include "base/log.h"
 #include "base/sys.h"

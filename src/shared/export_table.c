@@ -10,7 +10,7 @@
 #include "ipc/memfd.h"
 #include "shared/export.h"
 
-/* It exists while any mapping is listed. The lock comes before the service's and the monitor's. */
+/* It exists while it has any slot. The lock comes before the service's and the monitor's. */
 static struct own {
 	pthread_mutex_t lock;
 	size_t export_slots;
@@ -84,7 +84,7 @@ static int start_watching(void)
 static int open_export_table(void)
 {
 	void *memory;
-	int fd = clt_memfd_create("cleat-ledger", sizeof(struct clt_export_table), &memory), error;
+	int fd = clt_memfd_create("cleat-exports", sizeof(struct clt_export_table), &memory), error;
 
 	if (fd < 0)
 		return fd;
@@ -147,7 +147,7 @@ static void list(struct export_slot *export_slot, size_t len, uint64_t cookie)
 	bool seen;
 
 	control_check_hooks();
-	/* A late report about the address's last owner would strike the entry out. */
+	/* A late report about the address's last owner would invalidate the entry. */
 	monitor_lock_drained();
 	seen = !monitor_watch(pages, false) || monitor_sight() & SIGHT_HOOKS;
 	if (seen)

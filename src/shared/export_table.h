@@ -1,13 +1,13 @@
 /*
- * A process's ledger says which of its addresses hold shared regions now. It is exported like a
- * region, under a cookie that the process's pulses carry, so a peer that is given an address can
- * find the pages behind it and map them.
+ * A process's export table says which of its addresses hold shared regions now. It is exported like
+ * a region, under a cookie that the process's liveness words carry, so a peer that is given an
+ * address can find the pages behind it and map them.
  *
  * An entry is a watch of the notifier that fires into shared memory: when anything unmaps, replaces
  * or discards a part of its range, its serial is 0 before that call returns. The kernel reports an
  * inline system call only as it lets the caller go on, and a hook may find the monitor locked, so
- * unsettled stands in until then. A peer may use a range while that is 0 and then the serial is the
- * one it knows.
+ * alerts is set until then. A peer may use a range while that is 0 and then the serial is the one
+ * it knows.
  */
 #ifndef CLT_SHARED_EXPORT_TABLE_H
 #define CLT_SHARED_EXPORT_TABLE_H
@@ -36,7 +36,7 @@ struct clt_export_table {
 const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *export_table,
 						     uintptr_t addr, size_t len);
 
-/* Whether this process's own ledger covers the range. */
+/* Whether this process's own table covers the range. */
 bool clt_export_table_holds(const void *addr, size_t len);
 
 /* One mapping of a region in this process. */

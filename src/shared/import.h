@@ -25,7 +25,7 @@ struct clt_import {
 	struct clt_watch socket;
 };
 
-/* The loan is zeroed but for settled and context, and the caller holds the service. */
+/* The import is zeroed but for finished and context, and the caller holds the service. */
 void clt_import_start(struct clt_import *import, uint64_t cookie);
 void clt_import_end(struct clt_import *import);
 

@@ -219,7 +219,7 @@ static size_t shared_mappings(void)
 	char line[512];
 
 	while (fgets(line, sizeof(line), maps))
-		count += strstr(line, "cleat-shared") || strstr(line, "cleat-ledger");
+		count += strstr(line, "cleat-shared") || strstr(line, "cleat-exports");
 	fclose(maps);
 	return count;
 }

@@ -17,7 +17,7 @@ struct named_av;
 int named_av_open(const char *name, bool create, struct named_av **opened);
 void named_av_close(struct named_av *av);
 
-/* As in struct directory. */
+/* As in struct av_ops. */
 const _Atomic uint64_t *named_av_version(const struct named_av *av);
 bool named_av_lookup(const struct named_av *av, fi_addr_t index, struct address *address);
 fi_addr_t named_av_reverse(const struct named_av *av, uint64_t source);

@@ -21,7 +21,7 @@ enum {
 _Static_assert(FI_CLEAT_NAME_SIZE == CLT_NAME_LENGTH + 1, "one limit");
 _Static_assert(sizeof(((struct fi_cleat_service *)0)->addr) >= sizeof(union formatted), "it fits");
 
-/* What a caller is told. */
+/* What a process that resolves the name is told. */
 struct record {
 	uint64_t version;
 	struct server server;

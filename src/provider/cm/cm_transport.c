@@ -7,7 +7,7 @@
 #include "base/sys.h"
 #include "provider/core/format.h"
 
-/* Mixed into the key, so that no link joins an exchange to an endpoint. */
+/* Mixed into the key, so that no link joins a transport to an endpoint. */
 #define CM_TRANSPORT_KEY 0x65786368616e6765
 
 struct cm_send {
@@ -66,7 +66,7 @@ int cm_transport_open(const struct engine_config *config, struct cm_transport **
 	transport->av_ops =
 		(struct av_ops){ &transport->version, look_up_conn, .reverse = av_no_reverse };
 	atomic_init(&transport->version, 1);
-	/* A note for an earlier exchange with this name then finds no line. */
+	/* Numbers start at random, so messages for an earlier transport here find no conn. */
 	error = clt_random(&first, sizeof(first));
 	if (!error)
 		error = start_engine(transport);
@@ -123,7 +123,7 @@ void cm_transport_release(struct cm_transport *transport)
 	free(transport);
 }
 
-/* Whoever can reach an endpoint with one of the two can reach an exchange with the other. */
+/* Whoever can reach an endpoint with one of the two can reach a transport with the other. */
 static bool reaches_alike(const struct engine_config *a, const struct engine_config *b)
 {
 	return a->key == b->key && a->remote.wanted == b->remote.wanted &&
@@ -267,7 +267,7 @@ static void answer_unknown_source(struct cm_transport *transport, const struct c
 	cm_conn_close(&conn);
 }
 
-/* As a program's addresses are, since an endpoint with a port is known by where it is. */
+/* Read like a program's addresses, because an endpoint with a port is known by its IP address. */
 static bool read_address(struct address *address)
 {
 	struct address given = *address;
@@ -288,7 +288,7 @@ static int on_message(struct cm_transport *transport, const struct completion *r
 	struct cm_conn *conn;
 
 	if (result->error || !read_msg(msg, result->entry.len)) {
-		clt_warn("dropped a connection note that is malformed, or not of version %d",
+		clt_warn("dropped a connection message that is malformed, or not of version %d",
 			 CM_VERSION);
 		return 0;
 	}
@@ -379,7 +379,7 @@ static void report_losses(struct cm_transport *transport)
 			transport->has_losses = true;
 }
 
-/* Losses come last, since a peer's final notes may be behind its departure in the queue. */
+/* Losses come last, since a peer's last messages may be behind its departure in the queue. */
 void cm_transport_progress(struct cm_transport *transport)
 {
 	int error;

@@ -1,8 +1,8 @@
 /*
- * The notes that make and end connections travel between exchanges, as ordinary messages. An
- * exchange is an engine of its own that an event queue drives: a passive endpoint has one, and the
- * endpoints of one queue share another. So a thread that waits for events touches no engine that
- * carries data, which then needs no lock, and its messages wake no one.
+ * The messages that make and end connections travel between cm_transports. Each is an engine of its
+ * own that an event queue drives: a passive endpoint has one, and the endpoints of one queue share
+ * another. So a thread that waits for events touches no engine that carries data. Such an engine
+ * then needs no lock, and its messages wake no one.
  *
  * The fabric's lock covers all of this.
  */
@@ -28,29 +28,29 @@ enum cm_msg_kind {
 struct cm_msg {
 	uint16_t version, kind;
 	uint32_t len; /* of data */
-	uint64_t to;  /* the number of a line; 0 in a request */
+	uint64_t to;  /* the number of a conn; 0 in a request */
 	uint64_t from;
-	struct address transport; /* which has the line that "from" names */
+	struct address transport; /* which has the conn that "from" names */
 	struct address endpoint;  /* in a request or an acceptance */
 	char data[CONNECTION_DATA_SIZE];
 };
 
 struct cm_conn;
 
-/* A handler that gives an error, for a shortage, is called again. It may close its own line. */
+/* A handler that gives an error, for a shortage, is called again. It may close its own conn. */
 struct cm_conn_ops {
 	int (*on_message)(struct cm_conn *conn, const struct cm_msg *msg);
 	int (*on_error)(struct cm_conn *conn, int error);
 };
 
-/* One end of a conversation. Zeroed, it is closed. */
+/* One end of a connection, or of a request for one. Zeroed, it is closed. */
 struct cm_conn {
 	struct cm_transport *transport;
-	const struct cm_conn_ops *ops; /* NULL to hear nothing */
+	const struct cm_conn_ops *ops; /* NULL to ignore messages and errors */
 	uint64_t number, peer_number;
-	struct address peer; /* an exchange */
+	struct address peer; /* a transport */
 	size_t since;        /* departures before this place in the queue were an earlier peer's */
-	int lost;            /* a positive error number that ops has yet to hear */
+	int lost;            /* a positive error number that ops has yet to be given */
 	LIST_ENTRY(cm_conn) node;
 };
 
@@ -71,13 +71,13 @@ struct cm_transport {
 	struct regions regions; /* none */
 	struct clt_table conn_by_number;
 	LIST_HEAD(, cm_conn) conns;
-	LIST_HEAD(, cm_send) sends; /* notes on their way out */
+	LIST_HEAD(, cm_send) sends; /* that have not completed */
 	uint64_t last_number;
 	bool is_receiving, has_losses;
 	struct cm_msg incoming;
 };
 
-/* These two give an exchange with one more user. The second shares the queue's, for a new name. */
+/* These two give a transport with one more user. The second shares the queue's if one fits. */
 int cm_transport_open(const struct engine_config *config, struct cm_transport **opened);
 int cm_transport_find(struct eq *eq, const struct engine_config *config,
 		      struct cm_transport **found);
@@ -86,24 +86,24 @@ void cm_transport_release(struct cm_transport *transport);
 int cm_transport_join(struct cm_transport *transport, struct eq *eq);
 void cm_transport_leave(struct cm_transport *transport);
 
-/* Hands out what has arrived. */
+/* Calls the conns' handlers for what has arrived. */
 void cm_transport_progress(struct cm_transport *transport);
 
-/* An open line is a user of its exchange. Closing a closed one does nothing. */
+/* An open conn is a user of its transport. Closing a closed one does nothing. */
 int cm_conn_open(struct cm_conn *conn, struct cm_transport *transport,
 		 const struct cm_conn_ops *ops);
 void cm_conn_close(struct cm_conn *conn);
 void cm_conn_set_peer(struct cm_conn *conn, const struct address *transport, uint64_t number);
 
-/* A note whose answers come to that line. */
+/* A message whose answers come to that conn. */
 void cm_msg_init(struct cm_msg *msg, enum cm_msg_kind kind, const struct cm_conn *from,
 		 const void *data, size_t len);
 
-/* A failure that shows only later loses the line. */
+/* A failure that shows only later goes to the conn's on_error. */
 int cm_conn_send(struct cm_conn *conn, const struct cm_msg *msg);
 int cm_conn_send_new(struct cm_conn *conn, enum cm_msg_kind kind, const void *data, size_t len);
 
-/* Logs and gives -FI_EINVAL for connection data that a note cannot hold. */
+/* Logs and gives -FI_EINVAL for connection data that a message cannot hold. */
 int cm_check_data(const void *data, size_t len);
 
 #endif

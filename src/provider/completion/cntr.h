@@ -17,7 +17,7 @@ struct cntr {
 	struct trigger_queue triggers;
 	struct waitable waitable;
 	struct epoll_set epoll, target_epoll;
-	_Atomic uint64_t value_seen, errors_seen; /* by the program, so they are no news */
+	_Atomic uint64_t value_seen, errors_seen; /* by the program, so they end no wait */
 };
 
 int cntr_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct fid_cntr **result,

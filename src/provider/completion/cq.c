@@ -39,7 +39,7 @@ CLT_INLINE size_t copy_in_format(const struct cq *cq, void *buf, size_t count, f
 	return copy_entries(queue, buf, sizeof(struct fi_cq_data_entry), count, sources);
 }
 
-/* A program whose sends keep its queue filled must still serve its peers, and hear of their end. */
+/* A program whose sends keep its queue filled must still serve its peers, and see their deaths. */
 CLT_INLINE bool owes_progress(struct cq *cq)
 {
 	uint8_t reads = atomic_load_explicit(&cq->easy_reads, memory_order_relaxed) + 1;
@@ -102,7 +102,7 @@ static CLT_NOINLINE CLT_FLATTEN ssize_t read_in_wait(struct cq *cq, void *buf, s
 	return read_entries(cq, buf, count, sources);
 }
 
-/* A blocking read. Any signal that had not been heard when it began ends it. */
+/* A blocking read. Any signal that no read had taken when it began ends it. */
 struct reading {
 	struct cq *cq;
 	void *buf;

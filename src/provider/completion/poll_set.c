@@ -1,4 +1,4 @@
-/* Poll sets: which of several queues and counters have news, with no waiting. */
+/* Poll sets: which of several queues and counters are ready, with no waiting. */
 #include <stdlib.h>
 
 #include "base/sys.h"

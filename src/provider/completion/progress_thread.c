@@ -21,15 +21,15 @@ struct progress_thread {
 	struct domain *domain;
 	struct waitable waitable; /* for its descriptors only */
 	struct epoll_set epoll;
-	struct clt_watch wake_socket; /* from the peers of engines that it stands back from */
+	struct clt_watch wake_socket; /* for the peers of engines that are on standby */
 	uint64_t number;
 	struct clt_thread thread;
 	unsigned generation;
 };
 
 /*
- * A fork waits until every driver is between turns. So a child finds no lock held by one, and no
- * list half changed. The gate comes before every other lock.
+ * A fork waits until every progress thread is between turns. So a child finds no lock held by one,
+ * and no list half changed. The fork lock comes before every other lock.
  */
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint turns_under_way;

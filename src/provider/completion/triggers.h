@@ -1,7 +1,7 @@
 /*
  * Triggered operations and deferred work. Both wait in order of threshold on their counter. A
- * counter changes under an engine's lock, where nothing can be started, so it rings the domain's
- * driver; and the program's own calls on counters start what is due without waiting for that.
+ * counter changes under an engine's lock, where nothing can be started, so it wakes the domain's
+ * progress thread. The program's own calls on counters start what is due without waiting for that.
  */
 #ifndef PROVIDER_COMPLETION_TRIGGERS_H
 #define PROVIDER_COMPLETION_TRIGGERS_H

@@ -141,7 +141,7 @@ static bool poll_briefly(const struct wait *wait)
 }
 
 /*
- * A yield hands the core to a peer that shares it far faster than a sleep does. But a busy stranger
+ * A yield hands the core to a peer that shares it far faster than a sleep does. But a busy thread
  * would keep it for a whole time slice, where a sleeper that is woken takes it back at once.
  */
 static void yield(struct waitable *waitable, uint64_t before)

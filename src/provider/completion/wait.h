@@ -19,7 +19,7 @@ struct waitable;
 struct waitable_ops {
 	/* Makes progress. Says whether there is something that the program has yet to see. */
 	bool (*is_ready)(struct waitable *waitable);
-	/* Arms all that can bring news, or gives -FI_EAGAIN as engine_arm does. */
+	/* Arms all that can make it ready, or gives -FI_EAGAIN as engine_arm does. */
 	int (*arm)(struct waitable *waitable);
 	/* Optional. Saves the alarm's system calls once no one sleeps. */
 	void (*disarm)(struct waitable *waitable);
@@ -64,7 +64,7 @@ int waitable_check(const struct waitable *waitable);
 /* Gives the descriptor, or an error. */
 int waitable_open(struct waitable *waitable);
 
-/* For an arm function: arms the roster's engines, and from now on sleeps on them too. */
+/* For an arm function: arms the set's engines, and from now on sleeps on them too. */
 int waitable_arm_engines(struct waitable *waitable, struct progress_set *set,
 			 struct epoll_set *epoll);
 
@@ -75,7 +75,7 @@ int waitable_arm_engines(struct waitable *waitable, struct progress_set *set,
 int waitable_wait(struct waitable *waitable, bool (*is_over)(void *context), void *context,
 		  int timeout);
 
-/* Arms for a sleeper outside, which then has to ask for news. */
+/* Arms for a sleeper outside, which must then call is_ready before it sleeps. */
 int waitable_arm_external(struct waitable *waitable);
 
 /* These serve fi_trywait, and fi_control's FI_GETWAIT and FI_GETWAITOBJ. */

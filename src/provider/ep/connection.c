@@ -104,7 +104,7 @@ static int open_conn(struct connection_end *end, const struct address *to, uint6
 	return error;
 }
 
-/* An open line goes on. A sleeper on the queue hears of a failure that is known already. */
+/* Progress makes a failure that is known already reach a sleeper on the event queue. */
 static int progress_or_close(struct connection_end *end, int error)
 {
 	if (error)

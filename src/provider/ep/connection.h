@@ -1,10 +1,10 @@
 /*
- * What a connected endpoint has in place of an address vector: its one peer, and the line on which
- * the two agree to start and to stop.
+ * What a connected endpoint has in place of an address vector: its one peer, and the cm_conn on
+ * which the two agree to start and to stop.
  *
  * A request goes to the passive endpoint, and its answer comes back the same way. An acceptance
- * names the accepting endpoint's own exchange, where the line goes on. So a connection outlives the
- * passive endpoint, and a refusal cannot be confused with that endpoint's closing.
+ * names the accepting endpoint's own cm_transport, which carries all later messages. So a
+ * connection outlives the passive endpoint, and a refusal cannot be confused with its closing.
  */
 #ifndef PROVIDER_EP_CONNECTION_H
 #define PROVIDER_EP_CONNECTION_H
@@ -19,7 +19,7 @@ enum connection_state {
 	CONNECTION_OVER,
 };
 
-/* The fabric's lock covers it. The engine reads peer without, once the state is open. */
+/* The fabric's lock covers it. Once it is open, the engine reads peer with no lock. */
 struct connection_end {
 	struct endpoint *ep;
 	struct av_ops av_ops;
@@ -30,7 +30,7 @@ struct connection_end {
 	struct address shown_name, shown_peer;
 	struct connreq *connreq;
 	struct cm_conn conn;
-	bool peer_shut_down; /* the peer's last note has overtaken its acceptance */
+	bool peer_shut_down; /* its CM_SHUTDOWN may overtake its CM_ACCEPT */
 };
 
 /* With a handle, this also sets the name that the endpoint's configuration asks for. */

@@ -183,7 +183,7 @@ void endpoint_allow_transfers(struct endpoint *ep)
 	aliases_update(ep);
 }
 
-/* After a shortage of memory the sides stay shut, and another call finishes the job. */
+/* After a shortage of memory transfers are still refused, and another call finishes the job. */
 int endpoint_enable(struct endpoint *ep)
 {
 	struct progress_set *sets[MOST_PROGRESS_SETS];
@@ -245,7 +245,7 @@ int endpoint_read_name(uint32_t format, const void *bytes, size_t len, struct en
 	return error ? error : format_check_here(&config->name);
 }
 
-/* An engine has one name for life, so a new name takes a new engine. */
+/* An engine's name never changes, so a new name takes a new engine. */
 static int take_name(struct endpoint *ep, const void *bytes, size_t len)
 {
 	struct engine_config config = ep->config;

@@ -20,7 +20,7 @@ void connreq_free(struct connreq *connreq)
 	free(connreq);
 }
 
-/* If the note cannot go, the caller learns of the refusal when the exchange closes. */
+/* If the message cannot be sent, the peer learns of the refusal when the transport closes. */
 void connreq_reject(struct connreq *connreq, const void *data, size_t len)
 {
 	cm_conn_send_new(&connreq->conn, CM_REJECT, data, len);
@@ -235,7 +235,7 @@ static int passive_control(struct fid *fid, int command, void *arg)
 	return command == FI_BACKLOG ? 0 : object_no_control(fid, command, arg);
 }
 
-/* A request that an endpoint has claimed keeps the exchange open until it is answered. */
+/* A request that an endpoint has claimed keeps the transport open until it is answered. */
 static void passive_destroy(struct fid *fid)
 {
 	struct passive *pep = (struct passive *)fid;

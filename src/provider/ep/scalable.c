@@ -14,7 +14,7 @@ static struct context_slot *slot_of(struct scalable *sep, uint16_t context)
 	return &sep->slots[context >= ADDRESS_TX_CONTEXTS][context % ADDRESS_TX_CONTEXTS];
 }
 
-/* A context that only serves one-sided accesses needs no queue, so its twin's drives it. */
+/* A receive context with no queue or counter is driven by the transmit context of its index. */
 static struct progress_set *progress_set_for_twin(const struct endpoint *tx,
 						  const struct endpoint *rx)
 {

@@ -1,4 +1,4 @@
-/* Every form of fi_atomic, fi_fetch_atomic and fi_compare_atomic. Each fills in an access. */
+/* Every form of fi_atomic, fi_fetch_atomic and fi_compare_atomic. Each fills in an rma_op. */
 #include <rdma/fi_atomic.h>
 
 #include "base/log.h"

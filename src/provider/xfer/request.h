@@ -55,7 +55,7 @@ CLT_INLINE uint64_t send_flags(struct fid_ep *fid, uint64_t kind)
 	return default_flags(&endpoint_of(fid)->tx) | kind;
 }
 
-/* The mask changes nothing, but lets the compiler know what kind of access it is. */
+/* The mask changes nothing, but lets the compiler know the kind of operation. */
 CLT_INLINE uint64_t rma_flags(struct fid_ep *fid, uint64_t action)
 {
 	return (send_flags(fid, 0) & ~(ENGINE_RMA_FLAGS | FI_REMOTE_CQ_DATA)) | action;

@@ -1,4 +1,4 @@
-/* Every form of fi_read and fi_write. Each fills in an access for one body. */
+/* Every form of fi_read and fi_write. Each fills in an rma_op for one body. */
 #include <rdma/fi_rma.h>
 
 #include "provider/xfer/request.h"
