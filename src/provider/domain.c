@@ -17,6 +17,7 @@ static void domain_destroy(struct fid *fid)
 {
 	struct domain *domain = (struct domain *)fid;
 
+	clt_assert(!domain->engines.count && !domain->targets.count && !domain->triggers.count);
 	if (domain->progress_thread)
 		progress_thread_stop(domain->progress_thread);
 	object_release(OBJECT_OF(domain->eq));

@@ -60,6 +60,7 @@ static int make_room(struct av *av)
 
 static size_t take_lowest_index(struct av *av)
 {
+	clt_assert(av->holes <= av->end && av->end < av->capacity);
 	if (!av->holes)
 		return av->end++;
 	while (in_use(av, av->first_hole))
@@ -91,6 +92,7 @@ static void drop_entry(struct av *av, size_t index)
 	struct av_entry *entry = &av->entries[index];
 	uint64_t source = address_source(&entry->address);
 
+	clt_assert(clt_lock_is_held(&av->lock) && in_use(av, index));
 	if (entry->newer == index)
 		clt_table_remove(&av->by_source, source);
 	else if (oldest_entry(av, source) == index)
@@ -177,6 +179,7 @@ static int add_locked(struct av *av, const struct address *address, fi_addr_t *a
 {
 	int error;
 
+	clt_assert(clt_lock_is_held(&av->lock));
 	if (av->named)
 		return named_av_add(av->named, address, addr);
 	error = make_room(av);

@@ -89,6 +89,7 @@ int cm_transport_join(struct cm_transport *transport, struct eq *eq)
 {
 	int error = progress_set_add(&eq->engines, transport->engine);
 
+	clt_assert(clt_mutex_is_held(&eq->fabric->lock) && !transport->eq);
 	if (error) {
 		progress_set_remove(&eq->engines, transport->engine);
 		return error;
@@ -114,6 +115,7 @@ void cm_transport_release(struct cm_transport *transport)
 
 	if (--transport->users)
 		return;
+	clt_assert(LIST_EMPTY(&transport->conns));
 	cm_transport_leave(transport);
 	engine_close(transport->engine);
 	LIST_FOREACH_SAFE (pending, &transport->sends, node, next)
@@ -137,6 +139,7 @@ int cm_transport_find(struct eq *eq, const struct engine_config *config,
 	struct eq_source *source;
 	int error;
 
+	clt_assert(clt_mutex_is_held(&eq->fabric->lock));
 	address_drop_name(&unnamed.name);
 	LIST_FOREACH (source, &eq->sources, node) {
 		struct cm_transport *transport = CLT_CONTAINER(source, struct cm_transport, source);
@@ -203,6 +206,7 @@ int cm_check_data(const void *data, size_t len)
 void cm_msg_init(struct cm_msg *msg, enum cm_msg_kind kind, const struct cm_conn *from,
 		 const void *data, size_t len)
 {
+	clt_assert(len <= sizeof(msg->data));
 	*msg = (struct cm_msg){ .version = CM_VERSION,
 				.kind = kind,
 				.len = len,
@@ -384,6 +388,7 @@ void cm_transport_progress(struct cm_transport *transport)
 {
 	int error;
 
+	clt_assert(!transport->eq || clt_mutex_is_held(&transport->eq->fabric->lock));
 	transport->users++;
 	engine_progress(transport->engine);
 	while (!(error = handle_next_result(transport)))

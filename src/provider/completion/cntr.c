@@ -145,6 +145,7 @@ static void cntr_destroy(struct fid *fid)
 {
 	struct cntr *cntr = (struct cntr *)fid;
 
+	clt_assert(!cntr->engines.count && TAILQ_EMPTY(&cntr->triggers.waiting));
 	wait_set_leave(&cntr->waitable); /* or the set's sleeper could arm target_epoll again */
 	epoll_set_stop(&cntr->target_epoll);
 	waitable_destroy(&cntr->waitable);

@@ -225,6 +225,7 @@ static void fill_error(struct cq *cq, const struct completion *completion,
 						   &cq->unknown_source)
 				    : 0;
 
+	clt_assert(clt_lock_is_held(&cq->queue.lock));
 	memcpy(entry, &completion->entry, sizeof(completion->entry));
 	entry->olen = completion->overflow;
 	entry->err = completion->error;
@@ -254,6 +255,7 @@ static void cq_destroy(struct fid *fid)
 {
 	struct cq *cq = (struct cq *)fid;
 
+	clt_assert(!cq->engines.count);
 	waitable_destroy(&cq->waitable);
 	progress_set_destroy(&cq->engines);
 	completions_destroy(&cq->queue);

@@ -186,6 +186,7 @@ static void eq_destroy(struct fid *fid)
 {
 	struct eq *eq = (struct eq *)fid;
 
+	clt_assert(LIST_EMPTY(&eq->sources) && !eq->engines.count);
 	waitable_destroy(&eq->waitable);
 	eq_forget(eq, NULL);
 	progress_set_destroy(&eq->engines);

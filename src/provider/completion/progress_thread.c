@@ -43,6 +43,7 @@ static void begin_turn(void)
 
 static void end_turn(void)
 {
+	clt_assert(turns_under_way);
 	turns_under_way--;
 }
 

@@ -52,6 +52,7 @@ static void add(struct triggers *triggers, struct trigger *trigger)
 	struct trigger_queue *queue = &trigger->cntr->triggers;
 	struct trigger *before;
 
+	clt_assert(clt_mutex_is_held(&triggers->lock));
 	if (TAILQ_EMPTY(&queue->waiting))
 		LIST_INSERT_HEAD(&triggers->queues, queue, node);
 	TAILQ_FOREACH_REVERSE(before, &queue->waiting, trigger_list, node)
@@ -72,6 +73,7 @@ static void drop(struct triggers *triggers, struct trigger *trigger)
 {
 	struct trigger_queue *queue = &trigger->cntr->triggers;
 
+	clt_assert(clt_mutex_is_held(&triggers->lock) && triggers->count);
 	TAILQ_REMOVE(&queue->waiting, trigger, node);
 	if (TAILQ_EMPTY(&queue->waiting))
 		LIST_REMOVE(queue, node);
@@ -133,6 +135,7 @@ static bool run(struct triggers *triggers)
 	struct trigger_queue *queue, *next;
 	bool fired = true, stalled = false;
 
+	clt_assert(clt_mutex_is_held(&triggers->lock));
 	while (fired) {
 		fired = stalled = false;
 		LIST_FOREACH_SAFE (queue, &triggers->queues, node, next) {

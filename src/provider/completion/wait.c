@@ -75,6 +75,7 @@ static int make_descriptors(struct waitable *waitable)
 	int alarm = fd < 0 ? fd : CLT_SYS(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	int error = alarm < 0 ? alarm : watch_descriptor(fd, alarm);
 
+	clt_assert(clt_mutex_is_held(&waitable->lock) && waitable->fd < 0);
 	if (!error) {
 		waitable->fd = fd;
 		waitable->owner = getpid();
@@ -202,6 +203,7 @@ static int lead(const struct wait *wait)
 	struct waitable *waitable = wait->waitable;
 	int result = arm(waitable);
 
+	clt_assert(atomic_load(&waitable->has_sleeper));
 	if (!result) {
 		end_round(waitable, true);
 		if (!wait->is_over(wait->context))

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/assert.h"
 #include "base/sys.h"
 
 const struct fi_cleat_ops *object_extension;
@@ -50,6 +49,7 @@ void object_hold(struct object *object)
 
 void object_release(struct object *object)
 {
+	clt_assert(!object || atomic_load(&object->users));
 	if (object)
 		atomic_fetch_sub(&object->users, 1);
 }

@@ -6,8 +6,9 @@
 #include <rdma/fi_errno.h>
 #include <stdatomic.h>
 
+#include "base/assert.h"
 #include "base/log.h"
-#include "base/util.h"
+#include "base/thread.h"
 
 struct object {
 	atomic_size_t users;

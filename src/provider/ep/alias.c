@@ -13,6 +13,7 @@ static void copy_side(struct side *to, const struct side *from)
 /* An alias has only what the calls that move data read. */
 static void copy_state(struct endpoint *alias, const struct endpoint *ep)
 {
+	clt_assert(clt_mutex_is_held(fabric_lock_of(ep)));
 	alias->engine = ep->engine;
 	copy_side(&alias->tx, &ep->tx);
 	copy_side(&alias->rx, &ep->rx);

@@ -18,6 +18,7 @@ static int look_up_peer(struct av_ops *av_ops, fi_addr_t ignored, struct address
 
 static void enter(struct connection_end *end, enum connection_state state)
 {
+	clt_assert(clt_mutex_is_held(fabric_lock_of(end->ep)));
 	atomic_store(&end->state, state);
 	atomic_fetch_add(&end->version, 1);
 	if (state == CONNECTION_OVER)
@@ -31,6 +32,7 @@ static int post_event(struct connection_end *end, enum connection_state state,
 	enum connection_state before = atomic_exchange(&end->state, state);
 	int error;
 
+	clt_assert(clt_mutex_is_held(fabric_lock_of(end->ep)));
 	event.fid = &end->ep->fid.fid;
 	error = eq_post(end->ep->eq, &event);
 	enter(end, error ? before : state);
@@ -91,6 +93,7 @@ static int on_message(struct cm_conn *conn, const struct cm_msg *msg)
 
 static int open_conn(struct connection_end *end, const struct address *to, uint64_t number)
 {
+	clt_assert(!end->conn.transport);
 	static const struct cm_conn_ops ops = { on_message, on_error };
 	struct cm_transport *transport;
 	int error = cm_transport_find(end->ep->eq, &end->ep->config, &transport);

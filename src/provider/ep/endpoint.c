@@ -315,6 +315,7 @@ static void endpoint_destroy(struct fid *fid)
 {
 	struct endpoint *ep = (struct endpoint *)fid;
 
+	clt_assert(LIST_EMPTY(&ep->aliases) && TAILQ_EMPTY(&ep->members));
 	services_withdraw_all(&ep->services);
 	if (ep->scalable)
 		scalable_part(ep->scalable, ep->config.name.context);

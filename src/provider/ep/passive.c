@@ -11,6 +11,7 @@
 
 void connreq_free(struct connreq *connreq)
 {
+	clt_assert(clt_mutex_is_held(&connreq->fabric->lock));
 	if (connreq->claim)
 		*connreq->claim = NULL;
 	else
@@ -132,6 +133,7 @@ int passive_hand_over(struct fabric *fabric, struct fid *handle, struct connreq 
 {
 	struct connreq *connreq = (struct connreq *)find_handle(fabric, handle);
 
+	clt_assert(clt_mutex_is_held(&fabric->lock));
 	if (!connreq)
 		return -FI_EINVAL;
 	if (passive_from(handle))

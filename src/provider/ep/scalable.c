@@ -11,6 +11,8 @@
 
 static struct context_slot *slot_of(struct scalable *sep, uint16_t context)
 {
+	clt_assert(clt_mutex_is_held(&sep->domain->fabric->lock) &&
+		   context % ADDRESS_TX_CONTEXTS < INFO_MAX_CONTEXTS);
 	return &sep->slots[context >= ADDRESS_TX_CONTEXTS][context % ADDRESS_TX_CONTEXTS];
 }
 
