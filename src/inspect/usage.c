@@ -21,7 +21,7 @@ static const char *socket_name(char name[NAME_SIZE], const char *id, enum clt_us
 	return name;
 }
 
-int clt_usage_open(struct clt_usage_report *usage_report)
+int clt_usage_open(struct clt_usage_report *report)
 {
 	char id[17], name[NAME_SIZE];
 	uint64_t random = 0;
@@ -29,28 +29,27 @@ int clt_usage_open(struct clt_usage_report *usage_report)
 
 	snprintf(id, sizeof(id), "%016" PRIx64, random);
 	for (enum clt_usage_event event = 0; event < CLT_USAGE_EVENTS; event++) {
-		usage_report->listeners[event] =
+		report->listeners[event] =
 			error ? error : clt_socket_listen(socket_name(name, id, event));
-		error = usage_report->listeners[event] < 0 ? usage_report->listeners[event] : 0;
+		error = report->listeners[event] < 0 ? report->listeners[event] : 0;
 	}
 	if (!error)
 		error = CLT_SYS(setenv(VARIABLE, id, true));
 	if (error)
-		clt_usage_close(usage_report);
+		clt_usage_close(report);
 	return error;
 }
 
-bool clt_usage_saw(const struct clt_usage_report *usage_report, enum clt_usage_event event)
+bool clt_usage_saw(const struct clt_usage_report *report, enum clt_usage_event event)
 {
-	return poll(&(struct pollfd){ .fd = usage_report->listeners[event], .events = POLLIN }, 1,
-		    0) > 0;
+	return poll(&(struct pollfd){ .fd = report->listeners[event], .events = POLLIN }, 1, 0) > 0;
 }
 
-void clt_usage_close(struct clt_usage_report *usage_report)
+void clt_usage_close(struct clt_usage_report *report)
 {
 	for (enum clt_usage_event event = 0; event < CLT_USAGE_EVENTS; event++)
-		if (usage_report->listeners[event] >= 0)
-			clt_socket_close(usage_report->listeners[event]);
+		if (report->listeners[event] >= 0)
+			clt_socket_close(report->listeners[event]);
 }
 
 void clt_usage_tell(enum clt_usage_event event)

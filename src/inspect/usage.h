@@ -18,9 +18,9 @@ struct clt_usage_report {
 };
 
 /* Changes the environment. */
-int clt_usage_open(struct clt_usage_report *usage_report);
-bool clt_usage_saw(const struct clt_usage_report *usage_report, enum clt_usage_event event);
-void clt_usage_close(struct clt_usage_report *usage_report);
+int clt_usage_open(struct clt_usage_report *report);
+bool clt_usage_saw(const struct clt_usage_report *report, enum clt_usage_event event);
+void clt_usage_close(struct clt_usage_report *report);
 
 /* Only a process's first call for each event does anything, and only under cleat run. */
 void clt_usage_tell(enum clt_usage_event event);

@@ -13,20 +13,20 @@
 /* It exists while it has any slot. The lock comes before the service's and the monitor's. */
 static struct own {
 	pthread_mutex_t lock;
-	size_t export_slots;
-	struct clt_export_table *_Atomic export_table;
+	size_t slots;
+	struct clt_export_table *_Atomic table;
 	uint64_t last_serial;
 	struct export export;
 	struct watcher watcher;
 } own = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *export_table,
+const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *table,
 						     uintptr_t addr, size_t len)
 {
 	const struct clt_export_entry *end =
-		export_table->entry + clt_min(export_table->used, CLT_EXPORT_TABLE_ENTRIES);
+		table->entry + clt_min(table->used, CLT_EXPORT_TABLE_ENTRIES);
 
-	for (const struct clt_export_entry *entry = export_table->entry; entry < end; entry++) {
+	for (const struct clt_export_entry *entry = table->entry; entry < end; entry++) {
 		uint64_t at = addr - entry->start, size = entry->len;
 
 		if (at < size && len <= size - at && entry->serial)
@@ -39,24 +39,24 @@ bool clt_export_table_holds(const void *addr, size_t len)
 {
 	bool holds;
 
-	if (!own.export_table)
+	if (!own.table)
 		return false;
 	pthread_mutex_lock(&own.lock);
-	holds = own.export_table && clt_export_table_find(own.export_table, (uintptr_t)addr, len);
+	holds = own.table && clt_export_table_find(own.table, (uintptr_t)addr, len);
 	pthread_mutex_unlock(&own.lock);
 	return holds;
 }
 
 static void invalidate_slot(struct watcher *watcher, struct range_node *node)
 {
-	struct export_slot *export_slot = CLT_CONTAINER(node, struct export_slot, node);
+	struct export_slot *slot = CLT_CONTAINER(node, struct export_slot, node);
 
-	clt_assert(monitor_is_held() && export_slot->watched);
+	clt_assert(monitor_is_held() && slot->watched);
 	range_remove(&watcher->tree, node);
-	if (export_slot->entry)
-		export_slot->entry->serial = 0;
-	export_slot->entry = NULL;
-	export_slot->watched = false;
+	if (slot->entry)
+		slot->entry->serial = 0;
+	slot->entry = NULL;
+	slot->watched = false;
 }
 
 static void forget_parents(void)
@@ -102,48 +102,48 @@ static int open_export_table(void)
 		munmap(memory, sizeof(struct clt_export_table));
 		return error;
 	}
-	own.export_table = memory;
-	monitor_show_alerts(&own.export_table->alerts);
+	own.table = memory;
+	monitor_show_alerts(&own.table->alerts);
 	clt_liveness_announce(own.export.cookie);
 	return 0;
 }
 
 static void close_export_table(void)
 {
-	struct clt_export_table *export_table = own.export_table;
+	struct clt_export_table *table = own.table;
 
-	clt_assert(export_table && !own.export_slots);
-	own.export_table = NULL;
+	clt_assert(table && !own.slots);
+	own.table = NULL;
 	monitor_show_alerts(NULL);
 	control_drop_watcher(&own.watcher);
 	export_stop(&own.export);
-	munmap(export_table, sizeof(*export_table));
+	munmap(table, sizeof(*table));
 }
 
 /* Needs the monitor's lock. */
 static struct clt_export_entry *write_entry(struct range range, uint64_t cookie)
 {
-	struct clt_export_table *export_table = own.export_table;
+	struct clt_export_table *table = own.table;
 	struct clt_export_entry *entry;
 	unsigned at = 0;
 
 	clt_assert(monitor_is_held());
-	while (at < export_table->used && export_table->entry[at].serial)
+	while (at < table->used && table->entry[at].serial)
 		at++;
 	if (at >= CLT_EXPORT_TABLE_ENTRIES)
 		return NULL;
-	entry = &export_table->entry[at];
+	entry = &table->entry[at];
 	entry->cookie = cookie;
 	entry->start = range.start;
 	entry->len = range_length(range);
 	entry->serial = ++own.last_serial;
-	export_table->used = clt_max(export_table->used, at + 1);
+	table->used = clt_max(table->used, at + 1);
 	return entry;
 }
 
-static void list(struct export_slot *export_slot, size_t len, uint64_t cookie)
+static void list(struct export_slot *slot, size_t len, uint64_t cookie)
 {
-	struct range pages = export_slot->node.range;
+	struct range pages = slot->node.range;
 	bool seen;
 
 	control_check_hooks();
@@ -151,29 +151,28 @@ static void list(struct export_slot *export_slot, size_t len, uint64_t cookie)
 	monitor_lock_drained();
 	seen = !monitor_watch(pages, false) || monitor_sight() & SIGHT_HOOKS;
 	if (seen)
-		export_slot->entry =
-			write_entry((struct range){ pages.start, pages.start + len }, cookie);
-	seen = export_slot->entry;
-	export_slot->watched = true;
-	watcher_insert(&own.watcher, &export_slot->node);
+		slot->entry = write_entry((struct range){ pages.start, pages.start + len }, cookie);
+	seen = slot->entry;
+	slot->watched = true;
+	watcher_insert(&own.watcher, &slot->node);
 	monitor_unlock();
 	if (!seen)
 		clt_info("peers will not map a shared region: it cannot be watched, or is one too "
 			 "many");
 }
 
-int export_table_add(struct export_slot *export_slot, void *base, size_t len, uint64_t cookie)
+int export_table_add(struct export_slot *slot, void *base, size_t len, uint64_t cookie)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int error;
 
 	pthread_once(&once, handle_forks);
-	export_slot->node.range = range_of_pages((uintptr_t)base, len);
+	slot->node.range = range_of_pages((uintptr_t)base, len);
 	pthread_mutex_lock(&own.lock);
-	error = own.export_slots ? 0 : open_export_table();
+	error = own.slots ? 0 : open_export_table();
 	if (!error) {
-		own.export_slots++;
-		list(export_slot, len, cookie);
+		own.slots++;
+		list(slot, len, cookie);
 	}
 	pthread_mutex_unlock(&own.lock);
 	return error;
@@ -201,25 +200,25 @@ static void unmap_remains(struct range range, uint64_t inode)
 	}
 }
 
-void export_table_remove(struct export_slot *export_slot, uint64_t inode)
+void export_table_remove(struct export_slot *slot, uint64_t inode)
 {
-	struct range range = export_slot->node.range;
+	struct range range = slot->node.range;
 	bool intact;
 
 	pthread_mutex_lock(&own.lock);
-	clt_assert(own.export_slots && own.export_table);
+	clt_assert(own.slots && own.table);
 	monitor_lock_current();
-	intact = export_slot->watched;
+	intact = slot->watched;
 	if (intact)
-		invalidate_slot(&own.watcher, &export_slot->node);
+		invalidate_slot(&own.watcher, &slot->node);
 	monitor_unlock();
 	if (intact)
 		munmap((void *)range.start, range_length(range));
 	else
 		unmap_remains(range, inode);
-	own.export_slots--;
-	clt_liveness_announce(own.export_slots ? own.export.cookie : 0);
-	if (!own.export_slots)
+	own.slots--;
+	clt_liveness_announce(own.slots ? own.export.cookie : 0);
+	if (!own.slots)
 		close_export_table();
 	pthread_mutex_unlock(&own.lock);
 }

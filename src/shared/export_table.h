@@ -33,7 +33,7 @@ struct clt_export_table {
 };
 
 /* The entry that covers the range, or NULL. Its serial was not 0 a moment ago. */
-const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *export_table,
+const struct clt_export_entry *clt_export_table_find(const struct clt_export_table *table,
 						     uintptr_t addr, size_t len);
 
 /* Whether this process's own table covers the range. */
@@ -47,9 +47,9 @@ struct export_slot {
 };
 
 /* A mapping that finds no room, or cannot be watched, gets no entry, which is no error. */
-int export_table_add(struct export_slot *export_slot, void *base, size_t len, uint64_t cookie);
+int export_table_add(struct export_slot *slot, void *base, size_t len, uint64_t cookie);
 
 /* Unmaps it too, as far as it still shows the file with that inode. */
-void export_table_remove(struct export_slot *export_slot, uint64_t inode);
+void export_table_remove(struct export_slot *slot, uint64_t inode);
 
 #endif

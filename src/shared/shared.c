@@ -21,7 +21,7 @@ struct cleat_shared {
 	uint64_t inode;
 	unsigned generation; /* the service's, which tells a parent's region */
 	struct export export;
-	struct export_slot export_slot;
+	struct export_slot slot;
 };
 
 static size_t page_size_of(int fd)
@@ -51,7 +51,7 @@ static int become_user(const struct import *import, uint64_t cookie, struct clea
 		clt_socket_close_fds(import->fds);
 	}
 	if (!error) {
-		error = export_table_add(&region->export_slot, import->base, import->len,
+		error = export_table_add(&region->slot, import->base, import->len,
 					 region->export.cookie);
 		if (error)
 			export_stop(&region->export);
@@ -149,9 +149,9 @@ void cleat_shared_release(struct cleat_shared *region)
 	if (!region)
 		return;
 	if (region->generation == clt_service_generation()) {
-		export_table_remove(&region->export_slot, region->inode);
+		export_table_remove(&region->slot, region->inode);
 		export_stop(&region->export);
-	} else if (region->export_slot.watched) {
+	} else if (region->slot.watched) {
 		munmap(region->base, region->export.len);
 	}
 	free(region);

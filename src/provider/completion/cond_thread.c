@@ -17,57 +17,57 @@ struct cond_thread {
 /* The program holds the mutex from its fi_trywait until it sleeps, so it cannot miss the signal. */
 static void *forward_wake_ups(void *context)
 {
-	struct cond_thread *cond_thread = context;
-	struct pollfd ready = { .fd = cond_thread->fd, .events = POLLIN };
+	struct cond_thread *self = context;
+	struct pollfd ready = { .fd = self->fd, .events = POLLIN };
 
-	while (!atomic_load(&cond_thread->thread.stopping)) {
-		if (sem_wait(&cond_thread->expected))
+	while (!atomic_load(&self->thread.stopping)) {
+		if (sem_wait(&self->expected))
 			continue;
 		poll(&ready, 1, -1);
-		while (!sem_trywait(&cond_thread->expected))
+		while (!sem_trywait(&self->expected))
 			continue;
-		pthread_mutex_lock(&cond_thread->mutex);
-		pthread_cond_broadcast(&cond_thread->cond);
-		pthread_mutex_unlock(&cond_thread->mutex);
+		pthread_mutex_lock(&self->mutex);
+		pthread_cond_broadcast(&self->cond);
+		pthread_mutex_unlock(&self->mutex);
 	}
 	return NULL;
 }
 
 int cond_thread_start(int fd, struct cond_thread **opened)
 {
-	struct cond_thread *cond_thread = clt_alloc(sizeof(*cond_thread));
+	struct cond_thread *self = clt_alloc(sizeof(*self));
 	int error;
 
-	if (!cond_thread)
+	if (!self)
 		return -ENOMEM;
-	*cond_thread = (struct cond_thread){ .mutex = PTHREAD_MUTEX_INITIALIZER,
-					     .cond = PTHREAD_COND_INITIALIZER,
-					     .fd = fd };
-	sem_init(&cond_thread->expected, 0, 0);
-	error = clt_thread_start(&cond_thread->thread, "cleat-cond", forward_wake_ups, cond_thread);
+	*self = (struct cond_thread){ .mutex = PTHREAD_MUTEX_INITIALIZER,
+				      .cond = PTHREAD_COND_INITIALIZER,
+				      .fd = fd };
+	sem_init(&self->expected, 0, 0);
+	error = clt_thread_start(&self->thread, "cleat-cond", forward_wake_ups, self);
 	if (error)
-		free(cond_thread);
+		free(self);
 	else
-		*opened = cond_thread;
+		*opened = self;
 	return error;
 }
 
-struct fi_mutex_cond cond_thread_condition(struct cond_thread *cond_thread)
+struct fi_mutex_cond cond_thread_condition(struct cond_thread *self)
 {
-	return (struct fi_mutex_cond){ &cond_thread->mutex, &cond_thread->cond };
+	return (struct fi_mutex_cond){ &self->mutex, &self->cond };
 }
 
-void cond_thread_expect(struct cond_thread *cond_thread)
+void cond_thread_expect(struct cond_thread *self)
 {
-	if (cond_thread)
-		sem_post(&cond_thread->expected);
+	if (self)
+		sem_post(&self->expected);
 }
 
-void cond_thread_stop(struct cond_thread *cond_thread, int wake_fd)
+void cond_thread_stop(struct cond_thread *self, int wake_fd)
 {
-	if (!cond_thread)
+	if (!self)
 		return;
-	atomic_store(&cond_thread->thread.stopping, true);
-	sem_post(&cond_thread->expected);
-	clt_thread_stop(&cond_thread->thread, wake_fd);
+	atomic_store(&self->thread.stopping, true);
+	sem_post(&self->expected);
+	clt_thread_stop(&self->thread, wake_fd);
 }

@@ -10,12 +10,12 @@
 struct cond_thread;
 
 int cond_thread_start(int fd, struct cond_thread **opened);
-struct fi_mutex_cond cond_thread_condition(struct cond_thread *cond_thread);
+struct fi_mutex_cond cond_thread_condition(struct cond_thread *self);
 
 /* Has the next wake-up passed on. These two do nothing with NULL. */
-void cond_thread_expect(struct cond_thread *cond_thread);
+void cond_thread_expect(struct cond_thread *self);
 
 /* Writing to wake_fd makes the descriptor readable. The caller then frees the cond_thread. */
-void cond_thread_stop(struct cond_thread *cond_thread, int wake_fd);
+void cond_thread_stop(struct cond_thread *self, int wake_fd);
 
 #endif

@@ -67,15 +67,14 @@ static void handle_forks(void)
 
 static int take_over(struct engine *engine, struct epoll_set *epoll)
 {
-	struct progress_thread *progress_thread =
-		CLT_CONTAINER(epoll, struct progress_thread, epoll);
+	struct progress_thread *self = CLT_CONTAINER(epoll, struct progress_thread, epoll);
 	bool was_on_standby = engine_is_on_standby(engine);
 	int verdict;
 
 	/* Only a descriptor that is watched can be muted. */
 	if (!epoll->set)
 		return engine_arm(engine);
-	verdict = engine_take_over(engine, progress_thread->number);
+	verdict = engine_take_over(engine, self->number);
 	if (was_on_standby != engine_is_on_standby(engine))
 		mute_descriptor(epoll->fd, engine_wait_fd(engine), !was_on_standby);
 	return verdict;
@@ -104,51 +103,49 @@ static void ask_for_short_slices(void)
 static void *run_progress(void *context)
 {
 	static const struct timespec nap = { .tv_nsec = ENGINE_LOOK_NS };
-	struct progress_thread *progress_thread = context;
-	struct waitable *waitable = &progress_thread->waitable;
+	struct progress_thread *self = context;
+	struct waitable *waitable = &self->waitable;
 
 	ask_for_short_slices();
 	for (;;) {
 		struct pollfd all[] = { { waitable->fd, POLLIN, 0 },
-					{ progress_thread->wake_socket.fd, POLLIN, 0 } };
+					{ self->wake_socket.fd, POLLIN, 0 } };
 		bool stalled;
 		int verdict;
 
 		alarm_clear(&waitable->alarm);
-		if (atomic_load(&progress_thread->thread.stopping))
+		if (atomic_load(&self->thread.stopping))
 			return NULL;
 		begin_turn();
-		stalled = triggers_run(progress_thread->domain);
-		verdict =
-			progress_set_arm(&progress_thread->domain->engines, &progress_thread->epoll,
-					 waitable->fd, &waitable->alarm, take_over);
+		stalled = triggers_run(self->domain);
+		verdict = progress_set_arm(&self->domain->engines, &self->epoll, waitable->fd,
+					   &waitable->alarm, take_over);
 		end_turn();
 		if (verdict >= 0)
 			ppoll(all, CLT_COUNT(all), stalled || verdict ? &nap : NULL, NULL);
 		else if (verdict != -FI_EAGAIN)
 			nanosleep(&nap, NULL);
 		if (all[1].revents)
-			clt_waker_clear(progress_thread->wake_socket.fd);
+			clt_waker_clear(self->wake_socket.fd);
 	}
 }
 
-static int open_wake_socket(struct progress_thread *progress_thread)
+static int open_wake_socket(struct progress_thread *self)
 {
-	int error = clt_random(&progress_thread->number, sizeof(progress_thread->number));
+	int error = clt_random(&self->number, sizeof(self->number));
 
 	if (error)
 		return error;
 	clt_service_lock();
-	error = clt_watch_start(&progress_thread->wake_socket,
-				iface_open_standby_socket(progress_thread->number), NULL);
+	error = clt_watch_start(&self->wake_socket, iface_open_standby_socket(self->number), NULL);
 	clt_service_unlock();
 	return error;
 }
 
-static void leave_service(struct progress_thread *progress_thread)
+static void leave_service(struct progress_thread *self)
 {
 	clt_service_lock();
-	clt_watch_stop(&progress_thread->wake_socket);
+	clt_watch_stop(&self->wake_socket);
 	clt_service_unlock();
 	clt_service_release();
 }
@@ -156,50 +153,49 @@ static void leave_service(struct progress_thread *progress_thread)
 int progress_thread_start(struct domain *domain, struct progress_thread **started)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct progress_thread *progress_thread = clt_alloc(sizeof(*progress_thread));
-	int error = progress_thread ? clt_service_hold() : -FI_ENOMEM;
+	struct progress_thread *self = clt_alloc(sizeof(*self));
+	int error = self ? clt_service_hold() : -FI_ENOMEM;
 
 	if (error) {
-		free(progress_thread);
+		free(self);
 		return error;
 	}
 	pthread_once(&once, handle_forks);
-	progress_thread->domain = domain;
-	progress_thread->generation = clt_service_generation();
-	waitable_init(&progress_thread->waitable, NULL, FI_WAIT_FD, NULL, 0);
-	error = waitable_open(&progress_thread->waitable);
+	self->domain = domain;
+	self->generation = clt_service_generation();
+	waitable_init(&self->waitable, NULL, FI_WAIT_FD, NULL, 0);
+	error = waitable_open(&self->waitable);
 	if (error >= 0)
-		error = open_wake_socket(progress_thread);
+		error = open_wake_socket(self);
 	if (!error)
-		error = clt_thread_start(&progress_thread->thread, "cleat-progress", run_progress,
-					 progress_thread);
+		error = clt_thread_start(&self->thread, "cleat-progress", run_progress, self);
 	if (!error) {
-		*started = progress_thread;
+		*started = self;
 		return 0;
 	}
-	waitable_destroy(&progress_thread->waitable);
-	leave_service(progress_thread);
-	free(progress_thread);
+	waitable_destroy(&self->waitable);
+	leave_service(self);
+	free(self);
 	return error;
 }
 
 /* The hold on the service is what lets a forked child tell that the thread is its parent's. */
-bool progress_thread_is_ours(const struct progress_thread *progress_thread)
+bool progress_thread_is_ours(const struct progress_thread *self)
 {
-	return progress_thread->generation == clt_service_generation();
+	return self->generation == clt_service_generation();
 }
 
-void progress_thread_stop(struct progress_thread *progress_thread)
+void progress_thread_stop(struct progress_thread *self)
 {
-	if (progress_thread_is_ours(progress_thread)) {
-		clt_thread_stop(&progress_thread->thread, progress_thread->waitable.alarm.fd);
-		leave_service(progress_thread);
+	if (progress_thread_is_ours(self)) {
+		clt_thread_stop(&self->thread, self->waitable.alarm.fd);
+		leave_service(self);
 	}
-	waitable_destroy(&progress_thread->waitable);
-	free(progress_thread);
+	waitable_destroy(&self->waitable);
+	free(self);
 }
 
-struct alarm *progress_thread_alarm(struct progress_thread *progress_thread)
+struct alarm *progress_thread_alarm(struct progress_thread *self)
 {
-	return &progress_thread->waitable.alarm;
+	return &self->waitable.alarm;
 }

@@ -10,11 +10,11 @@
 #include "provider/core/domain.h"
 
 int progress_thread_start(struct domain *domain, struct progress_thread **started);
-void progress_thread_stop(struct progress_thread *progress_thread);
+void progress_thread_stop(struct progress_thread *self);
 
 /* False in a forked child, where the thread does not exist. */
-bool progress_thread_is_ours(const struct progress_thread *progress_thread);
+bool progress_thread_is_ours(const struct progress_thread *self);
 
-struct alarm *progress_thread_alarm(struct progress_thread *progress_thread);
+struct alarm *progress_thread_alarm(struct progress_thread *self);
 
 #endif
