@@ -224,7 +224,7 @@ uint64_t engine_note_poller(struct engine *engine)
 	iface_show_core(&engine->iface);
 	if (!clt_lock_try(&engine->lock))
 		return activity;
-	/* The program may be waiting for the answer to an access that it has injected. */
+	/* The program may be waiting for the answer to an RMA operation that it has injected. */
 	if (activity == engine->polled_activity)
 		channels_note_stall(engine);
 	engine->polled_activity = activity;

@@ -179,7 +179,7 @@ static void attend(struct link *link)
 static CLT_NOINLINE void answer_bells(struct engine *engine)
 {
 	iface_answer(&engine->iface, channel_adopt, attend);
-	if (!LIST_EMPTY(&engine->search.list))
+	if (!LIST_EMPTY(&engine->failure.list))
 		peer_failure_run(engine);
 	if (engine->departures.any_untold)
 		departures_tell_wildcards(engine);
@@ -212,7 +212,7 @@ static bool advance(struct channel *channel)
 	more = rndv_advance_sends(channel);
 	more |= rndv_advance_receives(channel);
 	more |= direct_take_over(channel);
-	/* What was queued behind an access that has just ended can start now. */
+	/* What was queued behind an RMA operation that has just ended can start now. */
 	return more || holds & ~channel->states || (fenced && !queue_is_fenced(channel)) ||
 	       (at_limit && !rma_is_at_limit(channel));
 }
@@ -296,6 +296,7 @@ static CLT_NOINLINE bool run_round_across_hosts(struct engine *engine)
 
 bool progress(struct engine *engine)
 {
+	clt_assert(clt_lock_is_held(&engine->lock));
 	if (CLT_CHECKS)
 		validate_now_and_then(engine);
 	if (clt_unlikely(engine->iface.remote_links))

@@ -349,11 +349,27 @@ static struct process *meet(struct endpoint *self, void (*body)(struct process *
 	return child;
 }
 
+/* Whether no operation has told of the death. */
+static bool all_succeeded(void)
+{
+	for (size_t i = 0; i < party.count; i++)
+		if (!party.operations[i].succeeded)
+			return false;
+	return true;
+}
+
+/* If the victim left frames unread, the first send to its port then carries the error. */
 static void talk_to_successor(struct endpoint *self)
 {
 	struct process *successor = meet(self, restart);
+	int error;
 
-	send_and_wait(self, SMALL, MARKER_TAG + 1);
+	post_send(self, SMALL, MARKER_TAG + 1, FI_COMPLETION);
+	error = await_event(self->tx).entry.err;
+	if (error == FI_ECONNRESET && run.by_port && all_succeeded())
+		send_and_wait(self, SMALL, MARKER_TAG + 1);
+	else
+		assert_ok(error);
 	expect_message(self, post_receive_from(self, self->peer, SMALL, MARKER_TAG + 2, 0), SMALL,
 		       MARKER_TAG + 2);
 	child_finish(successor);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/assert.h"
 #include "base/sys.h"
 
 void report_again(struct engine *engine)
@@ -102,6 +103,7 @@ void op_report(struct engine *engine, struct op *op)
 
 void op_fail(struct engine *engine, struct op *op, int error)
 {
+	clt_assert(error > 0);
 	op->result.error = error;
 	op->result.overflow = 0;
 	op->result.entry.len = 0;

@@ -51,7 +51,7 @@ CLT_INLINE void completion_copy(struct completion *to, const struct completion *
 /* The lock comes after every engine's. head and tail change only under it. */
 struct completions {
 	/* The reader's own array, while it drives progress on an empty queue that needs no lock. */
-	struct fi_cq_tagged_entry *lent, *lent_end;
+	struct fi_cq_tagged_entry *direct, *direct_end;
 	struct completion *ring;
 	size_t mask;
 	size_t limit; /* the capacity, or 0 so that the next push rings the alarm */
@@ -82,13 +82,13 @@ CLT_INLINE int completions_push(struct completions *queue, const struct completi
 {
 	int error = 0;
 
-	if (queue->lent < queue->lent_end) {
+	if (queue->direct < queue->direct_end) {
 		if (clt_likely(!completion->error)) {
-			completion_copy_entry(queue->lent++, &completion->entry,
-					      sizeof(*queue->lent));
+			completion_copy_entry(queue->direct++, &completion->entry,
+					      sizeof(*queue->direct));
 			return 0;
 		}
-		queue->lent_end = queue->lent; /* later entries stay behind this one */
+		queue->direct_end = queue->direct; /* later entries stay behind this one */
 	}
 	clt_lock(&queue->lock);
 	if (clt_unlikely(completions_count(queue) >= queue->limit))
@@ -103,17 +103,17 @@ CLT_INLINE int completions_push(struct completions *queue, const struct completi
 	return error;
 }
 
-static inline void completions_lend(struct completions *queue, void *entries, size_t count)
+static inline void completions_begin_direct(struct completions *queue, void *entries, size_t count)
 {
-	queue->lent = entries;
-	queue->lent_end = queue->lent + count;
+	queue->direct = entries;
+	queue->direct_end = queue->direct + count;
 }
 
-/* Returns how many entries went into the lent array. */
-static inline size_t completions_take_back(struct completions *queue, const void *entries)
+/* Returns how many entries went into the reader's array. */
+static inline size_t completions_end_direct(struct completions *queue, const void *entries)
 {
-	queue->lent_end = queue->lent;
-	return (size_t)(queue->lent - (const struct fi_cq_tagged_entry *)entries);
+	queue->direct_end = queue->direct;
+	return (size_t)(queue->direct - (const struct fi_cq_tagged_entry *)entries);
 }
 
 /* The reader holds the lock around these two. index < completions_count(). */

@@ -2,7 +2,7 @@
 
 #include "engine/core/channel.h"
 
-/* Replies, notices and withdrawn reads may stay unread for as long as the peer computes. */
+/* Replies, TOUCHED frames and revoked reads may stay unread for as long as the peer computes. */
 static bool may_be_passed(unsigned kind)
 {
 	switch (kind) {
@@ -106,7 +106,7 @@ int order_on_query(struct channel *channel, const struct arrival *arrival)
 		       : FRAME_LEFT;
 }
 
-/* While the peer is fetching, a DONE is sure to come, and only then is it asked again. */
+/* While the peer is fetching, a FIN is sure to come, and only then is it asked again. */
 int order_on_answer(struct channel *channel, const struct arrival *arrival)
 {
 	if (arrival->head.words != REPLY_WORDS)

@@ -1,12 +1,14 @@
 /*
- * What an access must follow. A peer acts on frames in order, which leaves two ways to overtake.
+ * What an RMA operation must follow. A peer acts on frames in order, which leaves two ways to
+ * overtake.
  *
- * An access that needs no frame could pass a message or an update that is still in the ring. Sends
- * keep no record for this, so the access looks through the unread frames.
+ * An RMA operation that needs no frame could pass a message or an update that is still in the ring.
+ * Sends keep no record for this, so the operation looks through the unread frames.
  *
- * Any access could pass the bytes of an offered message. It waits until the peer has read the offer
- * and has no matched message left to fetch, and so never for a receive that is yet to be posted. A
- * neighbour shows that count in shared memory, and another host gives it in answer to a QUERY.
+ * Any RMA operation could pass the bytes of a rendezvous message. It waits until the peer has read
+ * the RTS and has no matched message left to fetch, and so never for a receive that is yet to be
+ * posted. A neighbour shows that count in shared memory, and another host gives it in answer to a
+ * QUERY.
  */
 #ifndef ENGINE_CORE_ORDER_H
 #define ENGINE_CORE_ORDER_H
@@ -27,30 +29,30 @@ CLT_INLINE void order_note_update(struct channel *channel)
 /* Whether a neighbour has acted on every message and update before that sequence number. */
 bool order_is_clear(struct channel *channel, uint32_t until);
 
-/* For the sender of a message, once its offer's frame has been reserved. */
+/* For the sender of a message, once its RTS has been reserved. */
 static inline void order_note_rts(struct channel *channel)
 {
 	channel->states |= CHANNEL_RTS_OUT;
 	channel->order.after_rts = channel->link.tx.sequence + 1;
 }
 
-/* A DONE changes the answer to a QUERY. */
+/* A FIN changes the answer to a QUERY. */
 static inline void order_note_fin(struct channel *channel)
 {
 	channel->order.queried = false;
 }
 
-/* For the receiver: 1 when an offered message is matched, and -1 just before its DONE. */
+/* For the receiver: 1 when a rendezvous message is matched, and -1 just before its FIN. */
 static inline void order_count_fetching(struct channel *channel, int change)
 {
 	atomic_uint *count = &channel->link.rx.own->fetching;
 
-	/* Release: an access that follows comes after the message's bytes. */
+	/* Release: an RMA operation that follows comes after the message's bytes. */
 	atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
 			      memory_order_release);
 }
 
-/* For a channel with CHANNEL_RTS_OUT. Clears that once an access may start, and gives true. */
+/* For a channel with CHANNEL_RTS_OUT. Clears that once RMA may start, and gives true. */
 bool order_follows_rndv(struct channel *channel);
 
 /* Until the peer has come to this read's frame, later reads do not ask it first. */

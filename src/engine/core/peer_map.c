@@ -5,7 +5,7 @@
 #include "base/sys.h"
 
 struct peer_maps {
-	uint64_t cookie; /* of the ledger */
+	uint64_t cookie; /* of the export table */
 	struct clt_import export_table;
 	LIST_HEAD(, peer_map) list;
 };
@@ -15,7 +15,7 @@ static void ring(void *link)
 	iface_ring(link);
 }
 
-static void borrow(struct channel *channel, struct clt_import *import, uint64_t cookie)
+static void start_import(struct channel *channel, struct clt_import *import, uint64_t cookie)
 {
 	import->finished = ring;
 	import->context = &channel->link;
@@ -63,7 +63,7 @@ void peer_maps_sweep(struct channel *channel)
 			drop(channel, peer_map);
 }
 
-/* The loan's state, for the ledger that the peer has now. */
+/* The import's state, for the export table that the peer has now. */
 static int import_export_table(struct channel *channel)
 {
 	uint64_t cookie = export_table_cookie(channel);
@@ -76,14 +76,14 @@ static int import_export_table(struct channel *channel)
 		if (!peer_maps)
 			return -ENOENT;
 		peer_maps->cookie = cookie;
-		borrow(channel, &peer_maps->export_table, cookie);
+		start_import(channel, &peer_maps->export_table, cookie);
 	}
 	state = atomic_load(&peer_maps->export_table.state);
 	return !state && peer_maps->export_table.len != sizeof(struct clt_export_table) ? -EPROTO
 											: state;
 }
 
-/* An entry that changes while it is read leaves a view whose serial is never seen again. */
+/* An entry that changes while it is read leaves a peer_map whose serial is never seen again. */
 static struct peer_map *map_of(struct channel *channel, const struct clt_export_table *export_table,
 			       const struct clt_export_entry *entry)
 {
@@ -101,7 +101,7 @@ static struct peer_map *map_of(struct channel *channel, const struct clt_export_
 				       .export_table = export_table,
 				       .entry = entry,
 				       .serial = serial };
-	borrow(channel, &peer_map->import, atomic_load(&entry->cookie));
+	start_import(channel, &peer_map->import, atomic_load(&entry->cookie));
 	LIST_INSERT_HEAD(&channel->peer_maps->list, peer_map, node);
 	return peer_map;
 }

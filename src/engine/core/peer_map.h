@@ -1,7 +1,7 @@
 /*
  * A neighbour's shared regions, mapped here once and found by the neighbour's own addresses. Each
- * use checks its ledger, so an address never leads to pages that have left it. A view holds its
- * pages, so they are not reused under an access that began before they left.
+ * use checks its export table, so an address never leads to pages that have left it. A peer_map
+ * holds its pages, so they are not reused under an RMA operation that began before they left.
  */
 #ifndef ENGINE_CORE_PEER_MAP_H
 #define ENGINE_CORE_PEER_MAP_H
@@ -31,7 +31,7 @@ static inline bool peer_shares_memory(const struct channel *channel)
 	       atomic_load_explicit(&segment->liveness.export_table, memory_order_relaxed);
 }
 
-/* The range in a view that has been mapped, or NULL. */
+/* The range in a peer_map that has been mapped, or NULL. */
 CLT_INLINE char *peer_map_address(const struct peer_map *peer_map, struct iovec range)
 {
 	size_t at = (uintptr_t)range.iov_base - peer_map->start;
@@ -63,7 +63,7 @@ static inline char *peer_map_now(struct channel *channel, const struct buffer *m
 	return place == PEER_MAP_PENDING ? NULL : place;
 }
 
-/* Copies from the peer's memory, if that is in view. */
+/* Copies from the peer's memory, if that is mapped here. */
 bool peer_map_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
 
 /* Lets go of the regions that the peer no longer has, or of all. */

@@ -114,7 +114,7 @@ struct engine {
 	unsigned stalled_rounds;  /* since busy_frames did */
 	uint64_t polled_activity; /* at the last engine_note_poller */
 	struct standby standby;
-	struct peer_failure search;
+	struct peer_failure failure;
 	struct departures departures;
 	uint32_t backlog_ticks;      /* the iface's, when the backlog was last looked at */
 	LIST_HEAD(, engine) members; /* those whose srx it is, with itself last */

@@ -1,17 +1,17 @@
 /*
  * The engine's frames.
  *
- * A short message is sent at once, as MESSAGE, or as FIRST and then MORE with nothing between.
- * A long one is an OFFER, which waits for its receive. The receiver then reads the sender's memory,
- * or sends PULL to have DATA staged, or both, and ends with DONE. PULLs are served in order.
+ * A short message is sent at once, as MESSAGE, or as FIRST and then MORE with nothing between. A
+ * long one is an RTS, which waits for its receive. The receiver then reads the sender's memory, or
+ * sends CTS to have DATA staged, or both, and ends with FIN. Each CTS is served in order.
  *
  * A short WRITE, or an ATOMIC that fetches nothing, has no answer: it has succeeded once the credit
  * covers it, unless a REFUSAL names it. The credit counts refusals, so that none is missed. A short
  * READ, or an ATOMIC that fetches, is answered by RESULT, perhaps in pieces.
  *
- * A write of up to the eager size is the same, in WRITE_PARTs with nothing between them.
- * A longer one is a WRITE_OFFER, received like any offer. A long read is a READ_PULL, served like a
- * PULL but under the reader's ticket. TOUCHED tells of an access that its initiator has finished.
+ * A write of up to the eager size is the same, in WRITE_PARTs with nothing between them. A longer
+ * one is a WRITE_RTS, received like any RTS. A long read is a READ_CTS, served like a CTS but under
+ * the reader's ticket. TOUCHED tells of an RMA operation that its initiator has finished.
  */
 #ifndef ENGINE_CORE_WIRE_H
 #define ENGINE_CORE_WIRE_H
@@ -26,13 +26,13 @@ enum frame_kind {
 	FRAME_CTS,
 	FRAME_DATA,
 	FRAME_FIN,
-	FRAME_SHARE, /* see share.h */
+	FRAME_SHARE, /* see rndv/shared.h */
 	FRAME_PLACED,
 	FRAME_RESULT,
 	FRAME_REFUSAL,
-	FRAME_BULK_CTS, /* span.h has these two */
+	FRAME_BULK_CTS, /* rndv/net.h has these two */
 	FRAME_DECLINE,
-	/* These start an access. */
+	/* These start an RMA operation. */
 	FRAME_WRITE,
 	FRAME_WRITE_PART,
 	FRAME_WRITE_RTS,
@@ -53,7 +53,7 @@ enum {
 	FRAME_ABOUT_MATCHES = 32, /* a QUERY that is answered once no message is left unmatched */
 };
 
-/* The header words of MESSAGE, FIRST and OFFER: each has one more than the last. */
+/* The header words of MESSAGE, FIRST and RTS: each has one more than the last. */
 enum {
 	WORD_TAG,
 	WORD_DATA,
@@ -66,13 +66,13 @@ enum {
 	RTS_WORDS
 };
 
-/* Those of DATA and RESULT, and of PULL, DONE, REFUSAL, QUERY and ANSWER. */
+/* Those of DATA and RESULT, and of CTS, FIN, REFUSAL, QUERY and ANSWER. */
 enum {
 	WORD_TICKET,
 	WORD_CTS_LEN,
 	WORD_ERROR = WORD_CTS_LEN,
 	WORD_FETCHING = WORD_CTS_LEN,
-	WORD_BULK_KEY /* of LAND */
+	WORD_BULK_KEY /* of BULK_CTS */
 };
 enum {
 	MORE_WORDS,
@@ -89,7 +89,7 @@ enum {
 	SHARE_WORDS
 };
 
-/* Those of an access. WRITE has no shape, and a ticket of 0 if no operation waits for it. */
+/* Those of an RMA operation. WRITE has no shape, and a ticket of 0 if no operation waits for it. */
 enum {
 	WORD_KEY = WORD_TICKET + 1,
 	WORD_OFFSET,
@@ -108,7 +108,7 @@ union shape {
 	uint64_t bits;
 };
 
-/* Keeps a reader's tickets apart from those of the peer's own offers. */
+/* Keeps a reader's tickets apart from those of the peer's own RTS frames. */
 #define READER_TICKET ((uint64_t)1 << 63)
 
 enum {

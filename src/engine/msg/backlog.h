@@ -37,7 +37,7 @@ static inline void backlog_remove(struct channel *channel, size_t size)
 	backlog_note_change(channel);
 }
 
-/* After the port's bells have been answered, while the pressure is PRESSURE_STOP. */
+/* After the iface's bells have been answered, while the pressure is PRESSURE_STOP. */
 void backlog_review(struct engine *engine);
 
 #endif

@@ -11,7 +11,7 @@ enum {
 };
 
 _Static_assert(sizeof(struct message) + sizeof(uint64_t) + sizeof(struct iovec) <= SMALLEST,
-	       "an offer of one buffer takes the smallest size");
+	       "an RTS of one buffer takes the smallest size");
 _Static_assert(SMALLEST << (STORE_CLASSES - 1) >= LARGEST_POOLED, "an inject needs no malloc");
 
 static struct clt_pool *pool_for(struct store *store, size_t size)

@@ -22,30 +22,30 @@ struct awaited_peer {
 
 static struct awaited_peer *find_or_add(struct engine *engine, uint64_t source)
 {
-	struct peer_failure *search = &engine->search;
-	struct awaited_peer *awaited = clt_table_get(&search->by_source, source);
+	struct peer_failure *self = &engine->failure;
+	struct awaited_peer *awaited = clt_table_get(&self->by_source, source);
 
 	if (awaited)
 		return awaited;
 	awaited = clt_alloc(sizeof(*awaited));
-	if (!awaited || clt_table_set(&search->by_source, source, awaited)) {
+	if (!awaited || clt_table_set(&self->by_source, source, awaited)) {
 		free(awaited);
 		return NULL;
 	}
-	if (LIST_EMPTY(&search->list))
+	if (LIST_EMPTY(&self->list))
 		iface_want_ticks(&engine->iface, true);
 	awaited->source = source;
-	LIST_INSERT_HEAD(&search->list, awaited, node);
+	LIST_INSERT_HEAD(&self->list, awaited, node);
 	return awaited;
 }
 
 static void drop(struct engine *engine, struct awaited_peer *awaited)
 {
 	routes_forget(engine, awaited->source);
-	clt_table_remove(&engine->search.by_source, awaited->source);
+	clt_table_remove(&engine->failure.by_source, awaited->source);
 	LIST_REMOVE(awaited, node);
 	free(awaited);
-	if (LIST_EMPTY(&engine->search.list))
+	if (LIST_EMPTY(&engine->failure.list))
 		iface_want_ticks(&engine->iface, false);
 }
 
@@ -134,13 +134,13 @@ static void drop_linked(struct engine *engine)
 
 	LIST_FOREACH (member, &engine->srx->members, member_node)
 		LIST_FOREACH (channel, &member->channels, node)
-			if ((awaited = clt_table_get(&engine->search.by_source, channel->source)))
+			if ((awaited = clt_table_get(&engine->failure.by_source, channel->source)))
 				drop(engine, awaited);
 }
 
 static void mark_awaited(struct engine *engine)
 {
-	const struct clt_table *by_source = &engine->search.by_source;
+	const struct clt_table *by_source = &engine->failure.by_source;
 	size_t unmarked = by_source->count;
 
 	for (size_t tagged = 0; tagged < 2; tagged++) {
@@ -193,7 +193,7 @@ static void call_awaited(struct engine *engine)
 
 	drop_linked(engine);
 	mark_awaited(engine);
-	LIST_FOREACH_SAFE (awaited, &engine->search.list, node, next) {
+	LIST_FOREACH_SAFE (awaited, &engine->failure.list, node, next) {
 		bool has_receive = awaited->has_receive;
 
 		awaited->has_receive = false;
@@ -222,7 +222,7 @@ static void fail_receives_from_the_gone(struct engine *engine)
 		if (!iface_has_no_callers(&member->iface))
 			return;
 	drop_linked(engine);
-	LIST_FOREACH_SAFE (awaited, &engine->search.list, node, next) {
+	LIST_FOREACH_SAFE (awaited, &engine->failure.list, node, next) {
 		if (!is_gone(awaited))
 			continue;
 		if (!has_closed_for_good(engine, awaited->source, awaited->address.id))
@@ -233,14 +233,14 @@ static void fail_receives_from_the_gone(struct engine *engine)
 
 void peer_failure_run(struct engine *engine)
 {
-	struct peer_failure *search = &engine->search;
+	struct peer_failure *self = &engine->failure;
 	const struct awaited_peer *awaited;
 
-	if (search->ticks_seen != engine->iface.ticks) {
-		search->ticks_seen = engine->iface.ticks;
+	if (self->ticks_seen != engine->iface.ticks) {
+		self->ticks_seen = engine->iface.ticks;
 		call_awaited(engine);
 	}
-	LIST_FOREACH (awaited, &search->list, node)
+	LIST_FOREACH (awaited, &self->list, node)
 		if (is_gone(awaited))
 			break;
 	if (awaited)
@@ -249,13 +249,13 @@ void peer_failure_run(struct engine *engine)
 
 void peer_failure_stop(struct engine *engine)
 {
-	struct peer_failure *search = &engine->search;
+	struct peer_failure *self = &engine->failure;
 	struct awaited_peer *awaited, *next;
 
 	/* The next receives make another engine await the sources that this one did. */
 	for (size_t i = 0; i < ROUTE_COUNT; i++)
 		engine->srx->routes[i].version = 0;
-	LIST_FOREACH_SAFE (awaited, &search->list, node, next)
+	LIST_FOREACH_SAFE (awaited, &self->list, node, next)
 		free(awaited);
-	clt_table_clear(&search->by_source);
+	clt_table_clear(&self->by_source);
 }

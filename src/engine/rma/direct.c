@@ -54,7 +54,7 @@ static bool follows_nothing(struct channel *channel)
 	       order_is_clear(channel, channel->link.tx.sequence);
 }
 
-/* Where the access's memory is mapped here: or PEER_MAP_PENDING, or NULL. */
+/* Where the operation's memory is mapped here: or PEER_MAP_PENDING, or NULL. */
 CLT_INLINE char *find_place(struct channel *channel, const struct rma_op *rma_op,
 			    const struct buffer *memory)
 {
@@ -93,12 +93,12 @@ static bool apply(struct channel *channel, const struct rma_op *rma_op, char *pl
 	return true;
 }
 
-/* Only the target refuses an access: a key that is wrong now may be right when the frame comes. */
+/* Only the target refuses: a key that is wrong now may be right when the frame comes. */
 enum direct direct_try(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct cached_mr *cached_mr = mr_table_find(channel, rma_op->key);
 	struct buffer memory;
-	bool noticed;
+	bool tells_target;
 	char *place;
 
 	if (!cached_mr || !direct_can_copy(&rma_op->request) ||
@@ -106,13 +106,13 @@ enum direct direct_try(struct channel *channel, const struct rma_op *rma_op)
 			 frame_rights(rma_frame_flags(rma_op)), &memory))
 		return DIRECT_NEVER;
 	place = find_place(channel, rma_op, &memory);
-	noticed = direct_tells_target(cached_mr, rma_op);
+	tells_target = direct_tells_target(cached_mr, rma_op);
 	if (clt_unlikely(place == PEER_MAP_PENDING || (place && !follows_nothing(channel)) ||
-			 (noticed && !link_reserve(&channel->link, 1, 0))))
+			 (tells_target && !link_reserve(&channel->link, 1, 0))))
 		return DIRECT_LATER;
 	if (!(place ? apply(channel, rma_op, place) : read_unasked(channel, cached_mr, rma_op)))
 		return DIRECT_NEVER;
-	if (clt_unlikely(noticed))
+	if (clt_unlikely(tells_target))
 		rma_publish(&channel->link, rma_op, FRAME_TOUCHED, 0, 0);
 	return DIRECT_DONE;
 }

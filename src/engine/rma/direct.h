@@ -1,4 +1,4 @@
-/* Accesses that need nothing from the target: the initiator reaches its memory itself. */
+/* RMA operations that need nothing from the target: the initiator reaches its memory itself. */
 #ifndef ENGINE_RMA_DIRECT_H
 #define ENGINE_RMA_DIRECT_H
 
@@ -60,8 +60,8 @@ CLT_INLINE bool direct_is_allowed(const struct channel *channel)
 }
 
 /*
- * For an access to the channel's window. False if that closed first: an update has then changed
- * nothing, and what a read has brought may be what the program stored afterwards.
+ * For an RMA operation to the channel's cached_mr. False if that closed first: an update has then
+ * changed nothing, and what a read has brought may be what the program stored afterwards.
  */
 CLT_INLINE bool direct_apply(struct channel *channel, const struct rma_op *rma_op, char *place)
 {
@@ -88,7 +88,7 @@ CLT_INLINE bool direct_is_long_write(const struct rma_op *rma_op)
 	       rma_op->request.buffer.len > SHORT_RMA;
 }
 
-/* Whether the target must hear of the access. */
+/* Whether the target must hear of the operation. */
 CLT_INLINE bool direct_tells_target(const struct cached_mr *cached_mr, const struct rma_op *rma_op)
 {
 	return rma_op->request.flags & FI_REMOTE_CQ_DATA ||
@@ -101,7 +101,7 @@ CLT_INLINE bool direct_can_copy(const struct request *request)
 	return request->buffer.count || !request->buffer.len || request->flags & FI_ATOMIC;
 }
 
-/* The common case, with no calls: the last region and view again, with nothing to wait for. */
+/* The common case, with no calls: the last region and mapping again, with nothing to wait for. */
 CLT_INLINE bool direct_again(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct cached_mr *cached_mr = &channel->rma.cached_mr;

@@ -16,7 +16,7 @@
 /* At worst a result comes in pieces, and all those that are owed must fit in the peer's ring. */
 #define MOST_PIECES_OWED (RING_SLOTS(RING_LEVELS - 1) / 2)
 
-/* A queued access, with its own copy of all that the call only lent. */
+/* A queued RMA operation, with its own copy of its inputs. */
 struct deferred {
 	struct rma_op rma_op;
 	char inputs[];
@@ -132,7 +132,7 @@ CLT_INLINE bool put_short(struct channel *channel, const struct rma_op *rma_op, 
 	return true;
 }
 
-/* This spares a write of middling size the round trip of an offer. */
+/* This spares a write of middling size the round trip of an RTS. */
 static bool put_write_in_parts(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
@@ -174,7 +174,7 @@ static bool put_long_write(struct channel *channel, const struct rma_op *rma_op)
 	return true;
 }
 
-/* It is received like an offer, which we make ourselves from what the peer's board says. */
+/* It is received like an RTS, which we make ourselves from what the peer's MR table says. */
 static void start_long_read(struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct cached_mr *cached_mr = mr_table_find(channel, rma_op->key);

@@ -1,8 +1,8 @@
 /*
- * One-sided accesses, at the end that starts them. wire.h has the protocol.
+ * RMA and atomic operations, at the end that starts them. wire.h has the protocol.
  *
- * Short accesses take effect in the order of their frames, and order.h says what else they follow.
- * Long ones are transfers, which later operations overtake unless the engine is ordered.
+ * Short operations take effect in the order of their frames, and order.h says what else they
+ * follow. Long ones go by rendezvous, which later operations overtake unless the engine is ordered.
  */
 #ifndef ENGINE_RMA_INITIATOR_H
 #define ENGINE_RMA_INITIATOR_H
@@ -15,7 +15,7 @@ enum {
 	SHORT_RMA = ENGINE_INJECT_LIMIT
 };
 
-/* The flags of an access's frames. */
+/* The flags of an RMA operation's frames. */
 CLT_INLINE unsigned rma_frame_flags(const struct rma_op *rma_op)
 {
 	uint64_t flags = rma_op->request.flags;
@@ -32,7 +32,7 @@ CLT_INLINE uint64_t frame_rights(unsigned flags)
 	       (flags & FRAME_WRITES ? FI_REMOTE_WRITE : 0);
 }
 
-/* Finishes a frame about an access. It has been reserved, and its payload is in place. */
+/* Finishes a frame about an RMA operation. It has been reserved, and its payload is in place. */
 CLT_INLINE void rma_publish(struct link *link, const struct rma_op *rma_op, unsigned kind,
 			    uint64_t ticket, size_t payload_len)
 {

@@ -14,15 +14,15 @@ struct engine;
 
 #define REMOTE_RIGHTS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-/* All that decides where an access lands. The owner and its neighbours check by the same code. */
+/* All that decides which memory RMA reaches. The owner and its neighbours use the same code. */
 struct extent {
 	uint64_t base;    /* what peers call the first byte */
 	uint32_t rights;  /* of REMOTE_RIGHTS */
-	uint32_t counted; /* the accesses that the owner must be told of; set on a board only */
+	uint32_t counted; /* the kinds that the owner must be told of; only in the MR table */
 	struct buffer memory;
 };
 
-/* Gives the memory that an access covers, or a positive error number. */
+/* Gives the memory that an RMA operation covers, or a positive error number. */
 CLT_INLINE int extent_slice(const struct extent *extent, uint64_t offset, size_t len,
 			    uint64_t rights, struct buffer *slice)
 {
@@ -71,7 +71,7 @@ int regions_add(struct regions *regions, struct region *region);
 void regions_remove(struct regions *regions, struct region *region);
 void regions_count(struct regions *regions, struct region *region, struct counter *counter);
 
-/* For an engine that peers may access, once it is bound. */
+/* For an engine that peers may reach, once it is bound. */
 void regions_join(struct regions *regions, struct engine *engine);
 void regions_part(struct regions *regions, struct engine *engine);
 

@@ -12,14 +12,14 @@ union extent_words {
 	uint64_t word[MR_SLOT_WORDS];
 };
 
-_Static_assert(sizeof(struct extent) == MR_SLOT_WORDS * sizeof(uint64_t), "a notice is an extent");
+_Static_assert(sizeof(struct extent) == MR_SLOT_WORDS * sizeof(uint64_t), "a slot holds an extent");
 
 static size_t place_of(uint64_t key, unsigned tuner)
 {
 	return (clt_mix(key) + tuner) % MR_SLOTS;
 }
 
-/* The index of the key's notice, or MR_SLOTS. */
+/* The index of the key's slot, or MR_SLOTS. */
 static size_t look_for(const struct segment *segment, uint64_t key)
 {
 	if (!atomic_load(&segment->mr_table_in_use))

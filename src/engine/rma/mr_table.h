@@ -1,9 +1,9 @@
 /*
- * An engine posts its regions on a board in its segment, so that neighbours can check and place an
- * access without its help. The board is only a shortcut: a key that is not there, because it is
- * wrong or found no room, goes to the engine in a frame.
+ * An engine lists its regions in a table in its segment, so that neighbours can check and place an
+ * RMA operation without its help. The table is only a shortcut: a key that is not there, because it
+ * is wrong or found no room, goes to the engine in a frame.
  *
- * A notice is written while its serial is 0, and never shows the same serial twice.
+ * A slot is written while its serial is 0, and never shows the same serial twice.
  */
 #ifndef ENGINE_RMA_MR_TABLE_H
 #define ENGINE_RMA_MR_TABLE_H

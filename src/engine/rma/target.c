@@ -85,7 +85,7 @@ CLT_INLINE struct completion event_of(const struct rma_request *request)
 	return event;
 }
 
-/* written is the region, if the access could change it. */
+/* written is the region, if the operation could change it. */
 CLT_INLINE void announce(struct engine *engine, const struct completion *event,
 			 const struct region *written)
 {
@@ -236,7 +236,7 @@ CLT_INLINE int target_atomic(struct rma_request *request)
 
 static const struct op_ops target_ops;
 
-/* Makes the operation for a long access. Without one, *verdict is the frame's. */
+/* Makes the op for a long read or write. Without one, *verdict is the frame's. */
 static struct op *admit(struct rma_request *request, int *verdict)
 {
 	int error = locate(request);
@@ -256,7 +256,7 @@ static struct op *admit(struct rma_request *request, int *verdict)
 	return op;
 }
 
-/* Between hosts, a read's data word may be the key of a landing. */
+/* Between hosts, a read's data word may be the key of a bulk receive. */
 static int target_bulk_read(struct rma_request *request)
 {
 	int error = locate(request);
@@ -352,7 +352,7 @@ static const struct op_ops target_ops = {
 	.leave = leave,
 };
 
-/* The transfer may end at once, and so starts outside the regions' lock. */
+/* The rendezvous may end at once, and so starts outside the regions' lock. */
 static int target_long_write(struct rma_request *request)
 {
 	struct regions *regions = request->channel->engine->binding.regions;

@@ -1,10 +1,10 @@
 /*
  * What the engine does only on links between hosts, to keep copies out of long messages.
  *
- * An eager message is lent: its frames point into the program's buffer, and it completes when the
- * transport has returned that. A transfer lands: in place of PULL the receiver sends LAND, and the
- * transport carries the bytes from buffer to buffer, a piece at a time from the end. A sender that
- * cannot do so answers DECLINE, and is then pulled from as usual.
+ * An eager message is zero-copy: its frames point into the program's buffer, and it completes when
+ * the transport has returned that. A rendezvous is a bulk transfer: in place of CTS the receiver
+ * sends BULK_CTS, and the transport carries the bytes from buffer to buffer, a piece at a time from
+ * the end. A sender that cannot do so answers DECLINE, and then gets a CTS as usual.
  */
 #ifndef ENGINE_RNDV_NET_H
 #define ENGINE_RNDV_NET_H
@@ -16,7 +16,7 @@ enum {
 	NET_MOST_ZCOPY_FRAMES = 256, /* unconsumed; it bounds what a receiver has to hold */
 };
 
-/* A transfer's landing is one of these, or the key of the one under way. */
+/* A rendezvous's bulk_key is one of these, or the key of the one under way. */
 enum {
 	BULK_UNTRIED,
 	BULK_DECLINED
@@ -46,10 +46,10 @@ static inline unsigned rndv_net_asks(uint64_t flags)
 	return injected | (flags & FI_TRANSMIT_COMPLETE ? LINK_ASK_ARRIVAL : 0);
 }
 
-/* For an accepted transfer. Returns whether it now waits in OP_BULK_RECV. */
+/* For an accepted rendezvous. Returns whether it now waits in OP_BULK_RECV. */
 bool rndv_net_receive(struct channel *channel, struct op *op);
 
-/* Sends those bytes to a landing, or declines. A reply has been reserved. */
+/* Sends those bytes to a bulk receive, or declines. A reply has been reserved. */
 void rndv_net_send(struct channel *channel, const struct buffer *bytes, uint64_t ticket,
 		   uint64_t key, uint64_t region);
 

@@ -1,4 +1,4 @@
-/* The receiving end of a transfer. */
+/* The receiving end of a rendezvous. */
 #include "base/log.h"
 #include "base/sys.h"
 #include "engine/core/channel.h"
@@ -43,7 +43,7 @@ static bool send_cts(struct channel *channel, struct op *op)
 	return put_reply(&channel->link, FRAME_CTS, 0, op->rndv.ticket, op->rndv.end);
 }
 
-/* The receive completes only once DONE is on its way, as the program may never call in again. */
+/* The receive completes only once FIN is on its way, as the program may never call in again. */
 static void send_replies(struct channel *channel)
 {
 	struct op *op;
@@ -86,7 +86,7 @@ static size_t sample_size(const struct op *op)
 	return op->rndv.no_spare_core ? WORK_SAMPLE_SIZE : RNDV_SAMPLE_SIZE;
 }
 
-/* An exchange may post its receive just before its send, so the last transfer counts too. */
+/* An exchange may post its receive just before its send, so the last rendezvous counts too. */
 static bool has_spare_core(struct channel *channel)
 {
 	struct engine *engine = channel->engine;
@@ -203,7 +203,7 @@ int rndv_on_data(struct channel *channel, const struct arrival *arrival)
 		return -EPROTO;
 	channel->rndv.heard = true;
 	channel->rndv.absent = false;
-	/* Otherwise it is for a transfer that direct reads have finished. */
+	/* Otherwise it is for a rendezvous that direct reads have finished. */
 	if (!op || op->rndv.ticket != arrival_word(arrival, WORD_TICKET))
 		return FRAME_TAKEN;
 	len = clt_min(arrival->head.len, op->rndv.end - op->rndv.front);
@@ -293,7 +293,7 @@ static bool read_as_tuned(struct channel *channel)
 		len = rndv_read_end(channel, op, LONGEST_READ);
 		ns = clt_now_ns() - start;
 		total += len;
-		/* The time is this path's, not that of a staged transfer under way. */
+		/* The time is this path's, not that of a staged rendezvous under way. */
 		channel->rndv.staging_since += ns;
 		if (!len) {
 			channel_move(op, OP_ACCEPTED);
@@ -365,7 +365,7 @@ bool rndv_advance_receives(struct channel *channel)
 	more |= read_as_tuned(channel);
 	send_replies(channel);
 	more |= read_unhelped(channel);
-	/* No bell tells when a read can be withdrawn. */
+	/* No bell tells when a read can be revoked. */
 	finished = channel_first(channel, OP_FINISHED);
 	return more || (finished && finished->flags & FI_READ);
 }

@@ -1,9 +1,9 @@
 /*
- * Moving the bytes of an offer that has been matched.
+ * Moving the bytes of a message whose RTS has been matched.
  *
  * While the sender keeps calling in, it stages the bytes from the front and both cores copy at
  * once. When it falls silent, the receiver reads from the end of its buffer directly, until the two
- * meet. The sender's buffer is busy until DONE, and no one writes another's private memory.
+ * meet. The sender's buffer is busy until FIN, and no one writes another's private memory.
  *
  * Each link also measures whether to read directly from the start. With a core to spare, the time
  * that passes decides. With traffic both ways the work does: one copy by the kernel against two of
@@ -25,13 +25,13 @@ struct rts {
 	struct buffer remote;
 };
 
-/* The operation's result is filled in; its buffer may be shorter than the offer. */
+/* The operation's result is filled in; its buffer may be shorter than the message. */
 void rndv_accept(struct channel *channel, struct op *op, const struct rts *rts);
 
-/* Reserves an offer's frame, with that many words, and gives it a ticket and its payload. */
+/* Reserves an RTS, with that many words, and gives it a ticket and its payload. */
 bool rndv_prepare_rts(struct channel *channel, struct op *op, unsigned words);
 
-/* Copies from the peer's memory. After an error but -EFAULT, only what is in view can be read. */
+/* Copies from the peer's memory. After an error but -EFAULT, only mapped regions can be read. */
 int rndv_read(struct channel *channel, const struct buffer *to, const struct buffer *from);
 
 /* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */

@@ -1,4 +1,4 @@
-/* The sending end of a transfer. */
+/* The sending end of a rendezvous. */
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
@@ -68,7 +68,7 @@ static size_t reserve_fragment(struct link *link, const struct op *op)
 
 	if (link_reserve(link, 1, len))
 		return len;
-	/* With no block to wait for, the spare page keeps the transfer moving. */
+	/* With no block to wait for, the spare page keeps the rendezvous moving. */
 	if (len > SPARE_SIZE && !link->tx.staging.held && link_reserve(link, 1, SPARE_SIZE))
 		return SPARE_SIZE;
 	return 0;
@@ -82,7 +82,7 @@ static void put_data(struct channel *channel, struct op *op, size_t len)
 	op->rndv.front += len;
 }
 
-/* A peer's read gets no DONE. Its frame has been reserved, so a refusal has room too. */
+/* A peer's read gets no FIN. Its frame has been reserved, so a refusal has room too. */
 static void put_read_fragment(struct channel *channel, struct op *op, size_t len)
 {
 	if (op_enter(op)) {

@@ -1,10 +1,10 @@
 /*
- * Transfers out of a shared region, which are copied once, through a view.
+ * A rendezvous out of a shared region, which is copied once, through a peer_map.
  *
- * If the receive is in a shared region too, both ends copy: the receiver reads the back
- * half, and sends SHARE to have the sender place the front half. If the sender has not begun by the
- * time the receiver has nothing else to read, the receiver withdraws the request and goes on alone.
- * A receive never ends while its sender may yet write: link/writers.h has the close.
+ * If the receive is in a shared region too, both ends copy: the receiver reads the back half, and
+ * sends SHARE to have the sender place the front half. If the sender has not begun by the time the
+ * receiver has nothing else to read, the receiver revokes the request and goes on alone. A
+ * receive never ends while its sender may yet write: link/writers.h has the close.
  */
 #ifndef ENGINE_RNDV_SHARED_H
 #define ENGINE_RNDV_SHARED_H
@@ -13,7 +13,7 @@
 
 #define SHARE_STATES (STATE_BIT(OP_COPYING) | STATE_BIT(OP_SHARED))
 
-/* For a new transfer whose bytes are in view, before it goes to OP_COPYING. */
+/* For a new rendezvous whose bytes are mapped here, before it goes to OP_COPYING. */
 void share_begin(struct channel *channel, struct op *op);
 
 /* Returns whether it has more to do. */

@@ -7,7 +7,7 @@
 struct channel_rndv {
 	bool heard;   /* DATA has come since the last look */
 	bool absent;  /* none has come since we last had to read directly */
-	bool crossed; /* an RTS of ours was out during the last transfer to us */
+	bool crossed; /* an RTS of ours was out during the last rendezvous to us */
 	unsigned fragments;
 	uint32_t bulk_received; /* of the link's count, those that have been acted on */
 	uint64_t last_read;     /* a word of the last direct read */

@@ -98,11 +98,11 @@ static int start_watching(struct progress_set *set, struct epoll_set *epoll, int
 }
 
 void progress_set_for_each(struct progress_set *set,
-			   void (*rma_request)(struct engine *engine, void *context), void *context)
+			   void (*function)(struct engine *engine, void *context), void *context)
 {
 	clt_lock(&set->lock);
 	for (size_t i = 0; i < set->count; i++)
-		rma_request(set->engines[i], context);
+		function(set->engines[i], context);
 	clt_unlock(&set->lock);
 }
 

@@ -6,7 +6,7 @@
 
 #include <bsd/sys/queue.h>
 
-/* An epoll descriptor that holds the members' descriptors. Zeroed, it watches no roster. */
+/* An epoll descriptor that holds the members' descriptors. Zeroed, it watches no progress set. */
 struct epoll_set {
 	struct progress_set *set;
 	int fd;
@@ -22,19 +22,19 @@ struct progress_set {
 	LIST_HEAD(, epoll_set) epolls;
 };
 
-/* Adding a member again, or removing a stranger, does nothing. */
+/* Adding a member again, or removing a non-member, does nothing. */
 int progress_set_add(struct progress_set *set, struct engine *engine);
 void progress_set_remove(struct progress_set *set, struct engine *engine);
 void progress_set_destroy(struct progress_set *set);
 
-/* The visit runs under the lock. */
+/* The function runs under the lock. */
 void progress_set_for_each(struct progress_set *set,
-			   void (*rma_request)(struct engine *engine, void *context),
+			   void (*function)(struct engine *engine, void *context),
 			   void *context);
 
 /*
  * Arms every member, with engine_arm or its like. The result is an error if any gave one, or else
- * the largest. The watcher starts to watch, if it has not yet.
+ * the largest. The epoll set starts to watch, if it has not yet.
  */
 int progress_set_arm(struct progress_set *set, struct epoll_set *epoll, int fd, struct alarm *alarm,
 		     int (*arm)(struct engine *engine, struct epoll_set *epoll));

@@ -35,7 +35,7 @@ static bool was_attended(struct engine *engine)
 	return attended;
 }
 
-/* Peers read this line with every access, so it is written only when it changes. */
+/* Peers read this line with every RMA operation, so it is written only when it changes. */
 static void ask_for_calls(struct engine *engine, unsigned calls)
 {
 	atomic_uint *wanted = &segment_of(engine)->standby_wants;

@@ -58,9 +58,9 @@ CLT_INLINE ssize_t read_entries(struct cq *cq, void *buf, size_t count, fi_addr_
 			cq->writes_direct && !sources && count && !completions_count(&cq->queue);
 
 		if (direct)
-			completions_lend(&cq->queue, buf, count);
+			completions_begin_direct(&cq->queue, buf, count);
 		progress_set_run(&cq->engines);
-		if (direct && (copied = completions_take_back(&cq->queue, buf)))
+		if (direct && (copied = completions_end_direct(&cq->queue, buf)))
 			return (ssize_t)copied;
 		if (!completions_count(&cq->queue))
 			return -FI_EAGAIN;
