@@ -412,10 +412,16 @@ static void bad_arguments_change_nothing(void)
 	assert_int_equal(backend.attempts, 1);
 }
 
-static atomic_int calls_until_fault;
+static atomic_int calls_until_fault, asks;
 
+/*
+ * Closing asks the kernel about every mapping, and a sanitizer has hundreds. With a turn for each,
+ * the test would take the square of that, so only a plain build fails them all.
+ */
 static int fail_one_call(const char *call)
 {
+	if (SANITIZED && !strcmp(call, "UFFDIO_CONTINUE") && ++asks > 32)
+		return 0;
 	return --calls_until_fault ? 0 : ENOMEM;
 }
 
@@ -457,6 +463,7 @@ static void any_one_call_may_fail(void)
 
 	clt_fault_hook = fail_one_call;
 	for (int turn = 1; calls_until_fault <= 0; turn++) {
+		asks = 0;
 		calls_until_fault = turn;
 		live_through_fault(addr);
 		assert_int_equal(backend.registered, backend.deregistered);
