@@ -19,8 +19,6 @@ void link_validate(const struct link *link)
 	const struct link_writer *tx = &link->tx;
 	const struct link_reader *rx = &link->rx;
 
-	if (!CLT_CHECKS)
-		return;
 	clt_assert(tx->level < RING_LEVELS && tx->mask == RING_SLOTS(tx->level) - 1);
 	clt_assert(rx->level < RING_LEVELS && rx->mask == RING_SLOTS(rx->level) - 1);
 	clt_assert(tx->ring == link_shm_ring(link->shm, link->side, tx->level));
