@@ -146,6 +146,8 @@ void packets_destroy(struct ofi *ofi)
 	inner_ops_free(ofi, &ofi->receives);
 	inner_ops_free(ofi, &ofi->filling);
 	inner_ops_free(ofi, &ofi->abandoned);
+	for (size_t i = 0; i < CLT_COUNT(ofi->failed) && ofi->failed[i]; i++)
+		inner_op_free(ofi, ofi->failed[i]);
 	TAILQ_FOREACH_SAFE (op, &ofi->spare, node, next)
 		packet_destroy(packet_of(op));
 	clt_pool_destroy(&ofi->bulk_ops);

@@ -31,6 +31,7 @@
 enum {
 	INNER_IOV_LIMIT = 4,
 	FREE_RECEIVES = 8,
+	FAILED_RECEIVES_KEPT = 32,
 	NEAR = 0, /* the engine's side of a link_shm */
 	FAR = 1,
 };
@@ -190,6 +191,9 @@ struct ofi {
 	struct inner_op_list spare, abandoned;
 	struct inner_op_list receives, filling; /* the first are counted, and taken to be free */
 	bool doubts_receives;                   /* the next pump is to find out whether any is */
+	struct inner_op *cancelled;             /* the receive with which it does so */
+	struct inner_op *failed[FAILED_RECEIVES_KEPT];
+	size_t failures;
 	struct clt_pool bulk_ops;
 	bool expects_strays; /* a bulk receive was given up, but its sender may be alive */
 	bool is_discarding;

@@ -239,6 +239,20 @@ static void note_filling_before(struct ofi *ofi, const struct inner_op *end)
 	}
 }
 
+/*
+ * When a connection breaks, ofi_rxm fails a receive once for each of the sender's iovecs. So one
+ * that has failed is not used again until many others have, and its later completions are ignored.
+ */
+static void set_aside(struct ofi *ofi, struct inner_op *op)
+{
+	struct inner_op *oldest = ofi->failed[ofi->failures % CLT_COUNT(ofi->failed)];
+
+	op->done = true;
+	ofi->failed[ofi->failures++ % CLT_COUNT(ofi->failed)] = op;
+	if (oldest)
+		inner_op_free(ofi, oldest);
+}
+
 static void finish_receive(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 {
 	if (!error && !op->is_filling)
@@ -247,16 +261,18 @@ static void finish_receive(struct ofi *ofi, struct inner_op *op, size_t len, int
 	ofi->receive_count -= !op->is_filling;
 	ofi->doubts_receives = false;
 	op->len = len;
-	if (error)
-		inner_op_free(ofi, op);
-	else
+	if (!error)
 		unpack(ofi, packet_of(op));
+	else if (ofi->inner.is_rxm && op != ofi->cancelled)
+		set_aside(ofi, op);
+	else
+		inner_op_free(ofi, op);
 }
 
 /* An injected packet that fails has no errand. The gap that it leaves ends its link. */
 static void finish(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 {
-	if (!op || op->abandoned)
+	if (!op || op->abandoned || op->done)
 		return;
 	if (op->kind == INNER_RECV)
 		finish_receive(ofi, op, len, error);
@@ -325,9 +341,11 @@ static bool read_batches(struct ofi *ofi)
 /* Only a receive that is not filling can be cancelled, and the newest is the last to fill. */
 static void test_receives(struct ofi *ofi)
 {
-	if (ofi->receive_count)
-		receive_cancel(ofi, TAILQ_LAST(&ofi->receives, inner_op_list));
+	ofi->cancelled = TAILQ_LAST(&ofi->receives, inner_op_list);
+	if (ofi->cancelled)
+		receive_cancel(ofi, ofi->cancelled);
 	read_batches(ofi);
+	ofi->cancelled = NULL;
 	if (ofi->doubts_receives)
 		note_filling_before(ofi, NULL);
 	ofi->doubts_receives = false;
