@@ -22,6 +22,7 @@ enum {
 	UNTIL_RING_GROWS = 5 * FIRST_RING_SLOTS,
 	IN_PARTS = 40000,
 	KNOCKS = 20,
+	DEATHS = 400,
 };
 
 struct handshake_packet {
@@ -76,6 +77,7 @@ static void receive_raw(const struct forger *forger, void *bytes, size_t len)
 }
 
 static uint64_t calls;
+static struct handshake_packet last_hello, last_answer;
 
 /* Each call is made under a new one. */
 static struct address latest_name(const struct forger *forger)
@@ -99,33 +101,46 @@ static void tell_name(const struct forger *forger, struct process *parent)
 	tell(parent, &name, sizeof(name));
 }
 
-/* Says hello with that token. Returns the number for what follows, or 0 if it is refused. */
-static uint64_t call(const struct forger *forger, uint64_t token)
+/* Returns the number that a WELCOME would have. */
+static uint64_t say_hello(const struct forger *forger, uint64_t token)
 {
-	const uint64_t nonce = ++calls;
+	static uint64_t nonce;
 	const struct secret secret = { token, 0 };
-	struct handshake_packet hello = {
+
+	last_hello = (struct handshake_packet){
 		.head = { .version = PACKET_VERSION, .kind = PACKET_HELLO },
-		.handshake = { .nonce = nonce,
+		.handshake = { .nonce = ++nonce,
 			       .target_host = socket_host(forger->target.inner),
 			       .target_id = forger->target.id,
 			       .has_token = token != 0,
 			       .name = latest_name(forger) },
 	};
-	struct handshake_packet answer;
-	uint64_t back;
+	last_hello.head.number =
+		secret_digest(secret, &last_hello.handshake, sizeof(last_hello.handshake) / 8);
+	send_raw(forger, &last_hello, sizeof(last_hello));
+	return secret_derive(secret, last_hello.head.number, 0);
+}
 
-	hello.head.number = secret_digest(secret, &hello.handshake, sizeof(hello.handshake) / 8);
-	back = secret_derive(secret, hello.head.number, 0);
-	send_raw(forger, &hello, sizeof(hello));
+/* Says hello with that token. Returns the number for what follows, or 0 if it is refused. */
+static uint64_t call_again(const struct forger *forger, uint64_t token)
+{
+	uint64_t back = say_hello(forger, token);
+	struct handshake_packet *answer = &last_answer;
+
 	do {
-		receive_raw(forger, &answer, sizeof(answer));
-	} while (answer.head.number != back && answer.head.number != hello.head.number);
-	if (answer.head.kind == PACKET_WELCOME)
-		return secret_derive(secret, back, answer.handshake.nonce);
-	assert_int_equal(answer.head.kind, PACKET_REFUSAL);
-	assert_int_equal(answer.handshake.name.token, 0);
+		receive_raw(forger, answer, sizeof(*answer));
+	} while (answer->head.number != back && answer->head.number != last_hello.head.number);
+	if (answer->head.kind == PACKET_WELCOME)
+		return secret_derive((struct secret){ token, 0 }, back, answer->handshake.nonce);
+	assert_int_equal(answer->head.kind, PACKET_REFUSAL);
+	assert_int_equal(answer->handshake.name.token, 0);
 	return 0;
+}
+
+static uint64_t call(const struct forger *forger, uint64_t token)
+{
+	calls++;
+	return call_again(forger, token);
 }
 
 static struct frames_packet messages(uint64_t number, size_t count)
@@ -459,6 +474,114 @@ static void a_malformed_packet_ends_only_its_own_link(void **state)
 	assert_int_equal(stat_of(&stats, "lost_links"), FAULTS);
 }
 
+static void refuse(const struct forger *forger, uint64_t number, int error)
+{
+	struct handshake_packet refusal = {
+		.head = { .version = PACKET_VERSION, .kind = PACKET_REFUSAL, .number = number },
+		.handshake.refusal = error,
+	};
+
+	send_raw(forger, &refusal, sizeof(refusal));
+}
+
+static void repeat_hello(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+	uint64_t number = call(&forger, forger.target.token);
+
+	send_raw(&forger, &last_hello, sizeof(last_hello));
+	send_messages(&forger, messages(number, 1), 1);
+	await_cue(parent);
+}
+
+static void a_repeated_hello_makes_no_second_link(void **state)
+{
+	struct process *child = child_on(AWAY, repeat_hello);
+	struct endpoint *self = open_target(child);
+	struct stats stats;
+
+	receive_and_check(self, 0, FORGED_TAG);
+	cue(child);
+	child_finish(child);
+	stats = endpoint_close_with_stats(self);
+	assert_int_equal(stat_of(&stats, "links"), 1);
+}
+
+/* It acts like a caller that had given up before its HELLO arrived. */
+static void abandon_a_call(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+
+	call(&forger, forger.target.token);
+	assert_int_equal(last_answer.handshake.refusal, 0);
+	tell_name(&forger, parent);
+	await_cue(parent);
+	refuse(&forger, last_answer.head.number, ECONNABORTED);
+	await_cue(parent);
+	call_again(&forger, forger.target.token);
+	assert_int_equal(last_answer.head.kind, PACKET_WELCOME);
+	assert_int_equal(last_answer.handshake.refusal, ECONNABORTED);
+}
+
+static void messages_lost_on_an_abandoned_call_fail_the_next_link(void **state)
+{
+	struct process *child = child_on(AWAY, abandon_a_call);
+	struct endpoint *self = open_target(child);
+	char *buf;
+
+	insert_told(self, child);
+	progress();
+	send_and_wait(self, INLINE, 1);
+	buf = post_send(self, INLINE, 2, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	cue(child);
+	expect_error(self->tx, buf, FI_ECONNABORTED);
+	cue(child);
+	child_finish(child);
+}
+
+/* Waits until a beat on that link is refused with that error. A live link does not answer. */
+static void await_refusal(const struct forger *forger, uint64_t number, int error)
+{
+	struct handshake_packet *answer = &last_answer;
+	struct handshake_packet beat = {
+		.head = { .version = PACKET_VERSION, .kind = PACKET_BEAT, .number = number },
+		.handshake.name = latest_name(forger),
+	};
+
+	for (struct patience patience = { 0 };; keep_waiting(&patience, "the refusal")) {
+		send_raw(forger, &beat, sizeof(beat));
+		say_hello(forger, 0);
+		do {
+			receive_raw(forger, answer, sizeof(*answer));
+			if (answer->head.number == number && answer->handshake.refusal == error)
+				return;
+		} while (answer->head.number != last_hello.head.number);
+	}
+}
+
+/* A peer's successor refuses with ECONNRESET. One link lasts, and so does the connection. */
+static void die_many_times(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+	uint64_t first;
+
+	call(&forger, forger.target.token);
+	first = call(&forger, forger.target.token);
+	refuse(&forger, last_answer.head.number, ECONNRESET);
+	await_refusal(&forger, first, ECONNABORTED);
+	for (size_t i = 0; i < DEATHS; i++, calls++)
+		refuse(&forger, say_hello(&forger, forger.target.token), ECONNRESET);
+	await_refusal(&forger, first, ECONNRESET);
+}
+
+static void only_the_latest_deaths_are_remembered(void **state)
+{
+	struct process *child = child_on(AWAY, die_many_times);
+
+	open_target(child);
+	child_finish(child);
+}
+
 static void the_digest_is_siphash(void **state)
 {
 	const struct secret secret = { 0x0706050403020100, 0x0f0e0d0c0b0a0908 };
@@ -478,6 +601,9 @@ int stranger_tests(void)
 		TEST(a_send_asks_for_its_answer_as_the_ring_grows),
 		TEST(a_write_asks_for_its_answer_with_its_last_part),
 		TEST(a_malformed_packet_ends_only_its_own_link),
+		TEST(a_repeated_hello_makes_no_second_link),
+		TEST(messages_lost_on_an_abandoned_call_fail_the_next_link),
+		TEST(only_the_latest_deaths_are_remembered),
 		TEST(the_digest_is_siphash),
 	};
 

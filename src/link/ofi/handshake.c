@@ -13,7 +13,7 @@
 #include "link/ofi/sockets.h"
 
 enum {
-	MOST_REFUSALS = 16 /* under way at once; other strangers get no answer */
+	MOST_REFUSALS = 16 /* under way at once; other callers get no answer */
 };
 
 static uint64_t hello_number(struct secret secret, const struct handshake *handshake)
@@ -259,6 +259,22 @@ static void note_gap(const struct peer *peer)
 }
 
 /*
+ * A peer that seems dead may only be behind a firewall that rejects connections, so its link is
+ * noted like any other. But a server must not grow with each client that dies.
+ */
+static void replace_oldest_death(struct ofi *ofi, struct death latest)
+{
+	struct death *oldest = &ofi->deaths[ofi->death_count++ % DEATHS_KEPT];
+
+	if (oldest->number) {
+		clt_table_remove(&ofi->lost, oldest->number);
+		if ((uintptr_t)clt_table_get(&ofi->lost, oldest->pair_key) == oldest->number)
+			clt_table_remove(&ofi->lost, oldest->pair_key);
+	}
+	*oldest = latest;
+}
+
+/*
  * The other end is sent a refusal, which may be lost too. So ofi->lost keeps the link's number
  * under itself, to refuse a beat, and under pair_key, to name it in our next HELLO. Under gap_key
  * it keeps the error that lost a link's first frames, until the other end has had the report.
@@ -279,11 +295,14 @@ void handshake_note_loss(struct peer *peer)
 		note_gap(peer);
 	clt_table_set(&ofi->lost, peer->in.number, number);
 	clt_table_set(&ofi->lost, pair_key(peer, peer->iface), number);
-	if (peer->error != ECONNRESET && !peer->was_refused)
+	if (peer->error == ECONNRESET)
+		replace_oldest_death(
+			ofi, (struct death){ peer->in.number, pair_key(peer, peer->iface) });
+	else if (!peer->was_refused)
 		refuse(ofi, peer->in.number, &peer->name, ECONNABORTED);
 }
 
-/* Returns whether there is a link with that number whose engine has yet to hear of its end. */
+/* Fails the link with that number. Returns whether its engine has yet to hear of that. */
 static bool hear_refusal(struct ofi *ofi, uint64_t number, int error)
 {
 	const char *cause = error == EMFILE ? "it has no descriptor left (ulimit -n)" : NULL;
@@ -304,7 +323,7 @@ static bool hear_refusal(struct ofi *ofi, uint64_t number, int error)
 	return found;
 }
 
-/* Its connection has a descriptor only for as long as it takes to say so. */
+/* The caller has been accepted with a descriptor of the reserve, only to be refused. */
 static int turn_away(struct peer *peer)
 {
 	char text[LINK_TEXT_SIZE];

@@ -31,6 +31,7 @@
 enum {
 	INNER_IOV_LIMIT = 4,
 	FREE_RECEIVES = 8,
+	DEATHS_KEPT = 256,
 	FAILED_RECEIVES_KEPT = 32,
 	NEAR = 0, /* the engine's side of a link_shm */
 	FAR = 1,
@@ -207,6 +208,10 @@ struct ofi {
 	uint64_t short_since; /* a connection has had no descriptor since then; otherwise 0 */
 	/* What handshake_note_loss remembers of lost links. */
 	struct clt_table lost;
+	struct death {
+		uint64_t number, pair_key;
+	} deaths[DEATHS_KEPT];
+	size_t death_count;
 	bool must_reap; /* some peer may be at its end */
 	size_t refusals;
 	LIST_HEAD(, peer) peers;
