@@ -198,7 +198,7 @@ static bool divert(struct inner_op *bulk_recv)
 	return false;
 }
 
-/* Between its cancel and its sink, a landing's transfer would look like a stray. */
+/* Until a cancelled receive is posted again with its sink, its transfer looks like a stray. */
 static bool is_diverting(const struct ofi *ofi)
 {
 	const struct inner_op *bulk_recv;

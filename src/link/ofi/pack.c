@@ -4,13 +4,13 @@
 #include <cleat/cache.h>
 
 enum {
-	/* Credit is asked for well before the engine can run out of staging, or stops lending. */
+	/* Credit is asked for well before the engine can run out of staging, or ends zero copy. */
 	WEIGHT_BEFORE_ASKING = 1024 * CLT_KIB,
 	STAGED_WEIGHT = 16,
 	MOST_RECORDS_SIZE = 60 * CLT_KIB, /* more would only keep the receiver waiting */
 };
 
-/* A packet being filled. Lent payloads that follow one another in memory make one run. */
+/* A packet being filled. Zero-copy payloads that are adjacent in memory make one run. */
 struct packer {
 	struct peer *peer;
 	struct packet *packet;
@@ -152,7 +152,7 @@ static void add_frames(struct peer *peer, struct packet *packet)
 		continue;
 	packet->head.records_size = packer.records_size;
 	packet->op.len = packet->op.iov[0].iov_len += packer.records_size;
-	/* The end of a lent message may be short enough to travel in its frame. */
+	/* The end of a zero-copy message may be short enough to travel in its frame. */
 	packet->is_awaited = packer.tail_size || peer->out.after_tail;
 	if (packer.tail_size)
 		attach_tail(&packer);
@@ -163,7 +163,7 @@ static void add_frames(struct peer *peer, struct packet *packet)
 	}
 }
 
-/* A question is about every frame written before it, so it goes with the last of them. */
+/* A request for an answer covers all frames written before it, so it goes with the last. */
 static unsigned take_asks(struct peer *peer)
 {
 	uint32_t sent = peer->out.ring.sequence;

@@ -1,4 +1,4 @@
-/* Handing errands to the inner provider, and taking them back. */
+/* Posting operations to the inner provider, and reading their completions. */
 #include "link/ofi/state.h"
 
 #include "base/log.h"
@@ -30,18 +30,17 @@ void traffic_unqueue(struct peer *peer)
 	peer->is_queued = false;
 }
 
-/* tcp gives -FI_EAGAIN while it connects. An open link outlives a network that is down for a time.
- */
-static bool may_pass(const struct peer *peer, ssize_t result)
+/* tcp gives -FI_EAGAIN while it connects, and other errors while the network is down. */
+static bool is_worth_retrying(const struct peer *peer, ssize_t result)
 {
 	return result == -FI_EAGAIN || clt_is_shortage(result) ||
 	       (result && peer->ofi->inner.is_tcp && peer->state == PEER_OPEN);
 }
 
-/* Returns whether the inner provider took the errand. */
+/* Returns whether the inner provider took the operation. */
 static bool was_taken(struct peer *peer, ssize_t result)
 {
-	bool blocked = may_pass(peer, result);
+	bool blocked = is_worth_retrying(peer, result);
 
 	if (blocked && !peer->out.blocked) {
 		peer->out.blocked_at = peer->ofi->now;
@@ -79,8 +78,8 @@ static void note_returned(const struct peer *peer, const struct packet *packet)
 }
 
 /*
- * Only with nothing before it, so that packets leave in order. A link's last one is waited for, and
- * a handshake's failure must be heard of.
+ * An inject has no completion. So none is used behind a posted packet, whose completion must come
+ * first, nor for a handshake or a link's last packet, whose outcome is awaited.
  */
 static bool may_inject(const struct peer *peer, const struct packet *packet)
 {
@@ -133,7 +132,7 @@ static bool has_room_for_packet(const struct peer *peer)
 	       (peer->out.due == PACKET_BEAT && peer->out.packets_posted < 2 * MOST_PACKETS);
 }
 
-/* These two return false if they must be tried again. Otherwise some event queues the peer. */
+/* These two return false to stay in the queue. Otherwise a completion queues the peer again. */
 static bool send_packets(struct peer *peer)
 {
 	while (has_room_for_packet(peer) &&
@@ -156,7 +155,7 @@ static bool post_bulk_sends(struct peer *peer)
 {
 	struct inner_op *op;
 
-	/* A new connection may lead to a successor, which has no landing for them. */
+	/* A new connection may lead to a successor, which has posted no receive for them. */
 	while ((op = TAILQ_FIRST(&peer->out.bulk_sends)) && !peer->is_doubted &&
 	       peer->out.bulk_sends_posted < MOST_BULK_SENDS) {
 		if (!was_taken(peer, fi_tsendv(peer->ofi->inner.ep, op->iov, op->desc, op->count,
@@ -170,7 +169,7 @@ static bool post_bulk_sends(struct peer *peer)
 
 /*
  * A peer may have closed while this process was stopped. Writing to its connection could make the
- * inner provider drop what has yet to be read there, so the keeper reads all that first.
+ * inner provider drop what has yet to be read there, so the net thread reads all that first.
  */
 void traffic_send(struct peer *peer)
 {
@@ -188,7 +187,7 @@ void traffic_send_all(struct ofi *ofi)
 		traffic_send(peer);
 }
 
-/* Lent buffers go back in the order of their frames. */
+/* Zero-copy buffers go back to the program in the order of their frames. */
 static void retire_sent(struct peer *peer)
 {
 	struct inner_op *op;
@@ -269,7 +268,7 @@ static void finish_receive(struct ofi *ofi, struct inner_op *op, size_t len, int
 		inner_op_free(ofi, op);
 }
 
-/* An injected packet that fails has no errand. The gap that it leaves ends its link. */
+/* An injected packet that fails has no inner op. The gap that it leaves ends its link. */
 static void finish(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 {
 	if (!op || op->abandoned || op->done)

@@ -52,7 +52,7 @@ static uint64_t silence_of(const struct peer *peer)
 	return peer->ofi->now - peer->in.heard_at;
 }
 
-/* These send no beat, which would find that the connection has gone. */
+/* No beat goes while a call or a posted packet waits, so none would find the connection gone. */
 static bool awaits_in_silence(const struct peer *peer)
 {
 	return (peer->state == PEER_CALLING || peer->out.packets_posted) &&
@@ -60,7 +60,7 @@ static bool awaits_in_silence(const struct peer *peer)
 		       2 * SHORTEST_BEAT_MS;
 }
 
-/* The last case but one is for a dead peer whose child has kept its connection. */
+/* Whether to probe it. Long silence may mean a dead peer whose child has kept its connection. */
 static bool is_suspect(const struct peer *peer)
 {
 	const struct ofi *ofi = peer->ofi;
@@ -216,7 +216,7 @@ static void check(struct peer *peer, uint64_t tick_ms)
 		peer_fail(peer, ECONNRESET, NULL);
 	else
 		beat(peer);
-	/* So no send succeeds more than two ticks after the last that found a connection. */
+	/* The next send checks the connection, so none succeeds two ticks after a death. */
 	if (ofi->inner.is_tcp && peer->state == PEER_OPEN)
 		peer_suspect(peer);
 }
@@ -249,7 +249,7 @@ static void tick(struct ofi *ofi)
 	}
 	if (!LIST_EMPTY(&ofi->peers) || ofi->expects_strays)
 		bulk_discard_stray(ofi);
-	/* These two are known to complete a cancelled receive at once. */
+	/* Only these complete a cancel at once, which the test of the receives needs. */
 	ofi->doubts_receives = ofi->inner.is_tcp || ofi->inner.is_rxm;
 }
 
