@@ -49,7 +49,7 @@ static struct forger open_forger(struct process *parent)
 	struct forger forger;
 	struct name name;
 
-	hints->caps = FI_MSG | FI_REMOTE_COMM;
+	hints->caps = FI_MSG | FI_TAGGED | FI_REMOTE_COMM;
 	hints->addr_format = FI_SOCKADDR_IN;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->fabric_attr->prov_name = strdup(fi_version() == FI_VERSION(1, 17) ? "net" : "tcp");
@@ -507,6 +507,28 @@ static void a_repeated_hello_makes_no_second_link(void **state)
 	assert_int_equal(stat_of(&stats, "links"), 1);
 }
 
+static void send_behind_a_stray(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+	uint64_t number = call(&forger, forger.target.token);
+	char *stray = blank_new(BULK);
+
+	POST(fi_tsend(forger.raw->ep, stray, BULK, NULL, forger.raw->peer, FORGED_TAG, stray));
+	expect_done(forger.raw->tx, stray);
+	send_messages(&forger, messages(number, 1), 1);
+	await_cue(parent);
+}
+
+/* As when the receive went with a lost link, and the pair's next link has the same connection. */
+static void a_bulk_transfer_with_no_receive_holds_nothing_up(void **state)
+{
+	struct process *child = child_on(AWAY, send_behind_a_stray);
+
+	receive_and_check(open_target(child), 0, FORGED_TAG);
+	cue(child);
+	child_finish(child);
+}
+
 /* It acts like a caller that had given up before its HELLO arrived. */
 static void abandon_a_call(struct process *parent)
 {
@@ -601,6 +623,7 @@ int stranger_tests(void)
 		TEST(a_send_asks_for_its_answer_as_the_ring_grows),
 		TEST(a_write_asks_for_its_answer_with_its_last_part),
 		TEST(a_malformed_packet_ends_only_its_own_link),
+		TEST(a_bulk_transfer_with_no_receive_holds_nothing_up),
 		TEST(a_repeated_hello_makes_no_second_link),
 		TEST(messages_lost_on_an_abandoned_call_fail_the_next_link),
 		TEST(only_the_latest_deaths_are_remembered),
