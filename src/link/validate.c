@@ -16,22 +16,21 @@ static unsigned count_blocks(const struct block_list *list)
 
 void link_validate(const struct link *link)
 {
-	const struct link_writer *tx = &link->tx;
-	const struct link_reader *rx = &link->rx;
-
-	clt_assert(tx->level < RING_LEVELS && tx->mask == RING_SLOTS(tx->level) - 1);
-	clt_assert(rx->level < RING_LEVELS && rx->mask == RING_SLOTS(rx->level) - 1);
-	clt_assert(tx->ring == link_shm_ring(link->shm, link->side, tx->level));
-	clt_assert(rx->ring == link_shm_ring(link->shm, !link->side, rx->level));
-	clt_assert(tx->level ? link->ring_bytes >= ring_size(tx->level) : !link->ring_bytes);
+	clt_assert(link->tx.level < RING_LEVELS && link->tx.mask == RING_SLOTS(link->tx.level) - 1);
+	clt_assert(link->rx.level < RING_LEVELS && link->rx.mask == RING_SLOTS(link->rx.level) - 1);
+	clt_assert(link->tx.ring == link_shm_ring(link->shm, link->side, link->tx.level));
+	clt_assert(link->rx.ring == link_shm_ring(link->shm, !link->side, link->rx.level));
+	clt_assert(link->tx.level ? link->ring_bytes >= ring_size(link->tx.level)
+				  : !link->ring_bytes);
 	/* A deferred link has no room at all. */
-	clt_assert(tx->limit == tx->level_start + ring_request_slots(tx->level) || !tx->limit);
+	clt_assert(link->tx.limit == link->tx.level_start + ring_request_slots(link->tx.level) ||
+		   !link->tx.limit);
 	/* Only on a remote link is the credit that we gave out of the peer's reach. */
-	clt_assert(
-		!link_is_remote(link) ||
-		sequence_reached(rx->consumed, (union credit){ .bits = rx->own->credit }.consumed));
-	clt_assert(tx->staging.at <= tx->staging.end);
-	clt_assert(tx->staging.held == count_blocks(&tx->staging.blocks));
+	clt_assert(!link_is_remote(link) ||
+		   sequence_reached(link->rx.consumed,
+				    (union credit){ .bits = link->rx.own->credit }.consumed));
+	clt_assert(link->tx.staging.at <= link->tx.staging.end);
+	clt_assert(link->tx.staging.held == count_blocks(&link->tx.staging.blocks));
 }
 
 /* Each block is free, held by one link, or retired. */
