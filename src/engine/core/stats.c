@@ -41,8 +41,8 @@ void stats_describe(struct clt_status *status, FILE *line)
 	struct engine_stats stats;
 
 	peek_stats(engine, &stats);
-	print_number(line, "id", engine_name(engine)->id);
-	print_number(line, "context", engine_name(engine)->context);
+	print_number(line, "id", engine->iface.config.name.id);
+	print_number(line, "context", engine->iface.config.name.context);
 	print_number(line, "posted_now", depth(engine->queues.posted));
 	print_number(line, "unexpected_now", depth(engine->queues.unexpected));
 	print_number(line, "queued_now", clt_peek(&engine->queued));

@@ -98,7 +98,7 @@ int channel_open(struct engine *engine, const struct address *peer, bool only_he
 void channel_link_for_close(struct engine *engine)
 {
 	struct av_ops *av_ops = engine->binding.av_ops;
-	const struct address *name = engine_name(engine);
+	const struct address *name = &engine->iface.config.name;
 	struct channel *channel;
 	struct address peer;
 
