@@ -53,13 +53,13 @@ int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)
 	route.channel = channel_find_live(engine, address_key(&peer));
 	if (!route.channel && connect)
 		route.channel = find_among_incoming(engine, &peer);
-	blocked = departure_blocks_send(engine, route.source);
+	blocked = -departure_blocks_send(engine, route.source);
 	if (blocked)
 		route.channel = NULL;
 	if (!route.channel && !connect)
 		error = peer_failure_await(engine, &peer);
 	else if (!route.channel)
-		error = blocked ? -blocked : channel_open(engine, &peer, false, &route.channel);
+		error = blocked ? blocked : channel_open(engine, &peer, false, &route.channel);
 	if (error)
 		route.version = 0;
 	*route_slot(engine, addr) = route;

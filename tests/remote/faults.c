@@ -172,10 +172,10 @@ static void read_queue(struct fid_cq *cq)
 		struct slot *slot = event.entry.op_context;
 
 		own->errors += event.entry.err != 0;
-		/* An inject's, on a link that never opened. */
-		if (!slot && event.entry.err)
+		/* An error with no context is an inject's, on a link that never opened. */
+		assert_true(slot ? slot->is_busy : event.entry.err);
+		if (!slot)
 			continue;
-		assert_true(slot && slot->is_busy);
 		slot->is_busy = false;
 		slot->error = event.entry.err;
 		if (cq == self->rx) {

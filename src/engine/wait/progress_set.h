@@ -29,8 +29,7 @@ void progress_set_destroy(struct progress_set *set);
 
 /* The function runs under the lock. */
 void progress_set_for_each(struct progress_set *set,
-			   void (*function)(struct engine *engine, void *context),
-			   void *context);
+			   void (*function)(struct engine *engine, void *context), void *context);
 
 /*
  * Arms every member, with engine_arm or its like. The result is an error if any gave one, or else
