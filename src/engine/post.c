@@ -124,7 +124,7 @@ ssize_t engine_rma(struct engine *engine, const struct rma_op *rma_op)
 
 	clt_lock(&engine->lock);
 	channel = route_ready(engine, &rma_op->request);
-	if (!channel || !rma_at_once(channel, rma_op)) {
+	if (!channel || !rma_at_once(engine, channel, rma_op)) {
 		struct rma_op copy;
 
 		request_copy(&copy.request, &rma_op->request);

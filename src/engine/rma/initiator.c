@@ -334,10 +334,9 @@ int rma_on(struct channel *channel, const struct rma_op *rma_op)
 	return defer(channel, rma_op);
 }
 
-bool rma_at_once(struct channel *channel, const struct rma_op *rma_op)
+bool rma_at_once(struct engine *engine, struct channel *channel, const struct rma_op *rma_op)
 {
 	const struct request *request = &rma_op->request;
-	struct engine *engine = channel->engine;
 	struct completion result;
 
 	if (channel->states & CHANNEL_RTS_OUT || !engine->ops.spare ||

@@ -60,7 +60,7 @@ static inline bool rma_is_at_limit(const struct channel *channel)
 }
 
 /* For a channel from route_ready(). False unless it is done, in memory that is mapped here. */
-bool rma_at_once(struct channel *channel, const struct rma_op *rma_op);
+bool rma_at_once(struct engine *engine, struct channel *channel, const struct rma_op *rma_op);
 
 /* Starts any operation that nothing waits ahead of, unless it has to wait itself. */
 bool rma_start(struct channel *channel, const struct rma_op *rma_op);
