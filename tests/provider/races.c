@@ -139,6 +139,17 @@ static void a_read_from_a_silent_target_fails_if_its_region_closes_during_the_co
 	expect_refusal_during_the_copy(reader);
 }
 
+static void an_empty_read_holds_up_no_read_from_a_silent_target(void **state)
+{
+	struct endpoint *reader = open_region_reader(TINY);
+	char *in = blank_new(TINY);
+
+	source.owner->paused = true;
+	assert_ok(fi_readv(reader->ep, NULL, NULL, 0, reader->peer, 0, KEY, NULL));
+	assert_ok(fi_read(reader->ep, in, TINY, NULL, reader->peer, 0, KEY, in));
+	expect_many_done(reader->tx, 2);
+}
+
 /* Returns once the target has begun the write, and says whether some of it is still to come. */
 static bool write_is_cut(struct endpoint *from, const char *out, char *target, size_t ahead)
 {
@@ -205,6 +216,7 @@ int race_tests(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_receive_fails_if_its_sender_closes_during_the_copy),
 		TEST(a_sender_that_has_just_closed_is_not_read),
+		TEST(an_empty_read_holds_up_no_read_from_a_silent_target),
 		TEST(a_long_read_takes_no_byte_from_a_region_that_has_closed),
 		TEST(a_long_read_fails_if_its_region_closes_during_the_copy),
 		TEST(a_short_read_fails_if_its_region_closes_during_the_copy),

@@ -76,7 +76,7 @@ CLT_INLINE void await_verdict(struct channel *channel, const struct rma_op *rma_
 		return;
 	}
 	op->rndv.front = 0;
-	op->rndv.remote.count = !(op->flags & FI_ATOMIC) && op->buffer.count;
+	op->rndv.remote.count = !(op->flags & FI_ATOMIC) && direct_can_copy(&rma_op->request);
 	channel->rma.pieces_owed += pieces_of(op);
 	/* Patience starts when there is something to wait for. */
 	channel->rndv.heard |= !channel_first(channel, OP_ASKED);
