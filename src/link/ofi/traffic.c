@@ -323,7 +323,10 @@ static size_t read_completions(struct ofi *ofi)
 	return count > 0 ? (size_t)count : 0;
 }
 
-/* Receives are replaced before a read and not after, where they would delay the message. */
+/*
+ * Receives are replaced before a read and not after, where they would delay the message. Peers are
+ * reaped only after an empty read, which steady traffic could put off, so one is sought then.
+ */
 static bool read_batches(struct ofi *ofi)
 {
 	size_t count, batches = 0;
@@ -331,7 +334,7 @@ static bool read_batches(struct ofi *ofi)
 	do {
 		post_receives(ofi);
 		count = read_completions(ofi);
-	} while (count == BATCH && ++batches < BATCHES_PER_PUMP);
+	} while ((count == BATCH || (count && ofi->must_reap)) && ++batches < BATCHES_PER_PUMP);
 	if (ofi->must_reap && !count)
 		peers_reap(ofi);
 	return count || batches;
