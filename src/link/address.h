@@ -5,7 +5,8 @@
 #include "base/table.h"
 
 enum {
-	ADDRESS_VERSION = 1,
+	ADDRESS_VERSION =
+		2, /* rises with those of packets, so that an insertion refuses a mismatch */
 	ADDRESS_MAX_PORT = 65535,
 	ADDRESS_TX_CONTEXTS = 0x8000 /* contexts from this one on only transmit */
 };

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "provider/suite.h"
+#include "support/output.h"
 
 static void expect_entry(struct endpoint *owner, fi_addr_t addr, const struct name *name)
 {
@@ -116,6 +117,19 @@ static void the_lowest_free_index_is_taken_first(void **state)
 	assert_int_equal(endpoint_insert(self, &self->name), 3);
 	assert_int_equal(endpoint_insert(self, &self->name), 4);
 	assert_int_equal(endpoint_insert(self, &self->name), 6);
+}
+
+/* The first release's packets would go unanswered, which looks like a pause. */
+static void an_address_of_another_version_is_refused_by_name(void **state)
+{
+	struct endpoint *self = endpoint_open(NULL);
+	struct name name = self->name;
+	fi_addr_t addr;
+
+	name.bytes[0] = 1;
+	output_capture();
+	assert_int_equal(fi_av_insert(self->av, name.bytes, 1, &addr, 0, NULL), 0);
+	expect_one_line("address", "another version of Cleat");
 }
 
 static void a_bad_name_fails_alone(void **state)
@@ -267,6 +281,7 @@ int address_tests(void)
 		TEST(a_table_counts_from_zero_and_grows),
 		TEST(a_removed_address_is_refused_and_its_index_reused),
 		TEST(the_lowest_free_index_is_taken_first),
+		TEST(an_address_of_another_version_is_refused_by_name),
 		TEST(a_bad_name_fails_alone),
 		TEST(a_short_lookup_gives_the_start_and_the_length),
 		TEST(names_have_a_string_form),

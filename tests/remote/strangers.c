@@ -507,6 +507,32 @@ static void a_repeated_hello_makes_no_second_link(void **state)
 	assert_int_equal(stat_of(&stats, "links"), 1);
 }
 
+static void call_in_two_versions(struct process *parent)
+{
+	struct forger forger = open_forger(parent);
+	struct handshake_packet older = { .head = { .version = PACKET_VERSION - 1,
+						    .kind = PACKET_HELLO } };
+
+	await_cue(parent);
+	send_raw(&forger, &older, sizeof(older));
+	send_raw(&forger, &older, sizeof(older));
+	send_messages(&forger, messages(call(&forger, forger.target.token), 1), 1);
+	await_cue(parent);
+}
+
+static void a_caller_of_another_version_is_named_once(void **state)
+{
+	struct process *child = child_on(AWAY, call_in_two_versions);
+	struct endpoint *self = open_target(child);
+
+	output_capture();
+	cue(child);
+	receive_and_check(self, 0, FORGED_TAG);
+	expect_one_line("another host", "another version of Cleat");
+	cue(child);
+	child_finish(child);
+}
+
 static void send_behind_a_stray(struct process *parent)
 {
 	struct forger forger = open_forger(parent);
@@ -625,6 +651,7 @@ int stranger_tests(void)
 		TEST(a_malformed_packet_ends_only_its_own_link),
 		TEST(a_bulk_transfer_with_no_receive_holds_nothing_up),
 		TEST(a_repeated_hello_makes_no_second_link),
+		TEST(a_caller_of_another_version_is_named_once),
 		TEST(messages_lost_on_an_abandoned_call_fail_the_next_link),
 		TEST(only_the_latest_deaths_are_remembered),
 		TEST(the_digest_is_siphash),

@@ -1,5 +1,5 @@
 /*
- * What goes between hosts. Any change here needs a new PACKET_VERSION.
+ * What goes between hosts. Any change here needs a new PACKET_VERSION and ADDRESS_VERSION.
  *
  * Each direction of a link has a number that both ends derive from their shared secret, and that
  * every packet starts with. A packet with no known number is dropped, so an outsider cannot have

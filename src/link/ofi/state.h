@@ -212,6 +212,7 @@ struct ofi {
 		uint64_t number, pair_key;
 	} deaths[DEATHS_KEPT];
 	size_t death_count;
+	bool has_logged_version;
 	bool must_reap; /* some peer may be at its end */
 	size_t refusals;
 	LIST_HEAD(, peer) peers;

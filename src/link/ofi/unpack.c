@@ -236,6 +236,17 @@ static bool is_listened_to(const struct peer *peer)
 	return peer->error != EPROTO && !peer->follows_gap;
 }
 
+/* A socket address has no version that its insertion could have refused. */
+static void log_foreign(struct ofi *ofi, const struct packet *packet)
+{
+	clt_warn("dropped a packet that is not Cleat's, or of another version");
+	if (packet->op.len <= sizeof(packet->head) || packet->head.kind != PACKET_HELLO ||
+	    ofi->has_logged_version)
+		return;
+	ofi->has_logged_version = true;
+	clt_gave_up("refused an endpoint on another host: it runs another version of Cleat");
+}
+
 void unpack(struct ofi *ofi, struct packet *packet)
 {
 	const struct packet_head *head = &packet->head;
@@ -243,7 +254,7 @@ void unpack(struct ofi *ofi, struct packet *packet)
 	struct peer *peer = is_ours ? clt_table_get(&ofi->by_number, head->number) : NULL;
 
 	if (!is_ours)
-		clt_warn("dropped a packet that is not Cleat's, or of another version");
+		log_foreign(ofi, packet);
 	if (is_ours && !peer)
 		handshake_answer(ofi, packet);
 	if (peer)

@@ -194,10 +194,15 @@ int format_check_here(const struct address *address)
 
 static int read_native(const struct address *native, struct address *address)
 {
-	if (native->version != ADDRESS_VERSION || native->inner_len > sizeof(native->inner) ||
-	    native->reserved || !native->host) {
-		clt_warn("not a cleat address of version %d (its version byte is %d)",
-			 ADDRESS_VERSION, native->version);
+	if (!native->version || native->inner_len > sizeof(native->inner) || native->reserved ||
+	    !native->host) {
+		clt_warn("not a cleat address");
+		return -FI_EINVAL;
+	}
+	if (native->version != ADDRESS_VERSION) {
+		clt_gave_up("refused an address of version %d, not %d: is its endpoint in another "
+			    "version of Cleat?",
+			    native->version, ADDRESS_VERSION);
 		return -FI_EINVAL;
 	}
 	*address = *native;
