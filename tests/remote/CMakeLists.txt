@@ -14,6 +14,7 @@ target_link_libraries(test_remote PRIVATE harness cleat)
 cleat_hosts_test(remote FI_PROVIDER=cleat $<TARGET_FILE:test_remote>)
 cleat_hosts_test(remote_rxm env -u FI_PROVIDER $<TARGET_FILE:test_remote> a_restart*
 	tcp$<SEMICOLON>ofi_rxm)
+set_tests_properties(remote PROPERTIES COST 100)
 cleat_hosts_test(faults_full FI_PROVIDER=cleat CLEAT_TEST_FAULTS=1000 $<TARGET_FILE:test_remote> faults*)
 cleat_hosts_test(faults_rxm env -u FI_PROVIDER FI_OFI_RXM_SAR_LIMIT=0 CLEAT_TEST_FAULTS=40
 	$<TARGET_FILE:test_remote> faults_between* tcp$<SEMICOLON>ofi_rxm)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/sys.h"
 #include "remote/suite.h"
 
 enum {
@@ -271,6 +272,7 @@ static void flood(struct process *parent)
 	struct endpoint *self = open_towards(parent, NULL);
 	struct patience patience = { 0 };
 	char *buf = blank_new(COPIED);
+	uint64_t sent_at = clt_now_ns();
 	size_t sent = 0;
 
 	greet(self);
@@ -278,8 +280,10 @@ static void flood(struct process *parent)
 		payload_fill(buf, COPIED, sent);
 		if (!fi_tinject(self->ep, buf, COPIED, self->peer, sent)) {
 			sent++;
+			sent_at = clt_now_ns();
 			patience = (struct patience){ 0 };
-		} else if (!told && patience.turns > 2000) {
+		} else if (!told && clt_now_ns() - sent_at > NAP_MS * 1000000ULL) {
+			/* By the clock, since a much longer stall at the limit ends the link. */
 			tell(parent, &sent, sizeof(sent));
 			told = true;
 		} else {
