@@ -30,7 +30,7 @@ static bool next_is_awaited(struct peer *peer)
 	return is_awaited;
 }
 
-static void lend(struct link *link, const char *bytes, size_t len)
+static void put_zcopy(struct link *link, const char *bytes, size_t len)
 {
 	link_put_zcopy(link, MORE_WORDS, bytes, len);
 	link_slot(link)->head = frame_head_pack((struct frame_head){
@@ -39,7 +39,7 @@ static void lend(struct link *link, const char *bytes, size_t len)
 }
 
 /* The keeper may send an answer while the engine is between two frames. */
-static void the_short_end_of_a_lent_message_is_awaited(void **state)
+static void the_short_end_of_a_zero_copy_message_is_awaited(void **state)
 {
 	static struct link_shm shm;
 	static char message[BLOCK_SIZE + 1];
@@ -47,21 +47,22 @@ static void the_short_end_of_a_lent_message_is_awaited(void **state)
 	struct fi_info info = { .tx_attr = &tx };
 	struct ofi ofi = { .inner.info = &info, .packet_size = PACKET_SIZE };
 	struct peer peer = { .ofi = &ofi, .shm = &shm };
-	struct link link = { .tx = { .ring = shm.first_ring[NEAR], .mask = FIRST_RING_SLOTS - 1 } };
+	struct link link = { .caps = LINK_ZCOPY,
+			     .tx = { .ring = shm.first_ring[NEAR], .mask = FIRST_RING_SLOTS - 1 } };
 
-	lend(&link, message, BLOCK_SIZE);
+	put_zcopy(&link, message, BLOCK_SIZE);
 	assert_true(next_is_awaited(&peer));
 	next_is_awaited(&peer);
-	lend(&link, message + BLOCK_SIZE, 1);
+	put_zcopy(&link, message + BLOCK_SIZE, 1);
 	assert_true(next_is_awaited(&peer));
-	lend(&link, message, 1);
+	put_zcopy(&link, message, 1);
 	assert_false(next_is_awaited(&peer));
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(the_short_end_of_a_lent_message_is_awaited),
+		cmocka_unit_test(the_short_end_of_a_zero_copy_message_is_awaited),
 	};
 
 	return cmocka_run_group_tests_name("packing", tests, NULL, NULL);
