@@ -76,6 +76,7 @@ struct engine_binding {
 	struct regions *regions;
 	uint64_t rights; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers have them */
 	bool report_source;
+	bool one_way; /* a scalable endpoint's context, which only sends or only receives */
 	/* The end of a peer's last link is an error in rx, with no flags, and its source as tag. */
 	bool report_departures;
 	/* Takes the requests with FI_TRIGGER, which then say FI_SEND or FI_RECV. May be NULL. */

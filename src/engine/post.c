@@ -110,7 +110,7 @@ ssize_t engine_send(struct engine *engine, const struct request *request)
 static CLT_NOINLINE ssize_t rma_any(struct engine *engine, struct channel *channel,
 				    const struct rma_op *rma_op)
 {
-	if (channel && rma_start(channel, rma_op))
+	if (channel && !(channel->states & CHANNEL_BLOCKS) && rma_start(channel, rma_op))
 		return 0;
 	if (rma_op->request.flags & FI_TRIGGER)
 		return postpone(engine, rma_op, 0);

@@ -103,6 +103,12 @@ enum drained {
 	DRAINED_TO_DEATH
 };
 
+/* Before each drain, as the thread may be another. Its own link has only a context's replies. */
+static void find_way_back(struct link *link)
+{
+	channel_of(link)->way_back = link->tx.burst ? &link->tx : &context_writer;
+}
+
 CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 {
 	struct link_writer *way_back = channel->way_back;
@@ -156,6 +162,8 @@ static void attend(struct link *link)
 	int end = channel_end_of(channel);
 	enum drained drained = DRAINED_ALL;
 
+	if (channel->engine->binding.one_way)
+		find_way_back(link);
 	/* A link that was made ahead is no sign of use. */
 	if (!link->rx.consumed && atomic_load(&link->open) &&
 	    link_peek(link, &(struct arrival){ 0 }))
@@ -294,13 +302,26 @@ static CLT_NOINLINE bool run_round_across_hosts(struct engine *engine)
 	return more;
 }
 
+CLT_INLINE void prepare_context(struct iface *iface)
+{
+	for (unsigned i = iface->hot_count; i--;)
+		find_way_back(iface->hot[i]);
+	/* Contexts take a little longer to answer, so the line is left alone for longer. */
+	if (iface->hot_count == 1 && context_writer.burst)
+		clt_relax();
+}
+
 bool progress(struct engine *engine)
 {
 	clt_assert(clt_lock_is_held(&engine->lock));
 	if (CLT_CHECKS)
 		validate_now_and_then(engine);
-	if (clt_unlikely(engine->iface.remote_links))
-		return run_round_across_hosts(engine);
+	if (clt_unlikely(engine->iface.remote_links | engine->binding.one_way)) {
+		if (engine->binding.one_way)
+			prepare_context(&engine->iface);
+		if (engine->iface.remote_links)
+			return run_round_across_hosts(engine);
+	}
 	return run_round(engine);
 }
 

@@ -4,6 +4,8 @@
 
 #include "base/assert.h"
 
+CLT_THREAD_LOCAL struct link_writer context_writer;
+
 void routes_forget(struct engine *engine, uint64_t source)
 {
 	for (size_t i = 0; i < ROUTE_COUNT; i++) {
@@ -99,7 +101,10 @@ void channels_note_stall(struct engine *engine)
 
 	LIST_FOREACH (channel, &engine->busy, busy_node)
 		wake_if_unread(&channel->link);
-	for (unsigned i = 0; i < engine->iface.hot_count; i++)
-		wake_if_unread(
-			CLT_CONTAINER(channel_of(engine->iface.hot[i])->way_back, struct link, tx));
+	for (unsigned i = 0; i < engine->iface.hot_count; i++) {
+		channel = channel_of(engine->iface.hot[i]);
+		wake_if_unread(engine->binding.one_way
+				       ? &channel->link
+				       : CLT_CONTAINER(channel->way_back, struct link, tx));
+	}
 }

@@ -20,15 +20,14 @@ static inline bool route_is_for(const struct engine *engine, const struct route 
 /* With any of these, a request leaves its fast path. */
 #define SLOW_FLAGS (FI_TRIGGER | FI_FENCE | ENGINE_BY_PROXY)
 
-/* For the fast paths: the channel, if it is known and open and nothing waits on it. */
+/* For the fast paths: the channel, if it is known and alive. The caller tests CHANNEL_BLOCKS. */
 CLT_INLINE struct channel *route_ready(struct engine *engine, const struct request *request)
 {
 	const struct route *route = route_slot(engine, request->addr);
 	struct channel *channel = route->channel;
 
 	if (clt_unlikely(!route_is_for(engine, route, request->addr) || !channel ||
-			 request->flags & SLOW_FLAGS || channel->states & CHANNEL_BLOCKS ||
-			 link_peer_closed(&channel->link)))
+			 request->flags & SLOW_FLAGS || link_peer_closed(&channel->link)))
 		return NULL;
 	return channel;
 }

@@ -18,6 +18,7 @@
 #define CHANNEL_HELD STATE_BIT(OP_STATES + 1)     /* until a long RMA operation ends */
 #define CHANNEL_RTS_OUT STATE_BIT(OP_STATES + 2)  /* RMA could pass a rendezvous */
 #define CHANNEL_IN_DOUBT STATE_BIT(OP_STATES + 3) /* see link_is_in_doubt */
+#define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 4)  /* see context_writer */
 
 /* With any of these, a new operation takes the slow path. */
 #define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | CHANNEL_IN_DOUBT | STATE_BIT(OP_QUEUED))
@@ -123,6 +124,14 @@ struct engine {
 	struct completions for_callback;
 	size_t rounds_until_check; /* see validate.h */
 };
+
+/*
+ * A scalable endpoint's links carry messages one way, so none of them shows a ping-pong, in which a
+ * reader prepares for its answer. The thread shows it: this is a copy of the writer that it last
+ * began a burst on, with the burst counted across contexts. It is only ever used to prefetch, so it
+ * may be stale. Between far cores, latency is half as long again without it.
+ */
+extern CLT_THREAD_LOCAL struct link_writer context_writer;
 
 static inline struct channel *channel_of(struct link *link)
 {

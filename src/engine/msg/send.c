@@ -10,6 +10,22 @@
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 
+/* Before the frame is written: afterwards the copy would wait for its store, and so its line. */
+CLT_INLINE void note_context_writer(struct channel *channel, size_t len)
+{
+	struct link_writer *tx = &channel->link.tx;
+
+	if (context_writer.burst) {
+		context_writer.burst = 2;
+		return;
+	}
+	context_writer = *tx;
+	context_writer.sequence++;
+	context_writer.staging.at += len > INLINE_SIZE ? clt_align_up(len, CLT_CACHE_LINE) : 0;
+	context_writer.burst = 1;
+	tx->burst = 0;
+}
+
 /* Finishes a frame that starts a message. Its payload is in place. */
 CLT_INLINE void publish_start(struct channel *channel, const struct request *request, unsigned kind,
 			      unsigned words, size_t len)
@@ -197,6 +213,8 @@ int send_on(struct channel *channel, const struct request *request)
 	if (!op)
 		return -FI_ENOMEM;
 	op->result.entry.data = request->data;
+	if (channel->states & CHANNEL_ONE_WAY)
+		note_context_writer(channel, request->buffer.len);
 	if (admitted && !is_held_back(&channel->link) && !needs_rndv(channel, request) &&
 	    put_message(channel, request)) {
 		await_or_complete(channel, op);
@@ -217,12 +235,25 @@ CLT_INLINE bool takes_longer(const struct channel *channel, uint64_t flags)
 	       (flags & always || link_is_remote(&channel->link));
 }
 
+/* Whether nothing is ahead of a send. One test serves for that and for a context's note. */
+CLT_INLINE bool take_turn(struct channel *channel, size_t len)
+{
+	unsigned blocks = channel->states & (CHANNEL_BLOCKS | CHANNEL_ONE_WAY);
+
+	if (clt_likely(!blocks))
+		return true;
+	if (blocks == CHANNEL_ONE_WAY)
+		note_context_writer(channel, len);
+	return blocks == CHANNEL_ONE_WAY;
+}
+
 bool send_at_once(struct engine *engine, const struct request *request)
 {
 	struct channel *channel = route_ready(engine, request);
 	struct completion result;
 
-	if (clt_unlikely(!channel || channel->link.tx.credit.pressure ||
+	if (clt_unlikely(!channel || !take_turn(channel, request->buffer.len) ||
+			 channel->link.tx.credit.pressure ||
 			 takes_longer(channel, request->flags) ||
 			 (request->flags & FI_COMPLETION && !engine->ops.spare) ||
 			 !put_whole(channel, request, 0)))

@@ -18,7 +18,7 @@ static void channel_start(struct link *link, const struct address *peer)
 	channel->source = address_source(peer);
 	channel->id = peer->id;
 	channel->key = address_key(peer);
-	channel->states = CHANNEL_OPENING;
+	channel->states = CHANNEL_OPENING | (engine->binding.one_way ? CHANNEL_ONE_WAY : 0);
 	for (size_t i = 0; i < OP_STATES; i++)
 		TAILQ_INIT(&channel->ops[i]);
 	for (size_t i = 0; i < CLT_COUNT(channel->rndv.copy_from_map); i++)

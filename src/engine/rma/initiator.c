@@ -339,7 +339,7 @@ bool rma_at_once(struct engine *engine, struct channel *channel, const struct rm
 	const struct request *request = &rma_op->request;
 	struct completion result;
 
-	if (channel->states & CHANNEL_RTS_OUT || !engine->ops.spare ||
+	if (channel->states & (CHANNEL_BLOCKS | CHANNEL_RTS_OUT) || !engine->ops.spare ||
 	    !direct_again(channel, rma_op))
 		return false;
 	result = result_of(request, request->flags & ENGINE_RMA_FLAGS);

@@ -128,6 +128,7 @@ static int bind_engine(struct endpoint *ep)
 		.rx = ep->rx.cq ? &ep->rx.cq->queue : NULL,
 		.regions = &ep->domain->regions,
 		.rights = ep->caps & REMOTE_RIGHTS,
+		.one_way = ep->scalable,
 		.report_source = ep->caps & FI_SOURCE,
 		.postpone = ep->caps & FI_TRIGGER ? triggers_postpone : NULL,
 		.owner = ep->domain,
