@@ -73,12 +73,24 @@ static void end_copy(struct tuned_copy copy, size_t len)
 	tuner_note(copy.tuner, SAMPLE_SIZE, copy.pick, len, clt_now_ns() - copy.start);
 }
 
+void stage_at(struct stage_tuners *tuners, bool is_swapped, char *to, const struct buffer *buffer,
+	      size_t offset, size_t len)
+{
+	bool is_long = len > BLOCK_SIZE / 4;
+	struct tuned_copy copy = begin_copy(&tuners->in[is_swapped][buffer->count ? is_long : 2],
+					    is_long || !buffer->count ? &long_in : &short_in, len);
+
+	if (copy.way == COPY_BY_VECTORS)
+		buffer_gather(to, buffer, offset, len);
+	else
+		(buffer->count ? gather_by : pack_by)(copy.way, to, buffer, offset, len);
+	end_copy(copy, len);
+}
+
 void stage_any(struct link *link, struct stage_tuners *tuners, unsigned words,
 	       const struct buffer *buffer, size_t offset, size_t len)
 {
-	bool is_long = len > BLOCK_SIZE / 4;
-	struct tuned_copy copy;
-	char *swapped, *to;
+	char *swapped;
 
 	/* What is staged for another host is read next by this same core. */
 	if (len < STAGE_MEASURED_SIZE || link_is_remote(link) || buffer_is_on_device(buffer)) {
@@ -86,14 +98,8 @@ void stage_any(struct link *link, struct stage_tuners *tuners, unsigned words,
 		return;
 	}
 	swapped = swap_payload(link);
-	to = swapped ? swapped : link_payload(link, words, len);
-	copy = begin_copy(&tuners->in[!!swapped][buffer->count ? is_long : 2],
-			  is_long || !buffer->count ? &long_in : &short_in, len);
-	if (copy.way == COPY_BY_VECTORS)
-		buffer_gather(to, buffer, offset, len);
-	else
-		(buffer->count ? gather_by : pack_by)(copy.way, to, buffer, offset, len);
-	end_copy(copy, len);
+	stage_at(tuners, swapped, swapped ? swapped : link_payload(link, words, len), buffer,
+		 offset, len);
 }
 
 void unstage(struct stage_tuners *tuners, const struct buffer *buffer, size_t offset,

@@ -16,6 +16,10 @@ struct stage_tuners {
 	struct tuner out;
 };
 
+/* Writes at least STAGE_MEASURED_SIZE bytes of host memory where another core will read them. */
+void stage_at(struct stage_tuners *tuners, bool is_swapped, char *to, const struct buffer *buffer,
+	      size_t offset, size_t len);
+
 /* Writes the payload of a frame that has been reserved. */
 CLT_NOINLINE void stage_any(struct link *link, struct stage_tuners *tuners, unsigned words,
 			    const struct buffer *buffer, size_t offset, size_t len);
