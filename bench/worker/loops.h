@@ -155,6 +155,9 @@ static inline uint64_t lead_batch(struct run *run, loop_fn *loop, uint64_t itera
 		recv_word(run->transport);
 	}
 	start = bench_now_ns();
+	/* The first ranks of a crowd would do much of an iteration before the last was ready. */
+	if (run->crowded)
+		send_word(run->transport, 0);
 	loop(run, iterations);
 	if (!run->alone)
 		recv_word(run->transport);
@@ -195,6 +198,8 @@ static inline void follow(struct run *run, loop_fn *loop)
 {
 	for (uint64_t iterations; (iterations = recv_word(run->transport));) {
 		send_word(run->transport, 0);
+		if (run->crowded)
+			recv_word(run->transport);
 		loop(run, iterations);
 		send_word(run->transport, 0);
 	}
