@@ -22,12 +22,18 @@ cleat_command_test(mpi)
 cleat_command_test(hosts ${PROJECT_SOURCE_DIR}/scripts/hosts)
 cleat_command_test(networks ${PROJECT_SOURCE_DIR}/scripts/hosts)
 cleat_command_test(fallbacks)
+cleat_command_test(mixed ${PROJECT_SOURCE_DIR}/scripts/hosts)
+add_test(NAME command_mixed_full COMMAND ${PROJECT_SOURCE_DIR}/scripts/hosts
+	${CMAKE_CURRENT_SOURCE_DIR}/mixed ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CLEAT_MPIEXEC})
+set_tests_properties(command_mixed_full PROPERTIES SKIP_RETURN_CODE 77
+	ENVIRONMENT CLEAT_TEST_FULL=1)
 add_executable(private_mpi private_mpi.c)
 target_link_libraries(private_mpi PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(mpi_tests cleat-command private_mpi)
 set_tests_properties(command_bench PROPERTIES RUN_SERIAL ON)
-set_tests_properties(command_mpi command_hosts PROPERTIES LABELS mpi)
-set_tests_properties(command_fallbacks command_networks PROPERTIES LABELS "mpi;slow")
+set_tests_properties(command_mpi command_hosts command_mixed PROPERTIES LABELS mpi)
+set_tests_properties(command_fallbacks command_networks command_mixed_full
+	PROPERTIES LABELS "mpi;slow")
 
 if(TARGET bench_intel)
 	get_target_property(harness mpi_harness SOURCES)

@@ -2,6 +2,7 @@
 #include "ompi/pml/pml.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <ompi/mca/bml/base/base.h>
 #include <ompi/mca/pml/base/base.h>
 #if OMPI_MAJOR_VERSION >= 5
@@ -10,6 +11,7 @@
 
 #include "base/settings.h"
 #include "launch/launch.h"
+#include "ompi/pml/agree.h"
 #include "ompi/pml/calls.h"
 #include "ompi/pml/communicator.h"
 #include "ompi/pml/network.h"
@@ -18,9 +20,20 @@
 #include "ompi/pml/request.h"
 #include "ompi/pml/wait.h"
 
+/* Priorities, beside those of Open MPI's own pmls. */
 enum {
-	PRIORITY = 100 /* above that of every pml of Open MPI's own */
+	BELOW_ALL = 0,
+	ABOVE_ALL = 100
 };
+
+extern OMPI_DECLSPEC mca_pml_base_component_t mca_pml_cleat_component;
+
+/* The pml that Open MPI has chosen. See agree.h. */
+static struct chosen {
+	mca_pml_base_component_t component;
+	mca_pml_base_module_t module;
+	bool may_give_way;
+} chosen;
 
 static bool has_declined;
 
@@ -85,7 +98,7 @@ static int stop(void)
 	return OMPI_SUCCESS;
 }
 
-/* Gives why the job cannot use this pml, or NULL. The ranks of a job all find the same. */
+/* Gives why the job cannot use this pml, or NULL. */
 static const char *start(void)
 {
 	bool spans_hosts = (uint32_t)ompi_process_info.num_local_peers + 1 <
@@ -115,22 +128,27 @@ static const char *start(void)
 	return NULL;
 }
 
+static void decline(const char *cause)
+{
+	launch_notice("%s, so the job runs on Open MPI's own transport.", cause);
+	stop();
+	has_declined = true;
+}
+
 static bool try_to_start(void)
 {
 	const char *cause = pml.engine || has_declined ? NULL : start();
 
-	if (cause) {
-		launch_notice("%s, so the job runs on Open MPI's own transport.", cause);
-		stop();
-		has_declined = true;
-	}
+	if (cause)
+		decline(cause);
 	return pml.engine;
 }
 
 /* Open MPI 5.0 gives a count of 0 when jobs meet, so communicator_add prepares for other jobs. */
 static int add_procs(ompi_proc_t **procs, size_t count)
 {
-	int error = mca_pml_base_pml_check_selected("cleat", procs, count);
+	int error = mca_pml_base_pml_check_selected(
+		chosen.component.pmlm_version.mca_component_name, procs, count);
 
 	if (!error)
 		peers_link_ahead(procs, count);
@@ -188,30 +206,83 @@ static mca_pml_base_module_t *initialize(int *priority, bool has_progress_thread
 	if (!try_to_start() || mca_bml_base_init(has_progress_threads, has_threads) ||
 	    peers_publish())
 		return NULL;
-	*priority = PRIORITY;
+	*priority = agree_is_possible() ? BELOW_ALL : ABOVE_ALL;
+	chosen.component = mca_pml_cleat_component;
 	return &module;
 }
 
+/* This stands in for the chosen pml's enable, which is the first call after the modex. */
+static int take_over(bool enabled)
+{
+	/* A pml that wraps the chosen one may have come after us or before. */
+	bool is_wrapped = mca_pml.pml_send != chosen.module.pml_send ||
+			  !strcmp(chosen.component.pmlm_version.mca_component_name, "monitoring");
+
+	chosen.may_give_way = false;
+	if (!agree_on_cleat(!is_wrapped)) {
+		decline(is_wrapped ? "Open MPI monitors or logs the job's messages"
+				   : "not all ranks can use Cleat");
+		return chosen.module.pml_enable(enabled);
+	}
+	if (mca_pml.pml_progress)
+		opal_progress_unregister(mca_pml.pml_progress);
+	chosen.component.pmlm_finalize();
+	mca_pml_base_selected_component = mca_pml_cleat_component;
+	mca_pml = module;
+	opal_progress_register(pml_progress);
+	return enable(enabled);
+}
+
+/* Open MPI also calls this, and then close_component, as soon as it has chosen another pml. */
 static int finalize(void)
 {
+	if (mca_pml.pml_enable != enable) {
+		chosen = (struct chosen){ mca_pml_base_selected_component, mca_pml, true };
+		mca_pml.pml_enable = take_over;
+		return OMPI_SUCCESS;
+	}
 	if (pml.engine && pml.settings.print_stats)
 		engine_print_stats(pml.engine);
 	opal_progress_unregister(pml_progress);
 	return stop();
 }
 
+static int close_component(void)
+{
+	return chosen.may_give_way ? OMPI_SUCCESS : stop();
+}
+
+static bool has_rdma_device(void)
+{
+	glob_t devices;
+	bool any = !glob("/sys/class/{infiniband,cxi}/*", GLOB_BRACE, NULL, &devices);
+
+	globfree(&devices);
+	return any;
+}
+
+/* Whether a rank without Cleat is sure to choose ob1, given the list of pmls to consider. */
+static bool ob1_will_win(const char *list)
+{
+	return (!list || !*list || (*list == '^' && !launch_lists(list + 1, "ob1"))) &&
+	       !has_rdma_device();
+}
+
 /*
  * Open MPI registers every pml and then opens each, which loads the libraries of networks that the
- * job will not use. So this one starts first, and if it can, has the others left unopened. A tool
- * that only lists variables has no process name yet.
+ * job will not use. So this one starts first, and if it can, has those left unopened that cannot
+ * win. A tool that only lists variables has no process name yet.
  */
 static int take_the_lead(void)
 {
-	static const char others[] = "^ob1,cm,ucx,yalla,v";
+	static const char others[] = "^cm,ucx,yalla";
+	int index = mca_base_var_find("ompi", "pml", NULL, NULL);
+	const char **list = NULL;
 
-	if (OMPI_PROC_MY_NAME->vpid < OPAL_VPID_MAX && try_to_start())
-		mca_base_var_set_value(mca_base_var_find("ompi", "pml", NULL, NULL), others,
-				       sizeof(others), MCA_BASE_VAR_SOURCE_SET, NULL);
+	if (OMPI_PROC_MY_NAME->vpid < OPAL_VPID_MAX && try_to_start() &&
+	    !mca_base_var_get_value(index, &list, NULL, NULL) && list && ob1_will_win(*list))
+		mca_base_var_set_value(index, others, sizeof(others), MCA_BASE_VAR_SOURCE_SET,
+				       NULL);
 	return OMPI_SUCCESS;
 }
 
@@ -225,7 +296,8 @@ static int open_component(void)
 OMPI_DECLSPEC mca_pml_base_component_t mca_pml_cleat_component = {
 	.pmlm_version = { COMPAT_PML_VERSION, .mca_component_name = "cleat",
 			  .mca_register_component_params = take_the_lead,
-			  .mca_open_component = open_component, .mca_close_component = stop },
+			  .mca_open_component = open_component,
+			  .mca_close_component = close_component },
 	.pmlm_init = initialize,
 	.pmlm_finalize = finalize,
 };

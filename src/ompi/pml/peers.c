@@ -134,9 +134,55 @@ fi_addr_t pml_addr_of(ompi_proc_t *proc)
 
 	if (!peer && read_card(proc, &card) &&
 	    (card.address.inner_len || !is_elsewhere(&card) ||
-	     network_look_up(proc, &card.address)))
+	     (!is_of_this_job(proc) && network_look_up(proc, &card.address))))
 		peer = insert(proc, &card);
 	return peer ? peer->addr : FI_ADDR_NOTAVAIL;
+}
+
+/* The usual way to read a key would wait for it. */
+static bool has_arrived(opal_process_name_t *name)
+{
+	int error;
+
+#if OMPI_MAJOR_VERSION >= 5
+	uint8_t *bytes = NULL;
+	size_t size;
+
+	OPAL_MODEX_RECV_STRING_IMMEDIATE(error, key_for_this_job, name, &bytes, &size);
+#else
+	opal_byte_object_t *bytes = NULL;
+
+	OPAL_MODEX_RECV_VALUE_IMMEDIATE(error, key_for_this_job, name, &bytes, OPAL_BYTE_OBJECT);
+	if (bytes)
+		free(bytes->bytes);
+#endif
+	free(bytes);
+	return !error;
+}
+
+/* Open MPI 5.0's launcher may keep nothing of other hosts from the modex, until it is asked. */
+static bool fetch_all_keys(opal_process_name_t *name)
+{
+#if OMPI_MAJOR_VERSION >= 5
+	pmix_value_t *all = NULL;
+	pmix_info_t scope;
+	pmix_proc_t proc;
+
+	OPAL_PMIX_CONVERT_NAME(&proc, name);
+	PMIX_INFO_LOAD(&scope, PMIX_DATA_SCOPE, &(pmix_scope_t){ PMIX_REMOTE }, PMIX_SCOPE);
+	if (PMIx_Get(&proc, NULL, &scope, 1, &all) == PMIX_SUCCESS)
+		PMIX_VALUE_RELEASE(all);
+#endif
+	return OMPI_MAJOR_VERSION >= 5;
+}
+
+fi_addr_t peers_addr_of_rank(uint32_t rank)
+{
+	opal_process_name_t name = { .jobid = OMPI_PROC_MY_NAME->jobid, .vpid = rank };
+	bool has_card = has_arrived(&name) || (fetch_all_keys(&name) && has_arrived(&name));
+	ompi_proc_t *proc = has_card ? (ompi_proc_t *)ompi_proc_for_name(name) : NULL;
+
+	return proc ? pml_addr_of(proc) : FI_ADDR_NOTAVAIL;
 }
 
 const struct address *pml_address(fi_addr_t addr)

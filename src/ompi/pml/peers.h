@@ -9,6 +9,9 @@ extern struct av_ops peers_av;
 /* Puts our address in the modex. */
 int peers_publish(void);
 
+/* Only after a modex that has collected all. FI_ADDR_NOTAVAIL for a rank without Cleat. */
+fi_addr_t peers_addr_of_rank(uint32_t rank);
+
 /* Prepares for the group of a new communicator that joins jobs. */
 int peers_meet(ompi_group_t *group);
 
