@@ -209,7 +209,10 @@ bool engine_try_send(struct engine *engine, const struct request *request);
 /* The same for a send of any length to the engine itself, if it can fill a posted receive. */
 bool engine_try_send_to_self(struct engine *engine, const struct request *request);
 
-/* A receive with FI_PEEK that makes no progress and gives its result at once, or -FI_ENOMSG. */
+/*
+ * A receive with FI_PEEK that makes no progress and gives its result at once, or -FI_ENOMSG. With
+ * FI_DISCARD, it leaves the report of a broken link to a later receive.
+ */
 int engine_peek(struct engine *engine, const struct request *request, struct completion *result);
 
 /* Links with the peer, unless it has a link. Gives 0 or the error that a send would fail with. */

@@ -235,7 +235,8 @@ int engine_peek(struct engine *engine, const struct request *request, struct com
 	error = find_source(engine, request, &source);
 	if (!error)
 		error = receive_peek(engine, request, source, result);
-	if (error == -FI_ENOMSG && (lost = departure_fails_peek(engine, source)))
+	if (error == -FI_ENOMSG && !(request->flags & FI_DISCARD) &&
+	    (lost = departure_fails_peek(engine, source)))
 		error = -lost;
 	clt_unlock(&engine->lock);
 	return error;

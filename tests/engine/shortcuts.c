@@ -262,6 +262,21 @@ static void a_peer_cannot_have_a_message_packed_twice(void **state)
 	assert_int_equal(sent.result.error, FI_EIO);
 }
 
+/* MPI_Comm_free discards in this way, and has no one to tell. */
+static void a_discard_leaves_the_news_of_a_broken_link_to_a_receive(void **state)
+{
+	struct request any = { .addr = FI_ADDR_UNSPEC, .flags = FI_TAGGED | FI_PEEK | FI_DISCARD };
+	struct completion result;
+
+	pass(1, 0, 1);
+	channel_abort(clt_table_get(&engines[0]->channel_by_key, engines[1]->own_key), ETIMEDOUT,
+		      NULL);
+	poll_all();
+	engine_peek(engines[0], &any, &result);
+	any.flags &= ~FI_DISCARD;
+	assert_int_equal(engine_peek(engines[0], &any, &result), -FI_ETIMEDOUT);
+}
+
 int main(void)
 {
 #define TEST(function) cmocka_unit_test_setup_teardown(function, open_engines, close_engines)
@@ -275,6 +290,7 @@ int main(void)
 		TEST(a_peer_that_is_always_ahead_does_not_hide_another),
 		TEST(only_traffic_both_ways_makes_blocks_of_swap),
 		TEST(a_peer_cannot_have_a_message_packed_twice),
+		TEST(a_discard_leaves_the_news_of_a_broken_link_to_a_receive),
 	};
 
 	return cmocka_run_group_tests_name("shortcuts", tests, NULL, NULL);
