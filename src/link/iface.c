@@ -333,6 +333,27 @@ static void take_arrivals_and_tick(struct iface *iface, void (*adopt)(struct lin
 		make_quiet(iface, false);
 }
 
+/* Quiet links are seldom in the caches or the TLB. Asked for together, they cost two waits. */
+static void fetch_links(const struct link_list by_bell[64], uint64_t rung)
+{
+	const struct link *link;
+
+	for (uint64_t bits = rung; bits; bits &= bits - 1)
+		if ((link = LIST_FIRST(&by_bell[__builtin_ctzll(bits)])))
+			for (size_t at = 0; at <= sizeof(*link); at += CLT_CACHE_LINE)
+				__builtin_prefetch((const void *)((uintptr_t)link + at), 1);
+	for (uint64_t bits = rung; bits; bits &= bits - 1) {
+		link = LIST_FIRST(&by_bell[__builtin_ctzll(bits)]);
+		if (link && atomic_load(&link->open) && link->neighbour) {
+			link_read_ahead(link, 0);
+			__builtin_prefetch(&link->rx.own->wants);
+			__builtin_prefetch(&link->rx.own->credit, 1);
+			__builtin_prefetch(&link->tx.peer->wants);
+			__builtin_prefetch(&link->neighbour->liveness);
+		}
+	}
+}
+
 void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
 		  void (*attend)(struct link *link))
 {
@@ -348,6 +369,8 @@ void iface_answer(struct iface *iface, void (*adopt)(struct link *link),
 	for (unsigned word = 0; word < BELL_WORDS; word++) {
 		uint64_t bits = summary >> word & 1 ? atomic_exchange(&doorbell->word[word], 0) : 0;
 
+		if (bits & (bits - 1))
+			fetch_links(&iface->by_bell[word * 64], bits);
 		for (; bits; bits &= bits - 1) {
 			LIST_FOREACH_SAFE (link, &iface->by_bell[word * 64 + __builtin_ctzll(bits)],
 					   node, next) {

@@ -193,8 +193,9 @@ const struct address *pml_address(fi_addr_t addr)
 }
 
 /*
- * Neighbours link while MPI starts, so that their first messages need no handshake. Of each pair
- * one calls, and each rank calls about half of the others. What fails is left to the first message.
+ * Neighbours meet while MPI starts, so that their first messages need no look-up and no handshake.
+ * Of each pair one calls, and each rank calls about half of the others. What fails is left to the
+ * first message.
  */
 static void link_ahead(ompi_proc_t *proc)
 {
@@ -203,9 +204,11 @@ static void link_ahead(ompi_proc_t *proc)
 
 	if ((size_t)ompi_process_info.num_local_peers >= pml.settings.tunables.link_ahead ||
 	    !is_of_this_job(proc) || own == other ||
-	    !OPAL_PROC_ON_LOCAL_NODE(proc->super.proc_flags) || (own < other) != (own + other) % 2)
+	    !OPAL_PROC_ON_LOCAL_NODE(proc->super.proc_flags))
 		return;
 	addr = pml_addr_of(proc);
+	if ((own < other) != (own + other) % 2)
+		return;
 	while (engine_reach(pml.engine, addr) == -FI_EAGAIN)
 		sched_yield();
 }
