@@ -310,6 +310,30 @@ static void the_null_process_answers_at_once(void)
 	check_and_free(in, 0, 0);
 }
 
+static void a_wait_for_all_gives_each_request_its_own_error(void)
+{
+	MPI_Request requests[3];
+	MPI_Status statuses[3];
+	char in[3][8];
+
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	for (int cut = 0; cut < 3; cut++) {
+		memset(statuses, 0x55, sizeof(statuses));
+		for (int i = 0; i < 3; i++)
+			MPI_Irecv(in[i], i == cut ? 1 : 8, MPI_BYTE, previous, i, WORLD,
+				  &requests[i]);
+		for (int i = 0; i < 3; i++)
+			MPI_Ssend("seventh", 8, MPI_BYTE, next, i, WORLD);
+		MPI_Barrier(WORLD);
+		CHECK(MPI_Waitall(3, requests, statuses) == MPI_ERR_IN_STATUS);
+		for (int i = 0; i < 3; i++) {
+			CHECK(statuses[i].MPI_ERROR == (i == cut ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+			CHECK(statuses[i].MPI_TAG == i && requests[i] == MPI_REQUEST_NULL);
+		}
+	}
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
 #if HAS_MPI_4
 static void pass_partitions_on(int len)
 {
@@ -357,6 +381,7 @@ int main(int argc, char **argv)
 		CASE(a_cancelled_persistent_receive_starts_again),
 		CASE(finished_sends_suit_every_call),
 		CASE(the_null_process_answers_at_once),
+		CASE(a_wait_for_all_gives_each_request_its_own_error),
 #if HAS_MPI_4
 		CASE(partitions_are_ready_in_any_order),
 #endif

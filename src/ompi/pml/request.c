@@ -95,22 +95,13 @@ static CLT_NOINLINE void let_go_of_bytes(struct pml_request *request)
 	request->holds &= HOLDS_COMM | HOLDS_TYPE;
 }
 
-void request_release(struct pml_request *request)
+void request_let_go_of_type(struct pml_request *request)
 {
-	if (request_add_users(request, -1))
-		return;
-	if (clt_unlikely(request->holds & HOLDS_TYPE))
-		OMPI_DATATYPE_RELEASE(request->arguments.type);
-	if (request->holds & HOLDS_COMM)
-		OBJ_RELEASE(request->ompi.req_mpi_object.comm);
-	OMPI_REQUEST_FINI(&request->ompi);
-	clt_lock(&requests.lock);
-	clt_pool_put(&requests.pool, request);
-	clt_unlock(&requests.lock);
+	OMPI_DATATYPE_RELEASE(request->arguments.type);
 }
 
 /* A callback of Open MPI's may free the request or start it again, so it is held meanwhile. */
-void request_finish(struct pml_request *request, int error)
+CLT_NOINLINE void request_finish(struct pml_request *request, int error)
 {
 	if (clt_unlikely(request->holds >= HOLDS_WALK))
 		let_go_of_bytes(request);
@@ -122,24 +113,41 @@ void request_finish(struct pml_request *request, int error)
 	request_release(request);
 }
 
-CLT_FLATTEN void request_complete(const struct completion *completion)
+static CLT_NOINLINE void finish_badly(struct pml_request *request, int error, size_t overflow)
+{
+	/* As with ob1, the count of a truncated message is that of the whole. */
+	if (error == FI_ETRUNC)
+		request->ompi.req_status._ucount += overflow;
+	request->ompi.req_status._cancelled = error == FI_ECANCELED;
+	request_finish(request, error == FI_ECANCELED ? MPI_SUCCESS : pml_error_class(error));
+}
+
+/* Whether the program alone will look at it next, and no thread sleeps on it. */
+static bool ends_plainly(const struct pml_request *request)
+{
+	return !pml.has_threads && request->holds < HOLDS_WALK && !request->ompi.req_complete_cb &&
+	       request->ompi.req_complete == REQUEST_PENDING &&
+	       atomic_load_explicit(&request->users, memory_order_relaxed) == 2;
+}
+
+void request_complete(const struct completion *completion)
 {
 	struct pml_request *request = completion->entry.op_context;
-	int error = completion->error;
 
 	/* Only a message that was being discarded has none. */
 	if (clt_unlikely(!request))
 		return;
 	if (completion->entry.flags & FI_REMOTE_CQ_DATA)
 		status_describe(&request->ompi.req_status, completion);
-	if (clt_unlikely(error)) {
-		/* As with ob1, the count of a truncated message is that of the whole. */
-		if (error == FI_ETRUNC)
-			request->ompi.req_status._ucount += completion->overflow;
-		request->ompi.req_status._cancelled = error == FI_ECANCELED;
-		error = error == FI_ECANCELED ? MPI_SUCCESS : pml_error_class(error);
+	if (clt_unlikely(completion->error)) {
+		finish_badly(request, completion->error, completion->overflow);
+	} else if (clt_likely(ends_plainly(request))) {
+		request->ompi.req_status.MPI_ERROR = MPI_SUCCESS;
+		request->ompi.req_complete = REQUEST_COMPLETED;
+		atomic_store_explicit(&request->users, 1, memory_order_relaxed);
+	} else {
+		request_finish(request, MPI_SUCCESS);
 	}
-	request_finish(request, error);
 }
 
 int request_wait(struct pml_request *request, ompi_status_public_t *status)
@@ -154,12 +162,7 @@ int request_wait(struct pml_request *request, ompi_status_public_t *status)
 			pml_wait_turn(&turns);
 	}
 	atomic_thread_fence(memory_order_acquire);
-	/* MPI has a call that completes one request leave MPI_ERROR as it is. */
-	if (status != MPI_STATUS_IGNORE) {
-		status->MPI_SOURCE = ompi->req_status.MPI_SOURCE;
-		status->MPI_TAG = ompi->req_status.MPI_TAG;
-		status->_ucount = ompi->req_status._ucount;
-		status->_cancelled = 0;
-	}
+	if (status != MPI_STATUS_IGNORE)
+		status_copy(status, &ompi->req_status);
 	return ompi->req_status.MPI_ERROR;
 }

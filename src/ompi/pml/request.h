@@ -130,6 +130,15 @@ CLT_INLINE void status_describe(ompi_status_public_t *status, const struct compl
 	status->_ucount = completion->entry.len;
 }
 
+/* MPI has a call that completes one request leave MPI_ERROR as it is. */
+CLT_INLINE void status_copy(ompi_status_public_t *to, const ompi_status_public_t *from)
+{
+	to->MPI_SOURCE = from->MPI_SOURCE;
+	to->MPI_TAG = from->MPI_TAG;
+	to->_ucount = from->_ucount;
+	to->_cancelled = from->_cancelled;
+}
+
 /* The error is an MPI class. */
 void request_finish(struct pml_request *request, int error);
 
@@ -146,7 +155,21 @@ CLT_INLINE void request_posted(struct pml_request *request, ssize_t result)
 		engine_deliver(pml.engine);
 }
 
-void request_release(struct pml_request *request);
+CLT_NOINLINE void request_let_go_of_type(struct pml_request *request);
+
+CLT_INLINE void request_release(struct pml_request *request)
+{
+	if (request_add_users(request, -1))
+		return;
+	if (clt_unlikely(request->holds & HOLDS_TYPE))
+		request_let_go_of_type(request);
+	if (request->holds & HOLDS_COMM)
+		OBJ_RELEASE(request->ompi.req_mpi_object.comm);
+	OMPI_REQUEST_FINI(&request->ompi);
+	clt_lock(&requests.lock);
+	clt_pool_put(&requests.pool, request);
+	clt_unlock(&requests.lock);
+}
 
 /* Waits for it, and gives its error. status may be MPI_STATUS_IGNORE. */
 int request_wait(struct pml_request *request, ompi_status_public_t *status);
