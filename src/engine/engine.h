@@ -91,7 +91,10 @@ struct engine_config {
 	struct net_config remote;
 	bool has_rank; /* in its MPI job, for cleat ls */
 	uint32_t rank;
-	/* If set, engine_poll gives every completion to this, and the binding needs no queues. */
+	/*
+	 * If set, engine_poll gives every completion to this, and the binding needs no queues. The
+	 * completion is valid until the callback returns or calls the engine.
+	 */
 	void (*complete)(const struct completion *completion);
 };
 

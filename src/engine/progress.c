@@ -110,6 +110,21 @@ static void find_way_back(struct link *link)
 	channel_of(link)->way_back = link->tx.burst ? &link->tx : &context_writer;
 }
 
+/* For a frame that is probably an answer, and will be answered in kind. */
+CLT_INLINE void prepare_dialogue(struct link *link, const struct link_writer *way_back,
+				 const struct arrival *arrival)
+{
+	size_t len = arrival->head.len;
+
+	if (clt_unlikely(len > MOST_EXPECTED)) {
+		link_fetch_payload(link, arrival);
+		if (link_is_swap_offset(link, arrival_word(arrival, FRAME_WORDS - 1)))
+			len = 0; /* the answer will take that block */
+	}
+	link_prepare_answer(way_back, len);
+	link_expect_another(link, arrival);
+}
+
 CLT_INLINE void leave_long_payload(struct link *link, const struct arrival *arrival)
 {
 	swap_note_read(link, arrival_word(arrival, FRAME_WORDS - 1));
@@ -134,8 +149,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		if (count && arrival.head.len <= frame_room(MESSAGE_WORDS)) {
 			link_read_ahead(link, READ_AHEAD_SLOTS);
 		} else if (!count && in_dialogue) {
-			link_prepare_answer(way_back, arrival.head.len);
-			link_expect_another(link, &arrival);
+			prepare_dialogue(link, way_back, &arrival);
 		}
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
@@ -150,7 +164,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		}
 		link_consume(link);
 		way_back->burst = 0;
-		if (clt_unlikely(arrival.head.len >= STAGE_MEASURED_SIZE))
+		if (clt_unlikely(arrival.head.len > MOST_EXPECTED))
 			leave_long_payload(link, &arrival);
 		/* The peer has likely claimed the next slot, so a look would be a miss. */
 		if (in_dialogue && engine->completed && link->hot) {
@@ -272,7 +286,7 @@ CLT_INLINE bool run_round(struct engine *engine)
 	struct iface *iface = &engine->iface;
 	unsigned hot_count;
 
-	engine->completed = engine->matched = false;
+	engine->completed = false;
 	engine->unattended = false;
 	progress_bells(engine);
 	hot_count = atomic_load_explicit(&iface->hot_count, memory_order_relaxed);
@@ -293,6 +307,7 @@ CLT_INLINE bool run_round(struct engine *engine)
 		if (awaits_answer && !engine->completed)
 			clt_relax();
 	}
+	engine->matched = false;
 	return clt_unlikely(engine->has_pending) && advance_busy(engine);
 }
 
@@ -338,27 +353,34 @@ void engine_progress(struct engine *engine)
 		engine->binding.task->run(engine->binding.task, false);
 }
 
-size_t engine_deliver(struct engine *engine)
+/* Once the lock is let go, another thread may overwrite the entry. Without threads it can stay. */
+CLT_INLINE const struct completion *take_completion(struct engine *engine, struct completion *copy)
 {
 	struct completions *queue = &engine->for_callback;
-	size_t count = 0;
+	const struct completion *completion = NULL;
 
-	/* What the callbacks themselves complete waits for the next call. */
-	for (size_t most = completions_count(queue); count < most; count++) {
-		struct completion completion;
-		bool found;
-
-		clt_lock(&engine->lock);
-		found = completions_count(queue);
-		if (found) {
-			completion_copy(&completion, completions_at(queue, 0));
-			completions_drop(queue, 1);
+	clt_lock(&engine->lock);
+	if (completions_count(queue)) {
+		completion = completions_at(queue, 0);
+		completions_drop(queue, 1);
+		if (engine->lock.needed) {
+			completion_copy(copy, completion);
+			completion = copy;
 		}
-		clt_unlock(&engine->lock);
-		if (!found)
-			break;
-		engine->complete(&completion);
 	}
+	clt_unlock(&engine->lock);
+	return completion;
+}
+
+size_t engine_deliver(struct engine *engine)
+{
+	/* What the callbacks themselves complete waits for the next call. */
+	size_t most = completions_count(&engine->for_callback), count = 0;
+	const struct completion *completion;
+	struct completion copy;
+
+	for (; count < most && (completion = take_completion(engine, &copy)); count++)
+		engine->complete(completion);
 	return count;
 }
 

@@ -188,22 +188,55 @@ static inline struct frame *link_slot(const struct link *link)
 	return &link->tx.ring[link->tx.sequence & link->tx.mask];
 }
 
-/* Where that frame's payload goes. */
-CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
+/* Room for a payload that does not fit in its frame. */
+struct staged {
+	char *bytes;
+	uint32_t offset;
+};
+
+CLT_INLINE struct staged link_stage(struct link *link, size_t len)
 {
-	struct frame *frame = link_slot(link);
 	struct staging_cursor *cursor = &link->tx.staging;
 	uint32_t offset;
 
-	if (len <= frame_room(words))
-		return &frame->word[words];
 	if (!staging_fits(cursor, len))
 		staging_advance(link);
-	clt_assert(words < FRAME_WORDS && staging_fits(cursor, len));
+	clt_assert(staging_fits(cursor, len));
 	offset = cursor->at;
 	cursor->at += clt_align_up(len, CLT_CACHE_LINE);
-	frame->word[FRAME_WORDS - 1] = offset;
-	return cursor->base + offset;
+	return (struct staged){ cursor->base + offset, offset };
+}
+
+/* An answer that is too long to be polled for goes back in the lines that have just been read. */
+CLT_INLINE struct staged link_stage_short(struct link *link, size_t len)
+{
+	struct staged staged;
+
+	if (len > MOST_EXPECTED && !link->tx.burst && swap_stage(link, &staged))
+		return staged;
+	return link_stage(link, len);
+}
+
+/*
+ * Best after the payload has been written. Stores leave a core in order, so before it they would
+ * all wait for the line that the reader polls, which the reader would then take back.
+ */
+CLT_INLINE void link_point_at(struct link *link, struct staged staged)
+{
+	link_slot(link)->word[FRAME_WORDS - 1] = staged.offset;
+}
+
+/* Where that frame's payload goes, in it or staged. */
+CLT_INLINE void *link_payload(struct link *link, unsigned words, size_t len)
+{
+	struct staged staged;
+
+	if (len <= frame_room(words))
+		return &link_slot(link)->word[words];
+	clt_assert(words < FRAME_WORDS);
+	staged = link_stage(link, len);
+	link_point_at(link, staged);
+	return staged.bytes;
 }
 
 /* Instead, on a remote link: the bytes stay as they are until link->returned covers the frame. */
@@ -322,6 +355,17 @@ CLT_INLINE void link_prepare_answer(const struct link_writer *tx, size_t len)
 {
 	claim_slot(tx, 0);
 	claim_staging(&tx->staging, len > frame_room(0) && len <= MOST_PREPARED ? len : 0);
+}
+
+/* Asks for all the lines of a staged payload at once. A copy has only a few under way. */
+CLT_INLINE void link_fetch_payload(const struct link *link, const struct arrival *arrival)
+{
+	const char *payload = arrival->head.words < FRAME_WORDS
+				      ? link_arrival_payload(link, arrival, arrival->head.words)
+				      : NULL;
+
+	for (size_t at = 0; payload && at < arrival->head.len; at += CLT_CACHE_LINE)
+		__builtin_prefetch(payload + at);
 }
 
 /* The peer's next answer is likely to be as long as this one, and to be staged right after it. */

@@ -23,17 +23,17 @@ static bool make_block(struct link *link)
 	return true;
 }
 
-void *swap_payload(struct link *link)
+bool swap_stage(struct link *link, struct staged *staged)
 {
 	struct swap *swap = &link->swap;
 	unsigned index;
 
 	if (!swap->owned && !make_block(link))
-		return NULL;
+		return false;
 	index = (unsigned)__builtin_ctzll(swap->owned);
 	swap->owned &= swap->owned - 1;
-	link_slot(link)->word[FRAME_WORDS - 1] = SWAP_OFFSET + index;
-	return link->shm->swap[index];
+	*staged = (struct staged){ link->shm->swap[index], SWAP_OFFSET + index };
+	return true;
 }
 
 void swap_note_read(struct link *link, uint64_t offset)

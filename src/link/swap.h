@@ -3,7 +3,7 @@
  *
  * A block of the pool crosses between two cores twice for each payload, since its writer must take
  * every line back from the reader. The lines of a block that has just been read are in the cache
- * already. So where long payloads go both ways, these blocks halve the traffic between the cores.
+ * already. So where payloads go both ways, these blocks halve the traffic between the cores.
  *
  * They are the link's own, and are made only as payloads come in, so a link that carries them one
  * way has none. They never stand in for a reservation: a writer that owns none uses the pool.
@@ -14,20 +14,21 @@
 #include "link/layout.h"
 
 struct link;
+struct staged;
 
 struct swap {
 	uint64_t owned; /* a bit for each block that this end may write */
 	uint8_t made;
 	uint8_t repaid; /* of those, by giving up a block of the pool */
-	uint8_t earned; /* long payloads that the peer has had to stage in its pool */
+	uint8_t earned; /* payloads that the peer has had to stage in its pool */
 };
 
 _Static_assert(SWAP_BLOCKS <= 64, "one word has a bit for each");
 
-/* Like link_payload. NULL if this end has no block. */
-void *swap_payload(struct link *link);
+/* Like link_stage. False if this end has no block. */
+bool swap_stage(struct link *link, struct staged *staged);
 
-/* After a frame with a long payload has been handled. The offset is from its last word. */
+/* After a frame longer than MOST_EXPECTED has been handled. The offset is its last word. */
 void swap_note_read(struct link *link, uint64_t offset);
 
 #endif

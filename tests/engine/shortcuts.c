@@ -129,12 +129,15 @@ static void a_message_to_self_does_not_pass_one_in_the_ring(void **state)
 {
 	struct pending first, second;
 
-	send_tagged(0, 0, 1, 0, 0, NULL);
-	receive(0, 0, LONG, 0, &first);
-	receive(0, 0, LONG, 0, &second);
-	send_tagged(0, 0, LONG, 0, 0, NULL);
-	assert_int_equal(await(&first)->entry.len, 1);
-	assert_int_equal(await(&second)->entry.len, LONG);
+	for (size_t len = 2; len <= LONG; len *= LONG / 2) {
+		send_tagged(0, 0, 1, 0, 0, NULL);
+		receive(0, 0, LONG, 0, &first);
+		receive(0, 0, LONG, 0, &second);
+		send_tagged(0, 0, len, 0, 0, NULL);
+		assert_int_equal(await(&first)->entry.len, 1);
+		assert_int_equal(await(&second)->entry.len, len);
+		assert_ok(memcmp(in, out, len));
+	}
 }
 
 static void a_short_send_that_awaits_its_match_brings_its_bytes(void **state)
@@ -237,6 +240,33 @@ static void only_traffic_both_ways_makes_blocks_of_swap(void **state)
 			LONG / BLOCK_SIZE, LONG / BLOCK_SIZE + 2);
 }
 
+static void answers_of_a_few_lines_go_back_in_one_block(void **state)
+{
+	for (size_t i = 0; i < 100; i++) {
+		memset(out, (int)i, MOST_PREPARED);
+		pass(i % 2, !(i % 2), MOST_EXPECTED + 1 + i * 20);
+	}
+	assert_int_equal(engines[0]->iface.swap_blocks + engines[1]->iface.swap_blocks, 1);
+}
+
+static void fetching_a_stored_offer_leaves_other_messages_in_their_rings(void **state)
+{
+	struct pending received;
+	uint64_t stored = engines[0]->stats.unexpected + 1;
+
+	engines[0]->tunables.copy = ENGINE_COPY_DIRECT;
+	send_tagged(1, 0, LONG, 0, 0, NULL);
+	while (engines[0]->stats.unexpected < stored)
+		poll_all();
+	pass(2, 0, 1);
+	for (size_t i = 0; i < 8; i++)
+		send_tagged(2, 0, FLOOD_LEN, 1, 0, NULL);
+	receive(0, 1, LONG, 0, &received);
+	engine_poll(engines[0]);
+	assert_int_equal(engines[0]->stats.unexpected, stored);
+	assert_int_equal(await(&received)->entry.len, LONG);
+}
+
 static size_t packed_bytes;
 
 static void count_packed(struct packer *packer, size_t offset, void *to, size_t len)
@@ -289,6 +319,8 @@ int main(void)
 		TEST(the_end_of_a_flood_comes_while_another_peer_goes_on),
 		TEST(a_peer_that_is_always_ahead_does_not_hide_another),
 		TEST(only_traffic_both_ways_makes_blocks_of_swap),
+		TEST(answers_of_a_few_lines_go_back_in_one_block),
+		TEST(fetching_a_stored_offer_leaves_other_messages_in_their_rings),
 		TEST(a_peer_cannot_have_a_message_packed_twice),
 		TEST(a_discard_leaves_the_news_of_a_broken_link_to_a_receive),
 	};

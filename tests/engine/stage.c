@@ -29,8 +29,9 @@ static uint64_t read_clock(void)
 
 static char *block;
 
-#define swap_payload(link) NULL
+#define swap_stage(link, staged) false
 #define link_payload(link, words, len) block
+#define link_stage(link, len) ((struct staged){ block, 0 })
 #define _mm_stream_si128 stream
 #define __builtin_ia32_sfence() (machine.unfenced = 0)
 #define clt_now_ns read_clock
@@ -47,7 +48,8 @@ enum {
 /* Returns how many of the copies went past the caches. */
 static unsigned stage_many(bool is_remote, uint64_t streaming_ns, uint64_t caching_ns)
 {
-	struct link link = { .caps = is_remote ? 0 : LINK_SHARES_MEMORY };
+	struct frame frame;
+	struct link link = { .tx.ring = &frame, .caps = is_remote ? 0 : LINK_SHARES_MEMORY };
 	struct stage_tuners tuners = { 0 };
 	char *from = payload_new(LEN, 1), *to = block = blank_new(LEN);
 	unsigned streamed = 0;

@@ -81,14 +81,21 @@ static inline void channel_move(struct op *op, enum op_state state)
 CLT_INLINE void stage(struct channel *channel, unsigned words, const struct buffer *buffer,
 		      size_t offset, size_t len)
 {
-	if (clt_likely(len < STAGE_MEASURED_SIZE && buffer->count == 1)) {
-		copy_in(link_payload(&channel->link, words, len),
-			(const char *)buffer->iov[0].iov_base + offset, len);
+	struct link *link = &channel->link;
+	const char *bytes = (const char *)buffer->iov[0].iov_base + offset;
+
+	if (clt_likely(buffer->count == 1 && len <= frame_room(words))) {
+		copy_in(link_payload(link, words, len), bytes, len);
+	} else if (clt_likely(buffer->count == 1 && len < STAGE_MEASURED_SIZE)) {
+		struct staged staged = link_stage_short(link, len);
+
+		copy_in(staged.bytes, bytes, len);
+		link_point_at(link, staged);
 	} else {
 		struct buffer copy; /* so that the original can stay in registers */
 
 		buffer_copy(&copy, buffer);
-		stage_any(&channel->link, &channel->tuners, words, &copy, offset, len);
+		stage_any(link, &channel->tuners, words, &copy, offset, len);
 	}
 }
 

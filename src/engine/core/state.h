@@ -85,7 +85,7 @@ enum {
 struct engine {
 	struct clt_lock lock;
 	bool completed;  /* a receive has, in this round of progress */
-	bool matched;    /* a receive has, and may complete later in the round */
+	bool matched;    /* a receive has, since the last round, and may complete in this one */
 	bool unattended; /* there has been no round since engine_take_over */
 	bool is_closing;
 	bool has_pending; /* some operation waits for a peer, or to be reported */

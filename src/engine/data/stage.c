@@ -4,7 +4,8 @@
 
 enum {
 	SAMPLE_SIZE = 128 * CLT_KIB,
-	TIMED_EVERY = 16, /* copies by the best way */
+	LONGEST_SHORT = BLOCK_SIZE / 4, /* of fragments */
+	TIMED_EVERY = 16,               /* copies by the best way */
 };
 
 _Static_assert((int)COPY_WAYS <= (int)TUNER_MOST_WAYS, "one tuner chooses among them");
@@ -42,8 +43,8 @@ struct ways {
 static const struct ways long_in = { 3, { COPY_BY_VECTORS, COPY_BY_STRING, COPY_PAST_CACHES } };
 /* A short string move can suit its writer and yet slow a stream. */
 static const struct ways short_in = { 2, { COPY_BY_VECTORS, COPY_PAST_CACHES } };
-/* The program is about to read these bytes, so they stay in the caches. */
-static const struct ways long_out = { 2, { COPY_BY_VECTORS, COPY_BY_STRING } };
+/* For lines that are in the cache already, or that the program is about to read. */
+static const struct ways cached = { 2, { COPY_BY_VECTORS, COPY_BY_STRING } };
 
 /* One copy by the way that a tuner has picked. */
 struct tuned_copy {
@@ -76,10 +77,14 @@ static void end_copy(struct tuned_copy copy, size_t len)
 void stage_at(struct stage_tuners *tuners, bool is_swapped, char *to, const struct buffer *buffer,
 	      size_t offset, size_t len)
 {
-	bool is_long = len > BLOCK_SIZE / 4;
-	struct tuned_copy copy = begin_copy(&tuners->in[is_swapped][buffer->count ? is_long : 2],
-					    is_long || !buffer->count ? &long_in : &short_in, len);
+	bool is_long = len > LONGEST_SHORT;
+	struct tuned_copy copy = { .way = COPY_BY_VECTORS };
 
+	if (!is_swapped)
+		copy = begin_copy(&tuners->pool[buffer->count ? is_long : 2],
+				  is_long || !buffer->count ? &long_in : &short_in, len);
+	else if (is_long && buffer->count)
+		copy = begin_copy(&tuners->swap, &cached, len);
 	if (copy.way == COPY_BY_VECTORS)
 		buffer_gather(to, buffer, offset, len);
 	else
@@ -90,16 +95,22 @@ void stage_at(struct stage_tuners *tuners, bool is_swapped, char *to, const stru
 void stage_any(struct link *link, struct stage_tuners *tuners, unsigned words,
 	       const struct buffer *buffer, size_t offset, size_t len)
 {
-	char *swapped;
+	struct staged staged;
+	bool swapped;
 
 	/* What is staged for another host is read next by this same core. */
 	if (len < STAGE_MEASURED_SIZE || link_is_remote(link) || buffer_is_on_device(buffer)) {
 		buffer_gather(link_payload(link, words, len), buffer, offset, len);
 		return;
 	}
-	swapped = swap_payload(link);
-	stage_at(tuners, swapped, swapped ? swapped : link_payload(link, words, len), buffer,
-		 offset, len);
+	swapped = swap_stage(link, &staged);
+	if (!swapped)
+		staged = link_stage(link, len);
+	/* A short copy is over before the reader can take the frame's line back. */
+	if (len <= LONGEST_SHORT)
+		claim_slot(&link->tx, 0);
+	stage_at(tuners, swapped, staged.bytes, buffer, offset, len);
+	link_point_at(link, staged);
 }
 
 void unstage(struct stage_tuners *tuners, const struct buffer *buffer, size_t offset,
@@ -107,8 +118,8 @@ void unstage(struct stage_tuners *tuners, const struct buffer *buffer, size_t of
 {
 	struct tuned_copy copy = { .way = COPY_BY_VECTORS };
 
-	if (len > BLOCK_SIZE / 4 && buffer_takes_at_once(buffer, offset + len))
-		copy = begin_copy(&tuners->out, &long_out, len);
+	if (len > LONGEST_SHORT && buffer_takes_at_once(buffer, offset + len))
+		copy = begin_copy(&tuners->out, &cached, len);
 	if (copy.way == COPY_BY_VECTORS)
 		buffer_write(buffer, offset, payload, len);
 	else

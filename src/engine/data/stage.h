@@ -12,8 +12,8 @@
 #define STREAM_FRAMES 8 /* written with none read between them */
 
 struct stage_tuners {
-	struct tuner in[2][3]; /* the pool and swap; short fragments, long ones and packers */
-	struct tuner out;
+	struct tuner pool[3]; /* short fragments, long ones and packers */
+	struct tuner swap, out;
 };
 
 /* Writes at least STAGE_MEASURED_SIZE bytes of host memory where another core will read them. */

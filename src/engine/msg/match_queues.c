@@ -192,6 +192,7 @@ static void accept_stored_rts(const struct message *message, struct op *op)
 
 	memcpy(&rts.ticket, message->payload, sizeof(rts.ticket));
 	buffer_set(&rts.remote, rest, message->iov_count, message->envelope.len);
+	message->channel->engine->matched = true;
 	rndv_accept(message->channel, op, &rts);
 }
 

@@ -183,6 +183,9 @@ static int add_part(struct channel *channel, const void *payload, size_t len)
 {
 	size_t at = channel->msg.arriving.at;
 
+	/* The writer is ahead, so the next frame can cross during this copy. */
+	if (at + len < channel->msg.arriving.len)
+		link_read_ahead(&channel->link, 1);
 	if (channel->msg.arriving.op)
 		unstage(&channel->tuners, &channel->msg.arriving.op->buffer, at, payload, len);
 	else
@@ -220,7 +223,8 @@ static int start_arriving(struct channel *channel, const struct arrival *arrival
 	channel->msg.arriving.op = posted_take(channel, &envelope);
 	if (!channel->msg.arriving.op) {
 		if (waits_for_next_receive(channel) ||
-		    backlog_can_wait(channel, posted_for(channel->engine->srx, arrival)))
+		    backlog_can_wait(channel,
+				     posted_for(channel->engine->srx, arrival->head.flags)))
 			return FRAME_LEFT;
 		channel->msg.arriving.message = unexpected_hold(channel, &envelope, total);
 		if (!channel->msg.arriving.message)
@@ -247,7 +251,7 @@ static void expect_later_message(struct channel *channel, const struct match_que
 int arrive_message(struct channel *channel, const struct arrival *arrival)
 {
 	struct engine *engine = channel->engine;
-	const struct match_queue *posted = posted_for(engine->srx, arrival);
+	const struct match_queue *posted = posted_for(engine->srx, arrival->head.flags);
 
 	if (posted->count > MATCH_DEEP_QUEUE) {
 		expect_later_message(channel, posted, 2 * NEAR_FRAMES);

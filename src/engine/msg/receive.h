@@ -20,9 +20,9 @@ CLT_INLINE struct envelope envelope_of(const struct arrival *arrival, size_t len
 				  len, arrival->head.flags };
 }
 
-CLT_INLINE struct match_queue *posted_for(struct engine *srx, const struct arrival *arrival)
+CLT_INLINE struct match_queue *posted_for(struct engine *srx, unsigned frame_flags)
 {
-	return &srx->queues.posted[arrival->head.flags & FRAME_TAGGED];
+	return &srx->queues.posted[frame_flags & FRAME_TAGGED];
 }
 
 /* Whether a receive can take a message of that length in one copy, and end in one entry. */
@@ -47,36 +47,44 @@ CLT_INLINE struct completion deliver(struct completion result, const struct buff
  * The common case, with no calls: a whole message that fits its receive, which is a plain one.
  * Returns false, having done nothing, for anything else. srx is engine->srx.
  */
-CLT_INLINE bool arrive_plainly(struct engine *engine, struct engine *srx, struct channel *channel,
-			       const struct arrival *arrival, bool may_search)
+CLT_INLINE bool fill_plainly(struct engine *engine, struct engine *srx, struct channel *channel,
+			     const struct envelope *envelope, const void *payload, bool may_search)
 {
-	struct envelope envelope = envelope_of(arrival, arrival->head.len);
-	struct match_queue *posted = posted_for(srx, arrival);
+	struct match_queue *posted = posted_for(srx, envelope->flags);
 	struct match_entry *entry = TAILQ_FIRST(&posted->entries);
-	const struct match_key key = { envelope.tag, 0, channel->source };
+	const struct match_key key = { envelope->tag, 0, channel->source };
 	struct completion result;
-	const void *payload;
 	uint64_t flags;
 	struct op *op;
 
-	if (arrival->head.kind != FRAME_MESSAGE || !entry)
+	if (clt_unlikely(!entry))
 		return false;
-	if (!match_accepts(&entry->key, &key)) {
+	if (clt_unlikely(!match_accepts(&entry->key, &key))) {
 		entry = may_search ? match_search_receives(posted, &key) : NULL;
 		if (!entry)
 			return false;
 	}
 	op = op_of(entry);
 	flags = op->flags;
-	payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
-	if (clt_unlikely(!payload || !is_plain_receive(&op->buffer, flags, envelope.len)))
+	if (clt_unlikely(!is_plain_receive(&op->buffer, flags, envelope->len)))
 		return false;
-	result = deliver(result_of_posted(op), &op->buffer, channel, &envelope, payload);
+	result = deliver(result_of_posted(op), &op->buffer, channel, envelope, payload);
 	match_remove(posted, entry);
 	op_free(srx, op);
 	report(engine, &result, flags);
 	engine->completed = true;
 	return true;
+}
+
+/* The same for a frame, of any kind. */
+CLT_INLINE bool arrive_plainly(struct engine *engine, struct engine *srx, struct channel *channel,
+			       const struct arrival *arrival, bool may_search)
+{
+	const void *payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
+	const struct envelope envelope = envelope_of(arrival, arrival->head.len);
+
+	return clt_likely(arrival->head.kind == FRAME_MESSAGE && payload) &&
+	       fill_plainly(engine, srx, channel, &envelope, payload, may_search);
 }
 
 /* Frame handlers. */

@@ -7,7 +7,7 @@
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
 #include "engine/core/queue.h"
-#include "engine/msg/match_queues.h"
+#include "engine/msg/receive.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 
@@ -100,19 +100,40 @@ static bool put_rts(struct channel *channel, const struct request *request, stru
 	return true;
 }
 
+static CLT_NOINLINE bool move_to_receive(struct channel *channel, const struct envelope *envelope,
+					 const struct buffer *buffer)
+{
+	struct op *receive = posted_take(channel, envelope);
+
+	if (receive) {
+		buffer_move(&receive->buffer, buffer, receive->result.entry.len);
+		op_complete(channel->engine, receive);
+	}
+	return receive;
+}
+
 bool send_to_self(struct channel *channel, const struct request *request)
 {
-	const struct envelope envelope = { request->tag, request->data, request->buffer.len,
+	const struct buffer *buffer = &request->buffer;
+	const struct envelope envelope = { request->tag, request->data, buffer->len,
 					   frame_flags(request) };
-	struct op *receive;
+	struct engine *engine = channel->engine;
+	struct buffer copy; /* so that the original can stay in registers */
 
 	if (!is_loopback(channel) || channel->states & CHANNEL_OPENING ||
-	    link_still_unread(&channel->link, channel->link.tx.sequence) ||
-	    !(receive = posted_take(channel, &envelope)))
+	    link_peek_credit(&channel->link).consumed != channel->link.tx.sequence)
 		return false;
-	buffer_move(&receive->buffer, &request->buffer, receive->result.entry.len);
-	channel->engine->stats.sent++;
-	op_complete(channel->engine, receive);
+	if (buffer->count != 1 || buffer->len > COPY_SHORT ||
+	    !fill_plainly(engine, engine->srx, channel, &envelope, buffer->iov[0].iov_base,
+			  false)) {
+		buffer_copy(&copy, buffer);
+		if (!move_to_receive(channel,
+				     &(struct envelope){ envelope.tag, envelope.data, envelope.len,
+							 envelope.flags },
+				     &copy))
+			return false;
+	}
+	engine->stats.sent++;
 	return true;
 }
 
