@@ -298,11 +298,14 @@ static void release(struct layout *layout)
 	free(layout->memory);
 }
 
-/* Lengths are spread evenly over the powers of two. The receive often ends in mid-type. */
+/*
+ * Lengths are spread evenly over the powers of two, and a few outgrow the caches. The receive often
+ * ends in mid-type.
+ */
 static void run_seed(int destination, int source, bool truncates)
 {
 	struct transfer t = { WORLD, destination, source, .tag = running_seed % 1000 };
-	int power = 1 << below(20), len = power + below(power);
+	int power = 1 << (below(40) ? below(20) : 21), len = power + below(power);
 	MPI_Datatype element = random_element();
 	struct layout out = random_layout(element, len);
 	struct layout in = random_layout(element, truncates ? 1 + below(len) : len_of(out.data));

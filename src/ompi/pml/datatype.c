@@ -4,6 +4,11 @@
 
 #include "base/sys.h"
 
+enum {
+	COLD_SIZE = 2 * CLT_MIB, /* a longer message's buffer is unlikely to be in the caches */
+	BLOCKS_AHEAD = 128,
+};
+
 /* Each function here is written once for both directions, and packs is always a constant. */
 CLT_INLINE void move(bool packs, char *packed, uintptr_t at, size_t len)
 {
@@ -15,7 +20,7 @@ CLT_INLINE void move(bool packs, char *packed, uintptr_t at, size_t len)
 
 /* Blocks of exactly that width, or with a size of up to twice the width. */
 CLT_INLINE void move_short_blocks(bool packs, char *packed, struct run run, size_t width,
-				  bool is_exact)
+				  bool is_exact, bool is_cold)
 {
 	size_t size = is_exact ? width : run.size;
 
@@ -24,6 +29,9 @@ CLT_INLINE void move_short_blocks(bool packs, char *packed, struct run run, size
 		char *to = packs ? packed : (char *)run.at;
 		const char *from = packs ? (const char *)run.at : packed;
 
+		if (is_cold)
+			__builtin_prefetch((void *)(run.at + BLOCKS_AHEAD * (uintptr_t)run.stride),
+					   1);
 		if (is_exact)
 			memcpy(to, from, width);
 		else
@@ -37,38 +45,44 @@ CLT_INLINE void move_few_blocks(bool packs, char *packed, struct run run)
 		move(packs, packed, run.at, run.size);
 }
 
-CLT_INLINE void move_many_blocks(bool packs, char *packed, struct run run)
+CLT_INLINE void move_many_blocks(bool packs, char *packed, struct run run, bool is_cold)
 {
 	if (run.size == 8)
-		move_short_blocks(packs, packed, run, 8, true);
+		move_short_blocks(packs, packed, run, 8, true, is_cold);
 	else if (run.size == 4)
-		move_short_blocks(packs, packed, run, 4, true);
+		move_short_blocks(packs, packed, run, 4, true, is_cold);
 	else if (run.size == 16)
-		move_short_blocks(packs, packed, run, 16, true);
+		move_short_blocks(packs, packed, run, 16, true, is_cold);
 	else if (run.size == 1)
-		move_short_blocks(packs, packed, run, 1, true);
+		move_short_blocks(packs, packed, run, 1, true, is_cold);
 	else if (run.size < 4)
-		move_short_blocks(packs, packed, run, 2, false);
+		move_short_blocks(packs, packed, run, 2, false, is_cold);
 	else if (run.size < 8)
-		move_short_blocks(packs, packed, run, 4, false);
+		move_short_blocks(packs, packed, run, 4, false, is_cold);
 	else if (run.size < 16)
-		move_short_blocks(packs, packed, run, 8, false);
+		move_short_blocks(packs, packed, run, 8, false, is_cold);
 	else if (run.size <= 32)
-		move_short_blocks(packs, packed, run, 16, false);
+		move_short_blocks(packs, packed, run, 16, false, is_cold);
 	else if (run.size <= COPY_SHORT)
-		move_short_blocks(packs, packed, run, 32, false);
+		move_short_blocks(packs, packed, run, 32, false, is_cold);
 	else
 		move_few_blocks(packs, packed, run);
 }
 
 static CLT_NOINLINE void pack_many(char *packed, const struct run *run)
 {
-	move_many_blocks(true, packed, *run);
+	move_many_blocks(true, packed, *run, false);
 }
 
 static CLT_NOINLINE void unpack_many(char *packed, const struct run *run)
 {
-	move_many_blocks(false, packed, *run);
+	move_many_blocks(false, packed, *run, false);
+}
+
+/* Each store fills only part of a line, so it has to wait for the rest to come from memory. */
+static CLT_NOINLINE void unpack_cold(char *packed, const struct run *run)
+{
+	move_many_blocks(false, packed, *run, true);
 }
 
 /* An irregular type is a long list of runs with a block or two in each. */
@@ -173,7 +187,10 @@ CLT_INLINE size_t move_part(bool packs, struct walk *walk, char *packed, size_t 
 {
 	struct run part = take_part(walk, len);
 
-	move_blocks(packs, packed, part);
+	if (!packs && walk->is_cold)
+		unpack_cold(packed, &part);
+	else
+		move_blocks(packs, packed, part);
 	return part.count * part.size;
 }
 
@@ -237,6 +254,7 @@ bool walk_begin(struct walk *walk, struct buffer *buffer, const void *base, size
 		enter_loop(walk,
 			   (struct loop){ layout->opt_desc.desc, count, (uintptr_t)base, extent });
 	buffer->len = count * layout->size;
+	walk->is_cold = buffer->len > COLD_SIZE;
 	buffer->count = 0;
 	buffer->packer = &walk->packer;
 	return true;

@@ -30,6 +30,7 @@ struct walk {
 	struct packer packer;
 	struct run run; /* what is left of the one that is under way */
 	size_t done;    /* bytes of its first block */
+	bool is_cold;
 	const dt_elem_desc_t *next;
 	struct loop *loop, *loops; /* the innermost that is under way, and all */
 	struct loop few_loops[WALK_LEVELS];
