@@ -2,7 +2,7 @@
 pkg_check_modules(libfabric REQUIRED IMPORTED_TARGET GLOBAL libfabric>=1.17)
 
 # link/ and engine/. They take libfabric's headers, but do not link it.
-add_library(cleat_engine OBJECT backends/verbs_fork.c)
+add_library(cleat_engine OBJECT backends/cuda/driver.c backends/verbs_fork.c)
 target_include_directories(cleat_engine PUBLIC . ${libfabric_INCLUDE_DIRS})
 target_link_libraries(cleat_engine PUBLIC cleat Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(cleat_engine INTERFACE

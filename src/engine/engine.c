@@ -5,6 +5,7 @@
 #include "base/sys.h"
 #include "engine/core/queue.h"
 #include "engine/core/stats.h"
+#include "engine/device/ipc.h"
 #include "engine/msg/match_queues.h"
 #include "engine/peer/connect.h"
 #include "engine/peer/departure.h"
@@ -51,12 +52,14 @@ int engine_open(const struct engine_config *config, struct engine **opened)
 	engine->lock.needed = config->locked;
 	engine->tunables = config->tunables;
 	engine->ordered = config->ordered;
+	engine->hmem = config->hmem;
 	engine->own_key = address_key(engine_name(engine));
 	engine->pid = getpid();
 	engine->has_rank = config->has_rank;
 	engine->rank = config->rank;
 	engine->queue_size = config->queue_size;
 	clt_pool_init(&engine->ops, sizeof(struct op));
+	clt_pool_init(&engine->device_buffers, sizeof(struct device_buffer));
 	TAILQ_INIT(&engine->unreported);
 	match_queues_init(&engine->queues);
 	engine->status.describe = stats_describe;
@@ -155,10 +158,12 @@ void engine_close(struct engine *engine)
 	LIST_REMOVE(engine, member_node);
 	clt_unlock(&engine->lock);
 	match_queues_destroy(&engine->queues);
+	ipc_close(engine->device_ipc);
 	iface_close(&engine->iface);
 	clt_table_clear(&engine->channel_by_key);
 	clt_table_clear(&engine->op_by_ticket);
 	clt_pool_destroy(&engine->ops);
+	clt_pool_destroy(&engine->device_buffers);
 	completions_destroy(&engine->for_callback);
 	free(engine);
 }

@@ -8,6 +8,7 @@
 #include "engine/core/completion_queue.h"
 #include "engine/core/counter.h"
 #include "engine/data/buffer.h"
+#include "engine/device/device.h"
 #include "engine/rma/atomic.h"
 #include "engine/rma/mr.h"
 #include "link/address.h"
@@ -85,6 +86,7 @@ struct engine_config {
 	bool has_token;    /* keep the name's, which it shares with other contexts */
 	bool locked;       /* calls may come from several threads at once */
 	bool ordered;      /* nothing overtakes a long RMA operation to the same peer */
+	bool hmem;         /* the buffers of sends and RMA operations may be device memory */
 	uint64_t key;      /* a hash of the authorization key; peers must have the same */
 	size_t queue_size; /* RMA operations that may be under way to one peer; others wait */
 	struct engine_tunables tunables;
@@ -132,7 +134,8 @@ struct proxy {
  *
  * Sends add FI_INJECT, FI_REMOTE_CQ_DATA, FI_FENCE, and FI_DELIVERY_COMPLETE or FI_MATCH_COMPLETE.
  * Receives add FI_MULTI_RECV (with one iovec), FI_PEEK, FI_CLAIM and FI_DISCARD; their addr is
- * FI_ADDR_UNSPEC to take any sender. Untagged requests have tag and ignore 0.
+ * FI_ADDR_UNSPEC to take any sender. They add FI_HMEM if their buffer may be device memory.
+ * Untagged requests have tag and ignore 0.
  */
 struct request {
 	struct buffer buffer;
@@ -163,6 +166,7 @@ struct rma_op {
 	X(staged_bytes) /* of rendezvous, received through shared memory */                        \
 	X(direct_bytes) /* of rendezvous, read from the sender's memory */                         \
 	X(mapped_bytes) /* that this end copied to or from a peer's shared regions */              \
+	X(device_bytes) /* that this end copied from device to device */                           \
 	X(accesses)     /* RMA and atomic operations started */                                    \
 	X(served)       /* those of peers that this end knows to have succeeded */                 \
 	X(refused)                                                                                 \

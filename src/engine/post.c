@@ -1,5 +1,6 @@
 /* The calls that start an operation. Each tries its fast path, and else looks for the peer. */
 #include "base/log.h"
+#include "engine/hmem.h"
 #include "engine/msg/receive.h"
 #include "engine/msg/send.h"
 #include "engine/peer/connect.h"
@@ -58,7 +59,8 @@ static int after_error(struct engine *engine, const struct request *request, uin
 		engine->has_pending = true;
 		progress(engine);
 	}
-	if (error == -FI_EAGAIN || error == -FI_ENOMEM || error == -FI_EINVAL)
+	if (error == -FI_EAGAIN || error == -FI_ENOMEM || error == -FI_EINVAL ||
+	    error == -FI_EFAULT)
 		return error;
 	by_completion = fails_by_completion(request, error) && !clt_pool_reserve(&engine->ops);
 	if (by_completion)
@@ -78,7 +80,9 @@ static CLT_NOINLINE int transmit(struct engine *engine, const struct request *re
 
 	if (!error && channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
-	if (!error)
+	if (!error && clt_unlikely(channel->states & CHANNEL_HMEM))
+		error = hmem_transmit(channel, request, rma_op);
+	else if (!error)
 		error = rma_op ? rma_on(channel, rma_op) : send_on(channel, request);
 	return error ? after_error(engine, request, direction, error) : 0;
 }
@@ -182,13 +186,19 @@ ssize_t engine_rma(struct engine *engine, const struct rma_op *rma_op)
 	return result;
 }
 
+static int receive_as_asked(struct engine *engine, const struct request *request, uint64_t source)
+{
+	return clt_unlikely(request->flags & FI_HMEM) ? hmem_receive(engine, request, source)
+						      : receive_from(engine, request, source);
+}
+
 /* A peek that finds nothing looks once more after progress, and then fails by its completion. */
 static int peek_again(struct engine *engine, const struct request *request, uint64_t source)
 {
 	int error;
 
 	progress(engine);
-	error = receive_from(engine, request, source);
+	error = receive_as_asked(engine, request, source);
 	if (error != -FI_ENOMSG)
 		return error;
 	if (clt_pool_reserve(&engine->ops))
@@ -221,7 +231,7 @@ static CLT_NOINLINE ssize_t receive_any(struct engine *engine, const struct requ
 		return postpone(engine, &(struct rma_op){ .request = *request }, FI_RECV);
 	error = find_source(engine, request, &source);
 	if (!error)
-		error = receive_from(engine, request, source);
+		error = receive_as_asked(engine, request, source);
 	return error == -FI_ENOMSG && request->flags & FI_PEEK ? peek_again(engine, request, source)
 							       : error;
 }

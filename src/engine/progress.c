@@ -13,6 +13,7 @@
 #include "engine/rma/direct.h"
 #include "engine/rma/initiator.h"
 #include "engine/rma/target.h"
+#include "engine/rndv/device.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 #include "engine/rndv/shared.h"
@@ -41,6 +42,8 @@ static int dispatch(struct channel *channel, const struct arrival *arrival)
 		return rndv_on_cts(channel, arrival);
 	case FRAME_DATA:
 		return rndv_on_data(channel, arrival);
+	case FRAME_EXPORT:
+		return rndv_device_on_export(channel, arrival);
 	case FRAME_BULK_CTS:
 		return rndv_net_on_cts(channel, arrival);
 	case FRAME_DECLINE:

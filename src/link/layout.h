@@ -8,7 +8,7 @@
 #include "ipc/service.h"
 
 enum {
-	LAYOUT_VERSION = 7,
+	LAYOUT_VERSION = 8,
 	FRAME_WORDS = 7,
 	/* The link's own kind. Later frames are in the next ring, or in ring flags - 1. */
 	FRAME_GROW = 0,
@@ -22,6 +22,7 @@ enum {
 	SWAP_OFFSET = 1 << 30, /* a payload at this offset or above is in that block of swap */
 	MR_SLOTS = 2048,
 	MR_SLOT_WORDS = 12,
+	DEVICE_EXPORTS = 1024,
 	BELL_WORDS = 7,
 	BELL_COUNT = BELL_WORDS * 64,
 	LINE_PAIR = 2 * CLT_CACHE_LINE, /* processors fetch lines in pairs */
@@ -159,6 +160,7 @@ struct segment {
 	_Alignas(LINE_PAIR) atomic_int core; /* one more than where its owner last polled, or 0 */
 	_Alignas(4096) char blocks[BLOCK_COUNT][BLOCK_SIZE];
 	struct mr_slot mr_table[MR_SLOTS];
+	_Atomic uint64_t device_exports[DEVICE_EXPORTS]; /* see engine/device/ipc.h */
 };
 
 _Static_assert(offsetof(struct segment, blocks) >= SPARE_SIZE, "low offsets mean the spare");

@@ -8,6 +8,7 @@
 #include "provider/provider.h"
 
 #define ACCESS_RIGHTS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE | REMOTE_RIGHTS)
+#define HMEM_HINTS (FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC) /* CUDA says so too */
 
 struct mr {
 	struct fid_mr fid;
@@ -128,9 +129,12 @@ static int check_attr(const struct domain *domain, const struct fi_mr_attr *attr
 			 ENGINE_IOV_LIMIT);
 		return -FI_EINVAL;
 	}
-	if (has_version(domain, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)
-		return unsupported("device memory (FI_HMEM)");
-	return object_check_flags("fi_mr_reg", flags, FI_RMA_EVENT);
+	if (has_version(domain, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM &&
+	    (attr->iface != FI_HMEM_CUDA || !(domain->caps & FI_HMEM)))
+		return unsupported(
+			"device memory other than CUDA's, or in a domain without FI_HMEM");
+	return object_check_flags("fi_mr_reg", flags,
+				  FI_RMA_EVENT | (domain->caps & FI_HMEM ? HMEM_HINTS : 0));
 }
 
 static int describe(const struct domain *domain, const struct fi_mr_attr *attr,
@@ -149,6 +153,8 @@ static int describe(const struct domain *domain, const struct fi_mr_attr *attr,
 				"a region cannot reach past the end of the address space");
 	}
 	buffer_set(&extent->memory, attr->mr_iov, attr->iov_count, len);
+	region->hmem = domain->caps & FI_HMEM;
+	region->is_on_device = region->hmem && len && device_holds(&extent->memory);
 	extent->rights = attr->access & REMOTE_RIGHTS;
 	if (domain->mr_mode & (CLT_FI_MR_BASIC | FI_MR_VIRT_ADDR))
 		extent->base = (uintptr_t)extent->memory.iov[0].iov_base;

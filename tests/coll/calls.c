@@ -377,7 +377,7 @@ static void unpack_nothing(struct packer *packer, size_t offset, const void *fro
 /* Member 0 has 2 GiB for member 2, and the others have a byte for member 0. */
 static bool lopsided_piece(const struct coll_side *side, unsigned peer, struct buffer *buffer)
 {
-	static struct packer packer = { pack_nothing, unpack_nothing, MEMORY_HOST };
+	static struct packer packer = { pack_nothing, unpack_nothing, .memory = MEMORY_HOST };
 	unsigned me = (unsigned)side->len, from = side->stride ? me : peer, to = me + peer - from;
 
 	*buffer = (struct buffer){ from ? !to : to == 2 ? 2048 * CLT_MIB : 0, .packer = &packer };

@@ -1,6 +1,7 @@
 # The stand-in answers to the names of both of NVIDIA's libraries.
 set(stand_in_dir ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
-add_library(cuda_stand_in SHARED stand_in.c stand_in_host.c stand_in_streams.c)
+add_library(cuda_stand_in SHARED stand_in.c stand_in_clients.c stand_in_host.c stand_in_ipc.c
+	stand_in_streams.c)
 target_include_directories(cuda_stand_in PUBLIC .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_stand_in PRIVATE PkgConfig::uring Threads::Threads)
 set_target_properties(cuda_stand_in PROPERTIES
@@ -25,4 +26,13 @@ if(NOT CLEAT_SANITIZE)
 	add_test(NAME cuda_copy COMMAND cuda_copy 4)
 	set_tests_properties(cuda_copy PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${stand_in_dir}
 		SKIP_REGULAR_EXPRESSION "cuInit gave CUDA error 100")
+endif()
+
+# Device buffers in the provider, on one host and between two.
+if(TARGET cleat-fi AND NOT CMAKE_CROSSCOMPILING)
+	cleat_test(hmem SOURCES hmem.c hmem_handles.c hmem_messages.c hmem_rma.c
+		LIBRARIES harness cuda_stand_in)
+	add_test(NAME hosts_hmem COMMAND ${PROJECT_SOURCE_DIR}/scripts/hosts env -u FI_CLEAT_INNER
+		$<TARGET_FILE:test_hmem> * /run/netns/10.77.0.2)
+	set_tests_properties(hosts_hmem PROPERTIES LABELS hosts SKIP_RETURN_CODE 77)
 endif()

@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cuda/stand_in.h"
+#include "cuda/memory.h"
 #include "support/test.h"
 
 #define PAGES(count) ((size_t)(count)*64 * CLT_KIB)
@@ -21,19 +21,6 @@
 #define assert_soon(condition)                                                                     \
 	for (int tries = 0; !(condition); tries++, usleep(1000))                                   \
 	assert_true(tries < 20000)
-
-static inline void use_device(int ordinal)
-{
-	void *context;
-	int device;
-
-	cuCtxGetCurrent(&context);
-	if (context)
-		cuCtxPopCurrent_v2(&context);
-	cuDeviceGet(&device, ordinal);
-	cuDevicePrimaryCtxRetain(&context, device);
-	cuCtxPushCurrent_v2(context);
-}
 
 static inline uintptr_t allocate(size_t len)
 {

@@ -1,6 +1,7 @@
 /* The stand-in's devices, contexts and callbacks. */
 #include "cuda/stand_in_parts.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,13 +9,13 @@
 
 #include "base/util.h"
 
-#define MEMORY (64 * CLT_MIB)
+#define MEMORY (512 * CLT_MIB)
 #define BLOCK (2 * CLT_MIB)
 #define RESERVATION (16 * CLT_MIB) /* follows the rest of the memory */
 
 enum {
 	DEVICES = 2,
-	MOST_ALLOCATIONS = 32,
+	MOST_ALLOCATIONS = 64,
 	ALIGNMENT = 512,
 	CALL_MAP = 551,
 	CALL_ALLOC_ASYNC = 598,
@@ -24,6 +25,8 @@ enum {
 
 pthread_mutex_t stand_in_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
+struct stand_in_totals stand_in_totals;
+
 static struct piece pieces[MOST_ALLOCATIONS];
 
 static int contexts[DEVICES] = { 0, 1 }; /* each holds its device's ordinal */
@@ -31,7 +34,7 @@ static _Thread_local int *stack[4];
 static _Thread_local unsigned depth;
 static _Thread_local bool calling_back;
 static uintptr_t base;
-static int file;
+static int file = -1;
 
 static struct {
 	cupti_callback *callback;
@@ -39,25 +42,78 @@ static struct {
 	bool enabled[DOMAIN_RESOURCES + 1][1024];
 } tool;
 
+static void before_fork(void)
+{
+	pthread_mutex_lock(&stand_in_lock);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&stand_in_lock);
+}
+
+static void in_child(void)
+{
+	stand_in_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	stand_in_totals = (struct stand_in_totals){ 0 };
+	memset(pieces, 0, sizeof(pieces));
+	file = -1;
+	depth = 0;
+	stand_in_forget_host();
+	stand_in_forget_streams();
+}
+
 int cuInit(unsigned flags)
 {
 	LOCKED;
 
-	if (base)
+	if (file >= 0)
 		return CUDA_OK;
 	if (!stand_in_start_host())
 		return CUDA_NO_DEVICE;
-	base = (uintptr_t)mmap(NULL, MEMORY + RESERVATION + BLOCK, PROT_NONE,
-			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	base = clt_align_up(base, BLOCK);
+	if (!base) {
+		base = (uintptr_t)mmap(NULL, MEMORY + RESERVATION + BLOCK, PROT_NONE,
+				       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		base = clt_align_up(base, BLOCK);
+		pthread_atfork(before_fork, in_parent, in_child);
+	}
 	file = memfd_create("device", MFD_CLOEXEC);
-	return ftruncate(file, MEMORY + RESERVATION) ? CUDA_NO_MEMORY : CUDA_OK;
+	return ftruncate(file, INT64_MAX / 2) ? CUDA_NO_MEMORY : CUDA_OK;
 }
 
-int stand_in_file(uintptr_t addr, uint64_t *offset)
+bool stand_in_is_device_address(uintptr_t addr)
 {
-	*offset = addr - base;
-	return *offset < MEMORY + RESERVATION ? file : -1;
+	return addr - base < MEMORY + RESERVATION;
+}
+
+uint64_t stand_in_table_offset(uintptr_t addr)
+{
+	return (addr - base) / ALIGNMENT * sizeof(uint64_t);
+}
+
+struct stand_in_totals stand_in_count(void)
+{
+	LOCKED;
+
+	return stand_in_totals;
+}
+
+/* An importer may still read what was exported. */
+void stand_in_drop(struct piece *piece)
+{
+	if (piece->len && piece->exporter) {
+		close(piece->file);
+		stand_in_totals.mappings--;
+	} else if (piece->len && !piece->is_exported) {
+		fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)piece->offset,
+			  (off_t)piece->len);
+	}
+	piece->len = 0;
+}
+
+struct piece *stand_in_piece_number(size_t index)
+{
+	return index < MOST_ALLOCATIONS ? &pieces[index] : NULL;
 }
 
 int cuDeviceGetCount(int *count)
@@ -115,7 +171,7 @@ void stand_in_finish_frees(void)
 {
 	for (struct piece *piece = pieces; piece < pieces + MOST_ALLOCATIONS; piece++)
 		if (piece->is_doomed)
-			piece->len = 0;
+			stand_in_drop(piece);
 }
 
 static void call_back(enum cupti_domain domain, uint32_t id, const void *data)
@@ -135,7 +191,7 @@ static void report_call(uint32_t id, const void *parameters, const int *result)
 	call_back(DOMAIN_CALLS, id, &call);
 }
 
-static struct piece *piece_in(uintptr_t addr, size_t len)
+struct piece *stand_in_piece_in(uintptr_t addr, size_t len)
 {
 	for (struct piece *piece = pieces; piece < pieces + MOST_ALLOCATIONS; piece++)
 		if (piece->len && addr < piece->addr + piece->len && piece->addr < addr + len)
@@ -147,7 +203,7 @@ uint64_t stand_in_serial(uintptr_t addr)
 {
 	LOCKED;
 
-	return piece_in(addr, 1) ? piece_in(addr, 1)->serial : 0;
+	return stand_in_piece_in(addr, 1) ? stand_in_piece_in(addr, 1)->serial : 0;
 }
 
 struct piece stand_in_piece(uintptr_t addr, size_t len, uint32_t made_by)
@@ -155,16 +211,17 @@ struct piece stand_in_piece(uintptr_t addr, size_t len, uint32_t made_by)
 	static uint64_t serial;
 
 	serial++;
-	return (struct piece){ addr, len, serial, serial, made_by, stand_in_context(), false };
+	return (struct piece){ addr, len, serial, serial, made_by, .context = stand_in_context() };
 }
 
 void stand_in_remap(uintptr_t addr)
 {
 	LOCKED;
 
-	piece_in(addr, 1)->serial = stand_in_piece(0, 0, 0).serial;
+	stand_in_piece_in(addr, 1)->serial = stand_in_piece(0, 0, 0).serial;
 }
 
+/* Each allocation has new bytes. Mappings in the reservation lie side by side in the file too. */
 static void add_piece(uint32_t id, uintptr_t addr, size_t len)
 {
 	struct piece *spare = pieces;
@@ -172,16 +229,21 @@ static void add_piece(uint32_t id, uintptr_t addr, size_t len)
 	while (spare->len)
 		spare++;
 	*spare = stand_in_piece(addr, len, id);
+	spare->file = file;
+	spare->offset = id == CALL_MAP ? addr - base : (spare->serial + 1) * MEMORY;
+	if (pwrite(file, &spare->offset, sizeof(spare->offset),
+		   (off_t)stand_in_table_offset(addr)) < 0)
+		abort();
 }
 
 /* The lowest address that fits, so that a freed one is used again at once. */
-static int place(uint32_t id, uintptr_t *addr, size_t len)
+int stand_in_place(uint32_t id, uintptr_t *addr, size_t len)
 {
 	uintptr_t at = base;
 
 	if (stand_in_has_unmapped_pin())
 		return CUDA_ALREADY_MAPPED;
-	for (const struct piece *taken; (taken = piece_in(at, len));)
+	for (const struct piece *taken; (taken = stand_in_piece_in(at, len));)
 		at = clt_align_up(taken->addr + taken->len, len < BLOCK ? ALIGNMENT : BLOCK);
 	if (at + len > base + MEMORY)
 		return CUDA_NO_MEMORY;
@@ -196,7 +258,7 @@ static int allocate(uint32_t id, const void *parameters, uintptr_t *addr, size_t
 	int result;
 
 	report_call(id, parameters, NULL);
-	result = stand_in_context() ? place(id, addr, len) : CUDA_NO_CONTEXT;
+	result = stand_in_context() ? stand_in_place(id, addr, len) : CUDA_NO_CONTEXT;
 	report_call(id, parameters, &result);
 	return result;
 }
@@ -226,7 +288,7 @@ int cuLibraryGetManaged(uintptr_t *addr, size_t *len, void *library, const char 
 	LOCKED;
 
 	*len = BLOCK;
-	return place(LIBRARY_VARIABLE, addr, *len);
+	return stand_in_place(LIBRARY_VARIABLE, addr, *len);
 }
 
 /* The library has a module in the last device's context only. */
@@ -238,7 +300,7 @@ int cuLibraryUnload(void *library)
 	call_back(DOMAIN_RESOURCES, RESOURCE_MODULE_ENDS, &context);
 	for (struct piece *piece = pieces; piece < pieces + MOST_ALLOCATIONS; piece++)
 		if (piece->made_by == LIBRARY_VARIABLE)
-			piece->len = 0;
+			stand_in_drop(piece);
 	return CUDA_OK;
 }
 
@@ -252,14 +314,14 @@ int cuMemAllocPitch_v2(uintptr_t *addr, size_t *pitch, size_t width, size_t heig
 static int release(uint32_t id, uintptr_t addr)
 {
 	LOCKED;
-	struct piece *piece = piece_in(addr, 1);
+	struct piece *piece = stand_in_piece_in(addr, 1);
 	int result = piece && piece->addr == addr ? CUDA_OK : CUDA_BAD_VALUE;
 
 	report_call(id, &addr, NULL);
 	if (result == CUDA_OK && id == CALL_FREE_ASYNC)
 		piece->is_doomed = true;
 	else if (result == CUDA_OK)
-		piece->len = 0;
+		stand_in_drop(piece);
 	report_call(id, &addr, &result);
 	return result;
 }
@@ -285,7 +347,7 @@ int cuMemMap(uintptr_t addr, size_t len, size_t offset, uint64_t handle, uint64_
 {
 	LOCKED;
 
-	if (piece_in(addr, len))
+	if (stand_in_piece_in(addr, len))
 		return CUDA_BAD_VALUE;
 	add_piece(CALL_MAP, addr, len);
 	return CUDA_OK;
@@ -295,8 +357,8 @@ int cuMemUnmap(uintptr_t addr, size_t len)
 {
 	LOCKED;
 
-	for (struct piece *piece; (piece = piece_in(addr, len));)
-		piece->len = 0;
+	for (struct piece *piece; (piece = stand_in_piece_in(addr, len));)
+		stand_in_drop(piece);
 	return CUDA_OK;
 }
 
@@ -308,8 +370,9 @@ int cuDevicePrimaryCtxReset_v2(int device)
 	call_back(DOMAIN_RESOURCES, RESOURCE_CONTEXT_ENDS, &context);
 	for (struct piece *piece = pieces; piece < pieces + MOST_ALLOCATIONS; piece++)
 		if (piece->context == context)
-			piece->len = 0;
+			stand_in_drop(piece);
 	stand_in_drop_pins(context);
+	stand_in_end_fault();
 	return CUDA_OK;
 }
 
@@ -323,7 +386,10 @@ static void answer(const struct piece *piece, unsigned type, enum pointer_attrib
 
 	switch (attribute) {
 	case POINTER_CONTEXT:
-		*(void **)value = piece->context;
+		*(void **)value = id == CALL_MAP || id == CALL_ALLOC_ASYNC ? NULL : piece->context;
+		break;
+	case POINTER_COPIES_WAIT:
+		*(bool *)value = piece->copies_wait;
 		break;
 	case POINTER_MEMORY_TYPE:
 		*(unsigned *)value = type;
@@ -368,7 +434,7 @@ static void answer_all(unsigned count, const enum pointer_attribute *attributes,
 		       uintptr_t addr)
 {
 	LOCKED;
-	const struct piece *device = piece_in(addr, 1);
+	const struct piece *device = stand_in_piece_in(addr, 1);
 	const struct piece *piece = device ? device : stand_in_pin_at(addr);
 
 	for (unsigned i = 0; piece && i < count; i++)
@@ -385,7 +451,9 @@ int cuPointerGetAttributes(unsigned count, const enum pointer_attribute *attribu
 {
 	if (calling_back)
 		abort();
-	if (addr - base < MEMORY + RESERVATION || stand_in_pinned_count())
+	if (!base)
+		return CUDA_NOT_STARTED;
+	if (stand_in_is_device_address(addr) || stand_in_pinned_count())
 		answer_all(count, attributes, values, addr);
 	return CUDA_OK;
 }

@@ -3,6 +3,7 @@
  * as NVIDIA's headers say; docs/cuda.md tells the two apart. It has two devices, whose memory is a
  * file behind a range of inaccessible addresses. Registered host memory is really pinned, by
  * io_uring, and copies go through those pages. Queued work runs only when someone waits for it.
+ * A forked child starts afresh, as a new process would.
  */
 #ifndef TESTS_CUDA_STAND_IN_H
 #define TESTS_CUDA_STAND_IN_H
@@ -10,8 +11,10 @@
 #include "backends/cuda/driver.h"
 
 enum {
-	CUDA_NO_CONTEXT = 201,
+	CUDA_NOT_STARTED = 3,
 	CUDA_ALREADY_MAPPED = 208,
+	CUDA_BAD_HANDLE = 400,
+	CUDA_BAD_ADDRESS = 700,
 	CUDA_NOT_PINNED = 713,
 	CUDA_BREAKS_CAPTURE = 900,
 	CUDA_CAPTURE_IS_BROKEN = 901,
@@ -67,6 +70,26 @@ int cuMemFreeHost(void *addr);
 int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, void *handle);
 int cuMemcpyHtoD_v2(uintptr_t to, const void *from, size_t len);
 int cuMemcpyDtoH_v2(void *to, uintptr_t from, size_t len);
+/* It returns before it has copied, unless the memory has POINTER_COPIES_WAIT. */
+int cuMemcpyDtoD_v2(uintptr_t to, uintptr_t from, size_t len);
+/* The copies run last first, since a batch has no order. */
+int cuMemcpyBatchAsync_v2(uintptr_t *to, uintptr_t *from, size_t *len, size_t count,
+			  struct copy_attributes *attributes, size_t *firsts,
+			  size_t attribute_count, void *handle);
+int cuPointerSetAttribute(const void *value, enum pointer_attribute attribute, uintptr_t addr);
+
+int cuIpcGetMemHandle(struct ipc_handle *bytes, uintptr_t addr);
+int cuIpcOpenMemHandle_v2(uintptr_t *addr, struct ipc_handle bytes, unsigned flags);
+int cuIpcCloseMemHandle(uintptr_t addr);
+
+int cuCtxSetCurrent(void *context);
+int cuCtxGetDevice(int *device);
+int cuDeviceCanAccessPeer(int *can, int device, int peer);
+int cuDeviceGetPCIBusId(char *text, int size, int device);
+int cuEventQuery(void *event);
+int cuIpcGetEventHandle(struct ipc_handle *handle, void *event);
+int cuPointerGetAttribute(void *value, enum pointer_attribute attribute, uintptr_t addr);
+int cuMemGetAddressRange_v2(uintptr_t *start, size_t *len, uintptr_t addr);
 
 int cuptiSubscribe(void **subscriber, cupti_callback *callback, void *context);
 int cuptiUnsubscribe(void *subscriber);
@@ -80,6 +103,20 @@ void stand_in_remap(uintptr_t addr);
 unsigned stand_in_pinned_count(void);
 /* The bytes that copies have taken from pageable memory or brought to it. */
 size_t stand_in_pageable_bytes(void);
+
+struct stand_in_totals {
+	unsigned issues, copies,
+		waits;           /* calls that queue copies, those copies, waits for streams */
+	unsigned exports, opens; /* of IPC handles */
+	unsigned mappings;       /* that are open now, and so keep a peer's memory in use */
+};
+
+struct stand_in_totals stand_in_count(void);
+void stand_in_refuse_handles(bool from_now_on);
+/* Has the next wait for a stream call this first. */
+void stand_in_before_wait(void (*call)(void));
+/* As after a kernel's fault: every wait fails until the device is reset. */
+void stand_in_fault(void);
 
 /* A kernel on a stream of its own, and how many calls have had to wait for it. */
 void stand_in_begin_kernel(void);

@@ -28,6 +28,12 @@ bool stand_in_start_host(void)
 	return !io_uring_queue_init(1, &ring, 0) && !io_uring_register_buffers_sparse(&ring, SLOTS);
 }
 
+void stand_in_forget_host(void)
+{
+	memset(pins, 0, sizeof(pins));
+	pin_count = 0;
+}
+
 /* By bytes: neighbours in one page do not overlap. */
 static struct piece *pin_in(uintptr_t addr, size_t len)
 {
@@ -166,13 +172,17 @@ static ssize_t move_pinned(int slot, bool upload, int file, void *host, size_t l
 static int move(bool upload, uintptr_t device, void *host, size_t len)
 {
 	const struct piece *pin = pin_in((uintptr_t)host, 1);
+	const struct piece *first = stand_in_piece_in(device, 1);
+	const struct piece *last = stand_in_piece_in(device + len - 1, 1);
 	uint64_t offset;
-	int file = stand_in_file(device, &offset);
 	ssize_t moved;
+	int file;
 
-	if (!stand_in_serial(device) || !stand_in_serial(device + len - 1) ||
+	if (!first || !last || last->offset - first->offset != last->addr - first->addr ||
 	    (pin && (uintptr_t)host + len > pin->addr + pin->len))
 		return CUDA_BAD_VALUE;
+	file = first->file;
+	offset = first->offset + (device - first->addr);
 	pageable_bytes += pin ? 0 : len;
 	if (pin && pin->made_by == REGISTERED)
 		moved = move_pinned(pin - pins, upload, file, host, len, offset);
@@ -195,10 +205,9 @@ static int move_between_devices(uintptr_t to, uintptr_t from, size_t len)
 
 int stand_in_copy(uintptr_t to, uintptr_t from, size_t len)
 {
-	uint64_t offset;
-	bool to_device = stand_in_file(to, &offset) >= 0;
+	bool to_device = stand_in_is_device_address(to);
 
-	if (stand_in_file(from, &offset) >= 0)
+	if (stand_in_is_device_address(from))
 		return to_device ? move_between_devices(to, from, len)
 				 : move(false, from, (void *)to, len);
 	if (to_device)

@@ -3,10 +3,16 @@
 #define TESTS_CUDA_STAND_IN_PARTS_H
 
 #include <pthread.h>
+#include <sys/types.h>
 
 #include "cuda/stand_in.h"
 
 extern pthread_mutex_t stand_in_lock;
+extern struct stand_in_totals stand_in_totals;
+
+enum {
+	CALL_OPEN_IPC = 567
+};
 
 static inline void stand_in_unlock(const int *unused)
 {
@@ -26,16 +32,30 @@ struct piece {
 	uint32_t made_by;
 	int *context;
 	bool is_doomed; /* by a free that its stream has yet to reach */
+	/* Of device memory. */
+	int file;
+	uint64_t offset; /* of its bytes there */
+	bool copies_wait, is_exported;
+	/* Of a mapping by an IPC handle. */
+	pid_t exporter;
+	uint64_t exported_serial;
+	unsigned opens;
 };
 
-/* stand_in.c. The file is -1 for an address that is not a device's. */
+/* stand_in.c */
 struct piece stand_in_piece(uintptr_t addr, size_t len, uint32_t made_by);
 int *stand_in_context(void);
-int stand_in_file(uintptr_t addr, uint64_t *offset);
+bool stand_in_is_device_address(uintptr_t addr);
+struct piece *stand_in_piece_in(uintptr_t addr, size_t len);
+struct piece *stand_in_piece_number(size_t index); /* NULL past the last */
+int stand_in_place(uint32_t made_by, uintptr_t *addr, size_t len);
+void stand_in_drop(struct piece *piece);
+uint64_t stand_in_table_offset(uintptr_t addr);
 void stand_in_finish_frees(void);
 
 /* stand_in_host.c */
 bool stand_in_start_host(void);
+void stand_in_forget_host(void);
 const struct piece *stand_in_pin_at(uintptr_t addr);
 bool stand_in_has_unmapped_pin(void);
 void stand_in_drop_pins(const int *context);
@@ -44,5 +64,7 @@ int stand_in_copy(uintptr_t to, uintptr_t from, size_t len);
 /* stand_in_streams.c. The first begins each call that a capture forbids, and gives its error. */
 int stand_in_begin_unsafe_call(void);
 void stand_in_wait_for_kernel(void);
+void stand_in_forget_streams(void);
+void stand_in_end_fault(void);
 
 #endif

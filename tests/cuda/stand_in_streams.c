@@ -1,11 +1,13 @@
 /* The stand-in's streams, events, captures and kernel. */
 #include "cuda/stand_in_parts.h"
 
+#include <string.h>
 #include <time.h>
 
 enum {
-	MOST_QUEUED = 64,
-	MOST_HANDLES = 256,
+	MOST_QUEUED = 256,
+	MOST_STREAMS = 256,
+	MOST_EVENTS = 4096,
 	CAPTURE_ACTIVE = 1,
 	CAPTURE_BROKEN = 2
 };
@@ -25,19 +27,46 @@ struct event {
 };
 
 /* A reset frees handles too, so they do not come from malloc. None is used twice. */
-static struct stream streams[MOST_HANDLES], *capturing;
-static struct event events[MOST_HANDLES];
+static struct stream streams[MOST_STREAMS], *capturing;
+static struct event events[MOST_EVENTS];
 static unsigned stream_count = 1, event_count; /* the first stream is the default one */
 static int capture_status;
 static _Thread_local int capture_mode;
 
 static pthread_cond_t kernel_ends = PTHREAD_COND_INITIALIZER;
-static bool kernel_runs;
+static bool kernel_runs, has_fault;
 static unsigned kernel_waits;
+static void (*before_wait)(void);
 
 static struct stream *stream_of(void *handle)
 {
 	return handle ? handle : streams;
+}
+
+void stand_in_forget_streams(void)
+{
+	memset(streams, 0, stream_count * sizeof(*streams));
+	capturing = NULL;
+	kernel_runs = has_fault = false;
+}
+
+void stand_in_before_wait(void (*call)(void))
+{
+	LOCKED;
+
+	before_wait = call;
+}
+
+void stand_in_fault(void)
+{
+	LOCKED;
+
+	has_fault = true;
+}
+
+void stand_in_end_fault(void)
+{
+	has_fault = false;
 }
 
 static int break_capture(void)
@@ -91,6 +120,10 @@ static int run_until(struct stream *stream, uint64_t queued)
 {
 	int result = CUDA_OK;
 
+	if (has_fault) {
+		stream->done = queued;
+		return CUDA_BAD_ADDRESS;
+	}
 	for (; stream->done < queued; stream->done++) {
 		size_t at = stream->done % MOST_QUEUED;
 		int failure = stand_in_copy(stream->copies[at].to, stream->copies[at].from,
@@ -106,14 +139,14 @@ static bool is_pageable(uintptr_t addr)
 	return !stand_in_serial(addr) && !stand_in_pin_at(addr);
 }
 
-int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, void *handle)
+static int queue(uintptr_t to, uintptr_t from, size_t len, void *handle)
 {
-	LOCKED;
 	struct stream *stream = stream_of(handle);
 	size_t at = stream->queued % MOST_QUEUED;
 
 	if (!stand_in_context())
 		return CUDA_NO_CONTEXT;
+	stand_in_totals.copies++;
 	stream->copies[at].to = to;
 	stream->copies[at].from = from;
 	stream->copies[at].len = len;
@@ -122,11 +155,57 @@ int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, void *handle)
 	return CUDA_OK;
 }
 
+int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, void *handle)
+{
+	LOCKED;
+
+	stand_in_totals.issues++;
+	return queue(to, from, len, handle);
+}
+
+int cuMemcpyBatchAsync_v2(uintptr_t *to, uintptr_t *from, size_t *len, size_t count,
+			  struct copy_attributes *attributes, size_t *firsts,
+			  size_t attribute_count, void *handle)
+{
+	LOCKED;
+	int result = CUDA_OK;
+
+	if (!handle || !attribute_count || attribute_count > count || firsts[0] ||
+	    attributes->source_order != SOURCE_IN_STREAM_ORDER)
+		return CUDA_BAD_VALUE;
+	stand_in_totals.issues++;
+	while (count-- && !result)
+		result = queue(to[count], from[count], len[count], handle);
+	return result;
+}
+
+int cuMemcpyDtoD_v2(uintptr_t to, uintptr_t from, size_t len)
+{
+	LOCKED;
+	const struct piece *piece = stand_in_piece_in(to, 1);
+	int result = queue(to, from, len, NULL);
+
+	return result || !piece || !piece->copies_wait ? result
+						       : run_until(streams, streams->queued);
+}
+
+int cuPointerSetAttribute(const void *value, enum pointer_attribute attribute, uintptr_t addr)
+{
+	LOCKED;
+	struct piece *piece = stand_in_piece_in(addr, 1);
+	int result = stand_in_begin_unsafe_call();
+
+	if (result || !piece || attribute != POINTER_COPIES_WAIT)
+		return result ? result : CUDA_BAD_VALUE;
+	piece->copies_wait = *(const unsigned *)value;
+	return run_until(streams, streams->queued);
+}
+
 int cuStreamCreate(void **handle, unsigned flags)
 {
 	LOCKED;
 
-	if (stream_count == MOST_HANDLES)
+	if (stream_count == MOST_STREAMS)
 		return CUDA_NO_MEMORY;
 	streams[stream_count].is_blocking = !(flags & STREAM_NON_BLOCKING);
 	*handle = &streams[stream_count++];
@@ -148,6 +227,10 @@ int cuStreamSynchronize(void *handle)
 		return result;
 	if (cuStreamIsCapturing(handle, &status) || status)
 		return break_capture();
+	if (before_wait)
+		before_wait();
+	before_wait = NULL;
+	stand_in_totals.waits++;
 	result = run_until(stream, stream->queued);
 	stand_in_finish_frees();
 	return result;
@@ -157,7 +240,7 @@ int cuEventCreate(void **event, unsigned flags)
 {
 	LOCKED;
 
-	if (event_count == MOST_HANDLES)
+	if (event_count == MOST_EVENTS)
 		return CUDA_NO_MEMORY;
 	*event = &events[event_count++];
 	return CUDA_OK;

@@ -119,7 +119,7 @@ static struct buffer array_open(struct array *array, enum shape shape, size_t le
 {
 	*array = (struct array){
 		.packer = { pack, unpack,
-			    shape == STRIDED_ON_DEVICE ? MEMORY_DEVICE : MEMORY_HOST },
+			    .memory = shape == STRIDED_ON_DEVICE ? MEMORY_DEVICE : MEMORY_HOST },
 		.len = len,
 		.stride = shape == CONTIGUOUS ? BLOCK : STRIDE,
 	};

@@ -74,7 +74,7 @@ void take_changes(void *bytes, size_t len)
 struct frame_head take_frame(uint64_t words[FRAME_WORDS])
 {
 	uint8_t kind = take_byte(), flags = take_byte(), count = take_byte();
-	struct frame_head head = { .kind = kind < 250 ? kind % (FRAME_WAKE + 2) : kind,
+	struct frame_head head = { .kind = kind < 250 ? kind % (FRAME_EXPORT + 2) : kind,
 				   .flags = flags % 64,
 				   .words = count < 250 ? count % (FRAME_WORDS + 1) : count,
 				   .len = take_number() };

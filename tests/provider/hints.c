@@ -167,12 +167,13 @@ static void an_offer_serves_as_hints(void **state)
 
 static void what_is_not_supported_is_refused(void **state)
 {
-	EXPECT_REFUSED(caps |= FI_HMEM);
+	if (!dlopen("libcuda.so.1", RTLD_LAZY))
+		EXPECT_REFUSED(caps |= FI_HMEM);
 	EXPECT_REFUSED(caps |= FI_MULTICAST);
 	EXPECT_REFUSED(caps |= (uint64_t)1 << 46);
 	EXPECT_REFUSED(addr_format = FI_SOCKADDR_IB);
-	EXPECT_REFUSED(tx_attr->caps = FI_HMEM);
-	EXPECT_REFUSED(rx_attr->caps = FI_HMEM);
+	EXPECT_REFUSED(tx_attr->caps = FI_MULTICAST);
+	EXPECT_REFUSED(rx_attr->caps = FI_MULTICAST);
 	EXPECT_REFUSED(tx_attr->op_flags = FI_MULTICAST);
 	EXPECT_REFUSED(tx_attr->comp_order = CLT_FI_ORDER_STRICT);
 	EXPECT_REFUSED(rx_attr->comp_order = CLT_FI_ORDER_STRICT);
@@ -265,8 +266,8 @@ static void ask_with_a_log(struct process *parent)
 	static struct fid_logging logging = { .ops = &ops };
 
 	assert_ok(fi_import_log(API_VERSION, 0, &logging));
-	EXPECT_REFUSED(caps |= FI_HMEM);
-	assert_non_null(strstr(logged, "FI_HMEM"));
+	EXPECT_REFUSED(caps |= FI_MULTICAST);
+	assert_non_null(strstr(logged, "FI_MULTICAST"));
 	EXPECT_REFUSED(tx_attr->inject_size = INJECT_LIMIT + 1);
 	assert_non_null(strstr(logged, "inject_size"));
 	assert_int_equal(fi_barrier(endpoint_open(NULL)->ep, 0, NULL), -FI_ENOSYS);

@@ -12,12 +12,13 @@ struct cuda_tools cupti;
 struct symbol {
 	const char *name;
 	void *slot;
+	bool is_optional;
 };
 
 struct library {
 	const char *files[4];
 	bool loaded;
-	struct symbol symbols[24];
+	struct symbol symbols[32];
 };
 
 static struct library driver_library = {
@@ -43,7 +44,13 @@ static struct library driver_library = {
 		     { "cuEventCreate", &cuda.event_create },
 		     { "cuEventDestroy_v2", &cuda.event_destroy },
 		     { "cuEventRecord", &cuda.event_record },
-		     { "cuEventSynchronize", &cuda.event_wait } },
+		     { "cuEventSynchronize", &cuda.event_wait },
+		     { "cuDevicePrimaryCtxRetain", &cuda.primary_context },
+		     { "cuPointerSetAttribute", &cuda.set_pointer_attribute },
+		     { "cuIpcGetMemHandle", &cuda.get_handle },
+		     { "cuIpcOpenMemHandle_v2", &cuda.open_handle },
+		     { "cuIpcCloseMemHandle", &cuda.close_handle },
+		     { "cuMemcpyBatchAsync_v2", &cuda.copy_batch, .is_optional = true } },
 };
 
 static struct library tools_library = {
@@ -64,16 +71,18 @@ static void *open_first(const struct library *library, int flags)
 }
 
 /* The version that the program has loaded comes before the newest. */
-static bool resolve(const struct library *library)
+static bool resolve(const struct library *library, bool may_load)
 {
 	void *handle = open_first(library, RTLD_NOLOAD);
 
+	if (!handle && !may_load)
+		return false;
 	if (!handle)
 		handle = open_first(library, 0);
 	for (const struct symbol *symbol = library->symbols; symbol->name; symbol++) {
 		void *function = handle ? dlsym(handle, symbol->name) : NULL;
 
-		if (!function) {
+		if (!function && !symbol->is_optional) {
 			clt_warn("cannot load %s: %s", library->files[0], dlerror());
 			return false;
 		}
@@ -82,27 +91,32 @@ static bool resolve(const struct library *library)
 	return true;
 }
 
-static int load(struct library *library)
+static int load(struct library *library, bool may_load)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	bool loaded;
 
 	pthread_mutex_lock(&lock);
-	loaded = library->loaded = library->loaded || resolve(library);
+	loaded = library->loaded = library->loaded || resolve(library, may_load);
 	pthread_mutex_unlock(&lock);
 	return loaded ? 0 : -ELIBACC;
 }
 
+int cuda_find(bool may_load)
+{
+	return load(&driver_library, may_load);
+}
+
 int cuda_load(void)
 {
-	int error = load(&driver_library);
+	int error = cuda_find(true);
 
 	return error ? error : cuda_errno(cuda.init(0));
 }
 
 int cupti_load(void)
 {
-	return load(&tools_library);
+	return load(&tools_library, true);
 }
 
 int cuda_current_context(void **context)
@@ -132,15 +146,30 @@ void cuda_leave(int saved_mode)
 	cuda.context_pop(&popped);
 }
 
-uint64_t cuda_pin_id(const void *addr)
+/* Gives whether the memory has that type. */
+static bool ask_for_id(const void *addr, unsigned wanted_type, uint64_t *id)
 {
 	static const enum pointer_attribute asked[] = { POINTER_MEMORY_TYPE, POINTER_BUFFER_ID };
 	unsigned type = MEMORY_TYPE_PAGEABLE;
-	uint64_t id = 0;
-	void *values[] = { &type, &id };
+	void *values[] = { &type, id };
 
+	*id = 0;
 	cuda.pointer_attributes(CLT_COUNT(asked), asked, values, (uintptr_t)addr);
-	return type == MEMORY_TYPE_PINNED ? id + 1 : 0;
+	return type == wanted_type;
+}
+
+uint64_t cuda_pin_id(const void *addr)
+{
+	uint64_t id;
+
+	return ask_for_id(addr, MEMORY_TYPE_PINNED, &id) ? id + 1 : 0;
+}
+
+uint64_t cuda_buffer_id(const void *addr)
+{
+	uint64_t id;
+
+	return ask_for_id(addr, MEMORY_TYPE_DEVICE, &id) ? id : 0;
 }
 
 int cuda_errno(int result)

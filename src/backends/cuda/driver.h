@@ -13,6 +13,7 @@ enum cuda_result {
 	CUDA_NO_MEMORY = 2,
 	CUDA_IS_STUB = 34,
 	CUDA_NO_DEVICE = 100,
+	CUDA_NO_CONTEXT = 201,
 	CUDA_ALREADY_PINNED = 712,
 	CUDA_FORBIDDEN = 800,
 	CUDA_UNSUPPORTED = 801,
@@ -28,6 +29,8 @@ enum {
 	STREAM_NON_BLOCKING = 1,
 	EVENT_UNTIMED = 2,
 	CAPTURE_MODE_RELAXED = 2,
+	SOURCE_IN_STREAM_ORDER = 1,
+	IPC_ENABLES_PEER_ACCESS = 1,
 };
 
 enum device_attribute {
@@ -39,6 +42,7 @@ enum device_attribute {
 enum pointer_attribute {
 	POINTER_CONTEXT = 1,
 	POINTER_MEMORY_TYPE = 2,
+	POINTER_COPIES_WAIT = 6, /* SYNC_MEMOPS */
 	POINTER_BUFFER_ID = 7,
 	POINTER_IS_MANAGED = 8,
 	POINTER_DEVICE = 9,
@@ -55,6 +59,15 @@ enum {
 	MEMORY_TYPE_PAGEABLE = 0, /* whatever the driver does not know */
 	MEMORY_TYPE_PINNED = 1,
 	MEMORY_TYPE_DEVICE = 2,
+};
+
+struct copy_attributes {
+	int source_order, location_hints[4];
+	unsigned flags;
+};
+
+struct ipc_handle {
+	char bytes[64];
 };
 
 struct cuda_driver {
@@ -83,6 +96,17 @@ struct cuda_driver {
 	int (*event_destroy)(void *event);
 	int (*event_record)(void *event, void *stream);
 	int (*event_wait)(void *event);
+
+	/* For the engine. Drivers before CUDA 13 leave the batch's copy NULL. */
+	int (*primary_context)(void **context, int device);
+	int (*set_pointer_attribute)(const void *value, enum pointer_attribute attribute,
+				     uintptr_t addr);
+	int (*get_handle)(struct ipc_handle *handle, uintptr_t addr);
+	int (*open_handle)(uintptr_t *addr, struct ipc_handle handle, unsigned flags);
+	int (*close_handle)(uintptr_t addr);
+	int (*copy_batch)(uintptr_t *to, uintptr_t *from, size_t *len, size_t count,
+			  struct copy_attributes *attributes, size_t *firsts,
+			  size_t attribute_count, void *stream);
 };
 
 enum {
@@ -148,6 +172,9 @@ extern struct cuda_tools cupti;
 int cuda_load(void);
 int cupti_load(void);
 
+/* Fills in the driver's calls without starting it. Without may_load, the process must have it. */
+int cuda_find(bool may_load);
+
 /* Loads the driver, and gives the calling thread's context. -ENXIO: it has none. */
 int cuda_current_context(void **context);
 
@@ -161,6 +188,9 @@ void cuda_leave(int saved_mode);
 
 /* A number for the pinned host memory at the address, or 0. A reset of the device drops pins. */
 uint64_t cuda_pin_id(const void *addr);
+
+/* The buffer ID of the device memory at the address, or 0. */
+uint64_t cuda_buffer_id(const void *addr);
 
 /* Gives 0 or a negative errno value for the driver's result. */
 int cuda_errno(int result);

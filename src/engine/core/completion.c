@@ -4,6 +4,7 @@
 
 #include "base/assert.h"
 #include "base/sys.h"
+#include "engine/device/staged.h"
 
 void report_again(struct engine *engine)
 {
@@ -95,11 +96,27 @@ void report_failure(struct engine *engine, const struct request *request, uint64
 
 const struct op_ops plain_op_ops = { .complete = op_report };
 
+void op_await_device(struct op *op)
+{
+	if (!device_wait(device_buffer_of(&op->buffer))) {
+		op->result.error = FI_EIO;
+		op->result.entry.len = op->result.overflow = 0;
+	}
+}
+
+CLT_NOINLINE void op_close_device(struct op *op)
+{
+	op_await_device(op);
+	device_close(device_buffer_of(&op->buffer));
+}
+
 void op_report(struct engine *engine, struct op *op)
 {
 	uint64_t flags = op->flags;
 	struct completion result;
 
+	if (clt_unlikely(op_is_on_device(op)))
+		op_close_device(op);
 	completion_copy(&result, &op->result);
 	op_free(owner_of(engine, &result), op);
 	report_any(engine, &result, flags);

@@ -110,6 +110,10 @@ CLT_INLINE void report_any(struct engine *engine, const struct completion *resul
 void report_failure(struct engine *engine, const struct request *request, uint64_t direction,
 		    int error);
 
+/* For one on a device. Waits for its copies, and notes their failure. The second also closes it. */
+void op_await_device(struct op *op);
+void op_close_device(struct op *op);
+
 /* Frees the operation and reports its result, which is how most ops complete. */
 void op_report(struct engine *engine, struct op *op);
 

@@ -28,7 +28,9 @@ enum op_state {
 	OP_READING,   /* its turn to be read directly */
 	OP_COPYING,   /* its turn to be copied from a shared region */
 	OP_SHARED,    /* PLACED */
+	OP_IMPORTING, /* its copy from the peer's device memory */
 	OP_FINISHED,  /* room for its FIN */
+	OP_LANDING,   /* its copies to device memory; it is an eager message's receive */
 	OP_STATES,
 };
 
@@ -81,6 +83,7 @@ struct rndv {
 	struct channel *channel;
 	enum op_state state : 8;
 	bool no_spare_core; /* when it started: see rndv.h */
+	bool wants_export;  /* its CTS says so: see rndv/device.h */
 	uint32_t until;     /* the sequence number after its last frame */
 	uint64_t ticket;
 	uint64_t share; /* the ticket of a SHARE that is still open, or 0 */
@@ -116,6 +119,12 @@ TAILQ_HEAD(op_list, op);
 static inline void op_note_source(struct op *op, uint64_t source)
 {
 	op->flags |= source ? 0 : OP_ANY_SOURCE;
+}
+
+/* A multi-receive buffer has the flag, but only its parts have device buffers. */
+static inline bool op_is_on_device(const struct op *op)
+{
+	return op->flags & FI_HMEM && !op->buffer.count;
 }
 
 static inline bool op_enter(struct op *op)

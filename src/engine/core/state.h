@@ -20,9 +20,11 @@
 #define CHANNEL_RTS_OUT STATE_BIT(OP_STATES + 2)  /* RMA could pass a rendezvous */
 #define CHANNEL_IN_DOUBT STATE_BIT(OP_STATES + 3) /* see link_is_in_doubt */
 #define CHANNEL_ONE_WAY STATE_BIT(OP_STATES + 4)  /* see context_writer */
+#define CHANNEL_HMEM STATE_BIT(OP_STATES + 5)     /* any buffer may be device memory */
 
 /* With any of these, a new operation takes the slow path. */
-#define CHANNEL_BLOCKS (CHANNEL_OPENING | CHANNEL_HELD | CHANNEL_IN_DOUBT | STATE_BIT(OP_QUEUED))
+#define CHANNEL_BLOCKS                                                                             \
+	(CHANNEL_OPENING | CHANNEL_HELD | CHANNEL_IN_DOUBT | CHANNEL_HMEM | STATE_BIT(OP_QUEUED))
 
 /* The states that need polling, and not just a frame or a bell. */
 #define POLLED_STATES                                                                              \
@@ -129,6 +131,9 @@ struct engine {
 	bool has_rank;
 	uint32_t rank;
 	size_t rounds_until_check; /* see validate.h */
+	bool hmem;
+	struct clt_pool device_buffers; /* an srx has those of its receives */
+	struct device_ipc *device_ipc;
 };
 
 /*

@@ -43,7 +43,8 @@ enum frame_kind {
 	FRAME_TOUCHED,
 	FRAME_QUERY, /* order.h has these two */
 	FRAME_ANSWER,
-	FRAME_WAKE, /* only rings the doorbell */
+	FRAME_WAKE,   /* only rings the doorbell */
+	FRAME_EXPORT, /* see rndv/device.h */
 };
 
 enum {
@@ -54,6 +55,8 @@ enum {
 	FRAME_IS_ATOMIC = 16,
 	FRAME_ABOUT_MATCHES = 32, /* a QUERY that is answered once no message is left unmatched */
 	FRAME_HAS_BYTES = 64,
+	FRAME_AWAITS_DELIVERY = 128, /* a message whose credit completes its send */
+	FRAME_WANTS_EXPORT = 128,    /* a CTS. A READ_CTS on a host says so in its data. */
 };
 
 /* The header words of MESSAGE, FIRST and RTS: each has one more than the last. */

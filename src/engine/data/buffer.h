@@ -11,7 +11,7 @@
 
 enum memory_type {
 	MEMORY_HOST,
-	MEMORY_DEVICE, /* a copy is slow to start, so the engine asks for few and long ones */
+	MEMORY_DEVICE, /* the engine's own packer: see device/staged.h */
 };
 
 /*
@@ -23,9 +23,15 @@ struct packer {
 	void (*pack)(struct packer *packer, size_t offset, void *to, size_t len);
 	void (*unpack)(struct packer *packer, size_t offset, const void *from, size_t len);
 	enum memory_type memory;
+	/*
+	 * With these two, the engine asks CUDA about the address of one of the bytes. For device
+	 * memory it then calls next in place of the others: for the next piece, of 1 to most bytes.
+	 */
+	const void *address;
+	struct iovec (*next)(struct packer *packer, size_t most);
 };
 
-/* With a count, its iovecs are host memory and add up to len. With none, a packer has the bytes. */
+/* With a count, its iovecs add up to len. With none, a packer has the bytes. */
 struct buffer {
 	size_t len, count;
 	union {

@@ -1,7 +1,9 @@
 #include "engine/msg/match_queues.h"
 
 #include "engine/core/order.h"
+#include "engine/device/staged.h"
 #include "engine/msg/backlog.h"
+#include "engine/rndv/device.h"
 
 enum {
 	DEFAULT_MIN_MULTI_RECV = 64
@@ -96,20 +98,34 @@ static void unpost_multi(struct engine *engine, struct op *whole)
 	multi_release(engine, whole);
 }
 
+/* NULL if memory is short. */
+static struct op *create_part(struct engine *srx, struct op *whole, struct iovec memory)
+{
+	struct op *part = clt_pool_get(&srx->ops);
+
+	if (!part)
+		return NULL;
+	part->result = whole->result;
+	part->result.entry.buf = memory.iov_base;
+	part->flags = whole->flags & ~FI_MULTI_RECV;
+	part->ops = &part_ops;
+	part->whole = whole;
+	buffer_set(&part->buffer, &memory, 1, memory.iov_len);
+	if (clt_unlikely(whole->flags & FI_HMEM) &&
+	    device_open_from(&srx->device_buffers, &part->buffer, false) < 0) {
+		op_free(srx, part);
+		return NULL;
+	}
+	return part;
+}
+
 struct op *posted_carve(struct engine *engine, struct op *whole, size_t len)
 {
-	struct op *part = clt_pool_get(&engine->srx->ops);
 	struct iovec *room = &whole->buffer.iov[0];
+	struct iovec taken = { room->iov_base, clt_min(len, room->iov_len) };
+	struct op *part = create_part(engine->srx, whole, taken);
 
 	if (part) {
-		struct iovec taken = { room->iov_base, clt_min(len, room->iov_len) };
-
-		part->result = whole->result;
-		part->result.entry.buf = taken.iov_base;
-		part->flags = whole->flags & ~FI_MULTI_RECV;
-		part->ops = &part_ops;
-		part->whole = whole;
-		buffer_set(&part->buffer, &taken, 1, taken.iov_len);
 		room->iov_base = (char *)room->iov_base + taken.iov_len;
 		room->iov_len -= taken.iov_len;
 		whole->multi.users++;
@@ -138,6 +154,8 @@ struct op *posted_take(struct channel *channel, const struct envelope *envelope)
 			unpost(engine, op);
 	} while (!op);
 	describe_receipt(op, channel, envelope, op->buffer.len);
+	/* Such a receive does not leave its copies to the end of the round. */
+	op->flags |= envelope->flags & FRAME_AWAITS_DELIVERY ? FI_DELIVERY_COMPLETE : 0;
 	engine->stats.received++;
 	engine->matched = true;
 	return op;
@@ -204,7 +222,7 @@ void unexpected_take(struct message *message, struct op *op)
 		accept_stored_rts(message, op);
 	} else {
 		buffer_write(&op->buffer, 0, message->payload, message->envelope.len);
-		op_complete(channel->engine, op);
+		receive_complete(channel, op);
 	}
 	unexpected_drop(message);
 }

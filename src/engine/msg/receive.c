@@ -1,6 +1,7 @@
 #include "engine/msg/receive.h"
 
 #include "engine/msg/backlog.h"
+#include "engine/rndv/device.h"
 
 enum {
 	NEAR_FRAMES = 2
@@ -139,7 +140,8 @@ bool receive_at_once(struct engine *engine, const struct request *request)
 	struct match_key key = { request->tag, request->ignore, 0 };
 	struct op *op;
 
-	if (clt_unlikely(request->flags & (FI_CLAIM | FI_PEEK | FI_MULTI_RECV | FI_TRIGGER)))
+	if (clt_unlikely(request->flags &
+			 (FI_CLAIM | FI_PEEK | FI_MULTI_RECV | FI_TRIGGER | FI_HMEM)))
 		return false;
 	if (request->addr != FI_ADDR_UNSPEC) {
 		if (clt_unlikely(!route_is_for(engine, route, request->addr)))
@@ -176,7 +178,7 @@ static void finish_arriving(struct channel *channel)
 	else if (message)
 		unexpected_take(message, op);
 	else
-		op_complete(channel->engine, op);
+		receive_complete(channel, op);
 }
 
 static int add_part(struct channel *channel, const void *payload, size_t len)

@@ -7,9 +7,17 @@
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
 #include "engine/core/queue.h"
+#include "engine/device/staged.h"
 #include "engine/msg/receive.h"
+#include "engine/rndv/device.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
+
+/* Of the short sends from device memory that a program posts to one peer with no progress. */
+enum {
+	DEVICE_SENDS_AT_ONCE = 4,
+	DEVICE_SENDS_IN_BATCH = 64
+};
 
 /* Before the frame is written: afterwards the copy would wait for its store, and so its line. */
 CLT_INLINE void note_context_writer(struct channel *channel, size_t len)
@@ -31,6 +39,11 @@ CLT_INLINE unsigned frame_flags(const struct request *request)
 {
 	return (request->flags & FI_TAGGED ? FRAME_TAGGED : 0) |
 	       (request->flags & FI_REMOTE_CQ_DATA ? FRAME_HAS_DATA : 0);
+}
+
+CLT_INLINE unsigned flags_for(unsigned asks)
+{
+	return asks & LINK_ASK_CREDIT ? FRAME_AWAITS_DELIVERY : 0;
 }
 
 /* Finishes a frame that starts a message. Its payload is in place. */
@@ -56,7 +69,7 @@ CLT_INLINE bool put_whole(struct channel *channel, const struct request *request
 	if (asks)
 		channel->link.tx.asks = asks;
 	stage(channel, MESSAGE_WORDS, &request->buffer, 0, len);
-	publish_start(channel, request, FRAME_MESSAGE, 0, MESSAGE_WORDS, len);
+	publish_start(channel, request, FRAME_MESSAGE, flags_for(asks), MESSAGE_WORDS, len);
 	return true;
 }
 
@@ -75,7 +88,8 @@ static bool put_message(struct channel *channel, const struct request *request)
 	/* Only now, or it would leave with a frame that the reservation wrote. */
 	link->tx.asks = rndv_net_asks(request->flags);
 	fragments_next(&fragments, channel, FIRST_WORDS);
-	publish_start(channel, request, FRAME_FIRST, 0, FIRST_WORDS, fragments.len);
+	publish_start(channel, request, FRAME_FIRST, flags_for(link->tx.asks), FIRST_WORDS,
+		      fragments.len);
 	while (fragments_next(&fragments, channel, MORE_WORDS))
 		link_publish(link, FRAME_MORE, 0, MORE_WORDS, fragments.len);
 	return true;
@@ -159,7 +173,8 @@ static bool is_buffered(const struct channel *channel, const struct request *req
 
 static bool needs_rndv(const struct channel *channel, const struct request *request)
 {
-	if (request->flags & FI_MATCH_COMPLETE || request->buffer.len > eager_size(channel))
+	if (request->flags & FI_MATCH_COMPLETE || request->buffer.len > eager_size(channel) ||
+	    (request->flags & FI_HMEM && device_prefers_rndv(channel, request->buffer.len)))
 		return true;
 	return channel->link.tx.credit.pressure && request->buffer.len > INLINE_SIZE &&
 	       !(request->flags & FI_INJECT) && !is_buffered(channel, request);
@@ -199,6 +214,9 @@ static bool start_queued(struct channel *channel, struct op *op)
 	if (is_held_back(&channel->link))
 		return false;
 	rts = needs_rndv(channel, &request);
+	if (clt_unlikely(op_is_on_device(op)) && (!rts || op->buffer.len <= ENGINE_INJECT_LIMIT) &&
+	    !rndv_device_fetch(channel, &op->buffer, 0, op->buffer.len))
+		return false;
 	if (!rts && put_message(channel, &request)) {
 		channel_remove(op);
 		await_or_complete(channel, op);
@@ -208,6 +226,8 @@ static bool start_queued(struct channel *channel, struct op *op)
 	rts |= request.buffer.len > ENGINE_INJECT_LIMIT && !is_buffered(channel, &request);
 	if (!rts || !put_rts(channel, &request, op))
 		return false;
+	if (clt_unlikely(op_is_on_device(op)))
+		device_set_aside(device_buffer_of(&op->buffer));
 	order_forget_matches(channel);
 	channel_move(op, OP_RTS_SENT);
 	return true;
@@ -288,6 +308,39 @@ int send_on(struct channel *channel, const struct request *request)
 	if (error)
 		op_free(channel->engine, op);
 	return error;
+}
+
+/* A send that waits for earlier operations must not read its buffer yet: they may fill it. */
+static bool may_prefetch(const struct channel *channel, const struct op *op)
+{
+	const struct op *before = TAILQ_PREV(op, op_list, rndv.node);
+
+	return !(op->flags & FI_FENCE) && !(channel->states & CHANNEL_HELD) &&
+	       (!before || (op_is_on_device(before) && device_buffer_of(&before->buffer)->ticket &&
+			    !(before->flags & FI_FENCE)));
+}
+
+/*
+ * Waiting for a copy from the device takes ten times as long as adding one to a batch. So the later
+ * sends of a burst stay in the queue, with their copies, until the next progress or a full batch.
+ */
+int send_from_device(struct channel *channel, const struct request *request)
+{
+	struct op *op;
+
+	if (!queue_has_room(channel))
+		return -FI_EAGAIN;
+	op = op_create(channel->engine, request, FI_SEND, &send_ops);
+	if (!op)
+		return -FI_ENOMEM;
+	op->result.entry.data = request->data;
+	channel_add(channel, op, OP_QUEUED);
+	if (request->buffer.len <= DEVICE_EAGER_SIZE && channel->queued < DEVICE_SENDS_IN_BATCH &&
+	    ++channel->rndv.device_sends > DEVICE_SENDS_AT_ONCE && may_prefetch(channel, op))
+		device_prefetch(device_buffer_of(&op->buffer));
+	else
+		queue_start(channel);
+	return 0;
 }
 
 /* On one host, a frame that has been written has reached its peer. */

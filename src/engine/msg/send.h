@@ -12,6 +12,9 @@ bool send_at_once(struct engine *engine, const struct request *request);
 /* Starts or queues any send. Gives 0, -FI_EAGAIN or -FI_ENOMEM. */
 int send_on(struct channel *channel, const struct request *request);
 
+/* The same for one with a device buffer. It is no inject. */
+int send_from_device(struct channel *channel, const struct request *request);
+
 /* Completes the operations whose frames the peer has consumed. */
 void send_note_deliveries(struct channel *channel);
 

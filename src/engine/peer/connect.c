@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "engine/core/peer_map.h"
+#include "engine/device/ipc.h"
 #include "engine/msg/match_queues.h"
 #include "engine/peer/departure.h"
 #include "engine/peer/failure.h"
@@ -18,7 +19,8 @@ static void channel_start(struct link *link, const struct address *peer)
 	channel->source = address_source(peer);
 	channel->id = peer->id;
 	channel->key = address_key(peer);
-	channel->states = CHANNEL_OPENING | (engine->binding.one_way ? CHANNEL_ONE_WAY : 0);
+	channel->states = CHANNEL_OPENING | (engine->binding.one_way ? CHANNEL_ONE_WAY : 0) |
+			  (engine->hmem ? CHANNEL_HMEM : 0);
 	for (size_t i = 0; i < OP_STATES; i++)
 		TAILQ_INIT(&channel->ops[i]);
 	for (size_t i = 0; i < CLT_COUNT(channel->rndv.copy_from_map); i++)
@@ -175,7 +177,7 @@ static uint64_t fail_ops(struct channel *channel, int error)
 			channel_remove(op);
 			if (state == OP_RTS_SENT || state == OP_SENDING_DATA)
 				clt_table_remove(&engine->op_by_ticket, op->rndv.ticket);
-			if (state == OP_FINISHED)
+			if (state == OP_FINISHED || state == OP_LANDING)
 				op_complete(engine, op);
 			else
 				told |= fail_op(engine, op, error);
@@ -196,6 +198,7 @@ static uint64_t close_link(struct channel *channel, int error)
 	channel->link.ops->let_go(&channel->link, channel->abort_error);
 	told = fail_ops(channel, error);
 	peer_maps_close(channel);
+	ipc_forget_link(channel->engine->device_ipc, &channel->link);
 	stop_routing_to(channel);
 	if (channel->busy)
 		LIST_REMOVE(channel, busy_node);

@@ -98,7 +98,8 @@ CLT_INLINE bool direct_tells_target(const struct cached_mr *cached_mr, const str
 /* A packer's bytes can only go by frames. An atomic that fetches nothing has no buffer at all. */
 CLT_INLINE bool direct_can_copy(const struct request *request)
 {
-	return request->buffer.count || !request->buffer.len || request->flags & FI_ATOMIC;
+	return request->buffer.count || !request->buffer.len ||
+	       (request->flags & (FI_ATOMIC | FI_HMEM)) == FI_ATOMIC;
 }
 
 /* The common case, with no calls: the last region and mapping again, with nothing to wait for. */

@@ -7,8 +7,10 @@
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
 #include "engine/core/queue.h"
+#include "engine/device/staged.h"
 #include "engine/rma/direct.h"
 #include "engine/rma/mr_table.h"
+#include "engine/rndv/device.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 #include "link/revoke.h"
@@ -61,7 +63,7 @@ static void rma_end(struct op *op)
 /* An injected update that nothing counts leaves no state. Its refusal has no context to carry. */
 CLT_INLINE bool is_awaited(const struct engine *engine, const struct request *request)
 {
-	return request->context || request->flags & (FI_COMPLETION | FI_READ) ||
+	return request->context || request->flags & (FI_COMPLETION | FI_READ | FI_HMEM) ||
 	       engine->counted & FI_WRITE;
 }
 
@@ -181,9 +183,12 @@ static void start_long_read(struct channel *channel, const struct rma_op *rma_op
 	struct op *op = begin(channel, rma_op);
 	struct rts rts = { .remote.len = op->buffer.len };
 
-	if (cached_mr && !extent_slice(&cached_mr->extent, rma_op->offset, op->buffer.len,
-				       FI_REMOTE_READ, &rts.remote))
+	if (cached_mr) {
+		/* If this fails, the RTS has no iovecs. */
+		extent_slice(&cached_mr->extent, rma_op->offset, op->buffer.len, FI_REMOTE_READ,
+			     &rts.remote);
 		op->rndv.place.mr_ref = cached_mr->mr_ref;
+	}
 	op->rndv.place.counted = !cached_mr || cached_mr->extent.counted & FI_REMOTE_READ;
 	op->rndv.until = channel->link.tx.sequence;
 	hold_later_operations(channel);
@@ -197,7 +202,7 @@ static bool put_read_frame(struct link *link, const struct op *op, unsigned kind
 	const struct rndv *rndv = &op->rndv;
 	const struct rma_op rma_op = {
 		.request = { .buffer.len = len,
-			     .data = is_bulk ? rndv->bulk_key : 0,
+			     .data = is_bulk ? rndv->bulk_key : rndv->wants_export,
 			     .flags = FI_RMA | FI_READ },
 		.key = rndv->place.key,
 		.offset = rndv->place.offset + (is_bulk ? rndv->end - len : 0),
@@ -249,9 +254,28 @@ CLT_INLINE bool start_by_frames(struct channel *channel, const struct rma_op *rm
 	return true;
 }
 
+static CLT_NOINLINE bool write_from_device(struct channel *channel, const struct rma_op *rma_op)
+{
+	const struct buffer *buffer = &rma_op->request.buffer;
+	bool started;
+
+	if (device_prefers_rndv(channel, buffer->len) ||
+	    buffer->len > channel->engine->tunables.eager_size)
+		return put_long_write(channel, rma_op);
+	if (!rndv_device_fetch(channel, buffer, 0, buffer->len))
+		return false;
+	started = start_by_frames(channel, rma_op);
+	device_set_aside(device_buffer_of(buffer));
+	return started;
+}
+
 static bool start_indirectly(struct channel *channel, const struct rma_op *rma_op)
 {
-	if (!start_by_frames(channel, rma_op))
+	bool is_from_device =
+		(rma_op->request.flags & (FI_HMEM | FI_WRITE)) == (FI_HMEM | FI_WRITE);
+
+	if (!(clt_unlikely(is_from_device) ? write_from_device(channel, rma_op)
+					   : start_by_frames(channel, rma_op)))
 		return false;
 	channel->engine->stats.accesses++;
 	return true;

@@ -1,5 +1,6 @@
 #include "engine/rma/mr.h"
 
+#include "engine/device/stream.h"
 #include "engine/rma/mr_table.h"
 #include "link/writers.h"
 
@@ -81,6 +82,8 @@ void regions_remove(struct regions *regions, struct region *region)
 	LIST_FOREACH (engine, &regions->engines, regions_node)
 		recall(engine, region);
 	regions_leave(regions);
+	if (region->hmem)
+		streams_wait();
 	for (unsigned turn = 0; region->key != ANY_KEY && has_writers(regions, region->key); turn++)
 		writers_pause(turn);
 }

@@ -49,6 +49,8 @@ struct region {
 	uint64_t authorization;  /* if not 0, the only engine_config.key that reaches it */
 	struct counter *counter; /* of writes; may be NULL */
 	struct extent extent;
+	bool hmem;         /* its memory may be a device's, so each access asks */
+	bool is_on_device; /* it was at first, so neighbours need not try to read it */
 };
 
 /*

@@ -64,7 +64,7 @@ void mr_table_add(struct engine *engine, const struct region *region, uint64_t s
 	mr_slot = free_slot(segment, region->key);
 	if (!mr_slot)
 		return;
-	posted.extent.rights &= engine->binding.rights;
+	posted.extent.rights &= region->is_on_device ? 0 : engine->binding.rights;
 	posted.extent.counted =
 		(engine->counted & REMOTE_RIGHTS) | (region->counter ? FI_REMOTE_WRITE : 0);
 	/* Release: whoever reads one of these words then sees that the old serial is gone. */

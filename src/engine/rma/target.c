@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
+#include "engine/device/staged.h"
+#include "engine/rma/device.h"
 #include "engine/rma/initiator.h"
 #include "engine/rma/mr_table.h"
 #include "engine/rndv/net.h"
@@ -105,14 +107,25 @@ CLT_INLINE int finish(const struct rma_request *request)
 	return FRAME_TAKEN;
 }
 
+CLT_INLINE bool is_on_device(const struct rma_request *request)
+{
+	return clt_unlikely(request->region->hmem) && device_holds(&request->memory);
+}
+
+CLT_INLINE int write_payload(const struct rma_request *request, size_t at)
+{
+	if (clt_unlikely(request->region->hmem))
+		return rma_device_write(&request->memory, at, request->payload,
+					request->payload_len);
+	buffer_write(&request->memory, at, request->payload, request->payload_len);
+	return 0;
+}
+
 CLT_INLINE int target_write(struct rma_request *request)
 {
-	int error = locate(request);
+	int error = locate(request) ?: write_payload(request, 0);
 
-	if (clt_unlikely(error))
-		return refuse(request, error);
-	buffer_write(&request->memory, 0, request->payload, request->payload_len);
-	return finish(request);
+	return clt_unlikely(error) ? refuse(request, error) : finish(request);
 }
 
 /* Each part names the whole range, and the last one gives the verdict. */
@@ -128,8 +141,8 @@ static int target_write_part(struct rma_request *request)
 		channel->rma.written_region = error ? 0 : request->region->serial;
 	if (!error && request->region->serial != channel->rma.written_region)
 		error = FI_EKEYREJECTED;
-	if (!error)
-		buffer_write(&request->memory, at, request->payload, request->payload_len);
+	if (!error && (error = write_payload(request, at)))
+		channel->rma.written_region = 0;
 	if (end == request->shape.len)
 		verdict = error ? refuse(request, error) : finish(request);
 	if (verdict == FRAME_TAKEN)
@@ -148,43 +161,58 @@ static void apply_in_pieces(struct atomic atomic, const struct buffer *memory, s
 			     result ? result + done : NULL, slice.iov[i].iov_len);
 }
 
-CLT_INLINE void apply(const struct rma_request *request, size_t at, size_t len, char *result)
+/* Gives 0 or a positive error number. */
+CLT_INLINE int apply(const struct rma_request *request, size_t at, size_t len, char *result)
 {
 	size_t inputs = atomic_inputs(request->shape.op);
 	const struct atomic atomic = { request->shape.op, request->shape.type,
 				       inputs > 0 ? request->payload : NULL,
 				       inputs > 1 ? request->payload + request->shape.len : NULL };
 
+	if (is_on_device(request))
+		return rma_device_apply(atomic, &request->memory, at, len, result);
 	if (clt_likely(request->memory.count == 1 && !at))
 		atomic_apply(atomic, request->memory.iov[0].iov_base, result, len);
 	else
 		apply_in_pieces(atomic, &request->memory, at, len, result);
+	return 0;
 }
 
-/* With no staging space, the result goes in pieces that need none. False if the ring is full. */
-CLT_INLINE bool put_result(const struct rma_request *request)
+/* With no staging space, the result goes in pieces that need none. Gives the frame's verdict. */
+CLT_INLINE int put_result(const struct rma_request *request)
 {
 	struct channel *channel = request->channel;
 	size_t *at = &channel->rma.result_bytes;
 	struct link *link = &channel->link;
+	int error;
 
 	do {
 		size_t len = request->shape.len - *at;
 
 		if (len <= frame_room(DATA_WORDS) || *at || !link_reserve(link, 1, len)) {
 			if (!link_reserve_reply(link))
-				return false;
+				return FRAME_LEFT;
 			len = len <= frame_room(DATA_WORDS) ? len : RESULT_PIECE;
 		}
-		if (request->flags & FRAME_IS_ATOMIC)
-			apply(request, *at, len, link_payload(link, DATA_WORDS, len));
-		else
+		if (!(request->flags & FRAME_IS_ATOMIC))
 			stage(channel, DATA_WORDS, &request->memory, *at, len);
+		else if (clt_unlikely(error = apply(request, *at, len,
+						    link_payload(link, DATA_WORDS, len))))
+			return refuse(request, error);
 		link_slot(link)->word[WORD_TICKET] = request->ticket;
 		link_publish(link, FRAME_RESULT, 0, DATA_WORDS, len);
 		*at += len;
 	} while (*at < request->shape.len);
-	return true;
+	return finish(request);
+}
+
+static CLT_NOINLINE int put_result_from_device(struct rma_request request)
+{
+	char bytes[SHORT_RMA];
+	int error = device_gather(bytes, &request.memory);
+
+	request.memory = BUFFER_AT(bytes, request.shape.len);
+	return error ? refuse(&request, -error) : put_result(&request);
 }
 
 CLT_INLINE int target_read(struct rma_request *request)
@@ -197,7 +225,8 @@ CLT_INLINE int target_read(struct rma_request *request)
 	if (clt_unlikely(error))
 		verdict = refuse(request, error);
 	else
-		verdict = put_result(request) ? finish(request) : FRAME_LEFT;
+		verdict = is_on_device(request) ? put_result_from_device(*request)
+						: put_result(request);
 	if (verdict == FRAME_TAKEN)
 		revoke_mark_answered(link, REVOKE_SHORT_READS, request->ticket);
 	else
@@ -227,11 +256,10 @@ CLT_INLINE int target_atomic(struct rma_request *request)
 	error = locate(request);
 	if (clt_unlikely(error || !holds_whole_elements(&request->memory, size)))
 		return refuse(request, error ? error : FI_EINVAL);
-	if (!(request->flags & FRAME_READS))
-		apply(request, 0, request->shape.len, NULL);
-	else if (!put_result(request))
-		return FRAME_LEFT;
-	return finish(request);
+	if (request->flags & FRAME_READS)
+		return put_result(request);
+	error = apply(request, 0, request->shape.len, NULL);
+	return clt_unlikely(error) ? refuse(request, error) : finish(request);
 }
 
 static const struct op_ops target_ops;
@@ -239,15 +267,22 @@ static const struct op_ops target_ops;
 /* Makes the op for a long read or write. Without one, *verdict is the frame's. */
 static struct op *admit(struct rma_request *request, int *verdict)
 {
-	int error = locate(request);
+	struct engine *engine = request->channel->engine;
+	int error = locate(request), found = 0;
 	struct op *op;
 
+	if (!error && request->region->hmem)
+		found = device_open_from(&engine->device_buffers, &request->memory, true);
+	error = found < 0 ? -found : error;
 	*verdict = error ? refuse(request, error) : FRAME_TAKEN;
 	if (error)
 		return NULL;
-	op = clt_pool_get(&request->channel->engine->ops);
+	/* It follows the messages before it, whose copies may still be in a batch. */
+	if (found)
+		stream_submit(device_buffer_of(&request->memory)->stream);
+	op = clt_pool_get(&engine->ops);
 	op->result = event_of(request);
-	op->flags = op->result.entry.flags & OP_AT_TARGET;
+	op->flags = (op->result.entry.flags & OP_AT_TARGET) | (found ? FI_HMEM : 0);
 	op->ops = &target_ops;
 	op->buffer = request->memory;
 	op->rndv.channel = request->channel;
@@ -265,8 +300,11 @@ static int target_bulk_read(struct rma_request *request)
 		return refuse(request, error);
 	if (!link_reserve_reply(&request->channel->link))
 		return FRAME_LEFT;
-	rndv_net_send(request->channel, &request->memory, request->ticket, request->data,
-		      request->region->serial);
+	if (is_on_device(request))
+		put_reply(&request->channel->link, FRAME_DECLINE, 0, request->ticket, 0);
+	else
+		rndv_net_send(request->channel, &request->memory, request->ticket, request->data,
+			      request->region->serial);
 	return FRAME_TAKEN;
 }
 
@@ -278,6 +316,7 @@ static int target_long_read(struct rma_request *request)
 	if (op) {
 		op->rndv.front = 0;
 		op->rndv.end = op->buffer.len;
+		op->rndv.wants_export = request->data;
 		channel_add(request->channel, op, OP_SENDING_DATA);
 	}
 	return verdict;
@@ -337,6 +376,8 @@ static void complete(struct engine *engine, struct op *op)
 	bool announced = !event.error && !is_read(op);
 	const struct region *region;
 
+	if (op_is_on_device(op))
+		op_close_device(op);
 	regions_enter(engine->binding.regions);
 	region = region_of(engine, op);
 	op_free(engine, op);

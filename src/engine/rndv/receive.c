@@ -5,6 +5,7 @@
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
 #include "engine/core/peer_map.h"
+#include "engine/rndv/device.h"
 #include "engine/rndv/net.h"
 #include "engine/rndv/rndv.h"
 #include "engine/rndv/shared.h"
@@ -29,6 +30,8 @@ static bool is_message(const struct op *op)
 
 static bool send_fin(struct channel *channel, struct op *op)
 {
+	if (clt_unlikely(op_is_on_device(op)))
+		op_await_device(op);
 	if (!is_message(op))
 		return op->ops->put_fin(channel, op);
 	if (!link_reserve_reply(&channel->link))
@@ -41,7 +44,8 @@ static bool send_cts(struct channel *channel, struct op *op)
 {
 	if (op->ops->put_cts)
 		return op->ops->put_cts(channel, op, 0);
-	return put_reply(&channel->link, FRAME_CTS, 0, op->rndv.ticket, op->rndv.end);
+	return put_reply(&channel->link, FRAME_CTS, op->rndv.wants_export ? FRAME_WANTS_EXPORT : 0,
+			 op->rndv.ticket, op->rndv.end);
 }
 
 /* The receive completes only once FIN is on its way, as the program may never call in again. */
@@ -151,6 +155,8 @@ void rndv_accept(struct channel *channel, struct op *op, const struct rts *rts)
 	rndv->front = 0;
 	rndv->end = clt_min(remote->len, op->buffer.len);
 	buffer_set(&rndv->remote, remote->iov, remote->count, rndv->end);
+	rndv->wants_export =
+		clt_unlikely(op_is_on_device(op)) && rndv_device_can_import(channel, op);
 	if (rts->bytes)
 		buffer_write(&op->buffer, 0, rts->bytes, remote->len);
 	channel_add(channel, op, rts->bytes ? OP_FINISHED : first_state(channel, op));
@@ -373,6 +379,8 @@ bool rndv_advance_receives(struct channel *channel)
 	bool more = channel->states & SHARE_STATES && share_advance(channel);
 	const struct op *finished;
 
+	if (clt_unlikely(channel->states & DEVICE_STATES))
+		rndv_device_advance(channel);
 	more |= read_as_tuned(channel);
 	send_replies(channel);
 	more |= read_unhelped(channel);

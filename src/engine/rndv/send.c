@@ -2,6 +2,7 @@
 #include "engine/core/channel.h"
 #include "engine/core/completion.h"
 #include "engine/core/order.h"
+#include "engine/rndv/device.h"
 #include "engine/rndv/rndv.h"
 
 enum {
@@ -53,6 +54,7 @@ int rndv_on_cts(struct channel *channel, const struct arrival *arrival)
 		return -EPROTO;
 	op->rndv.front = 0;
 	op->rndv.end = len;
+	op->rndv.wants_export = arrival->head.flags & FRAME_WANTS_EXPORT;
 	channel_move(op, OP_SENDING_DATA);
 	return FRAME_TAKEN;
 }
@@ -86,6 +88,8 @@ static size_t reserve_fragment(struct link *link, const struct op *op)
 
 static void put_data(struct channel *channel, struct op *op, size_t len)
 {
+	if (clt_unlikely(op_is_on_device(op)) && !rndv_device_prepare_data(channel, op, len))
+		return;
 	stage(channel, DATA_WORDS, &op->buffer, op->rndv.front, len);
 	link_slot(&channel->link)->word[WORD_TICKET] = op->rndv.ticket;
 	link_publish(&channel->link, FRAME_DATA, 0, DATA_WORDS, len);
@@ -109,6 +113,7 @@ static void put_read_fragment(struct channel *channel, struct op *op, size_t len
 
 bool rndv_advance_sends(struct channel *channel)
 {
+	channel->rndv.device_sends = 0;
 	for (unsigned i = 0; i < FRAGMENTS_PER_ROUND; i++) {
 		struct op *op = channel_first(channel, OP_SENDING_DATA);
 		size_t len = op ? reserve_fragment(&channel->link, op) : 0;

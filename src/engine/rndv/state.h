@@ -1,4 +1,4 @@
-/* What the receiving end of rendezvous keeps in a channel. */
+/* What rendezvous keeps in a channel. */
 #ifndef ENGINE_RNDV_STATE_H
 #define ENGINE_RNDV_STATE_H
 
@@ -9,6 +9,7 @@ struct channel_rndv {
 	bool absent;  /* none has come since we last had to read directly */
 	bool crossed; /* an RTS of ours was out during the last rendezvous to us */
 	unsigned fragments;
+	unsigned device_sends;  /* posted since the last round of progress */
 	uint32_t bulk_received; /* of the link's count, those that have been acted on */
 	uint64_t last_read;     /* a word of the last direct read */
 	uint64_t heard_at, staging_since, copying_since;

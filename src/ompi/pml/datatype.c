@@ -194,13 +194,28 @@ CLT_INLINE size_t move_part(bool packs, struct walk *walk, char *packed, size_t 
 	return part.count * part.size;
 }
 
-struct run walk_skip(struct walk *walk, size_t len)
+CLT_INLINE void find_run(struct walk *walk)
 {
 	char nothing;
 
 	while (!walk->run.count)
 		move_runs(true, walk, &nothing, 0);
+}
+
+struct run walk_skip(struct walk *walk, size_t len)
+{
+	find_run(walk);
 	return take_part(walk, len);
+}
+
+static struct iovec next_block(struct packer *packer, size_t most)
+{
+	struct walk *walk = CLT_CONTAINER(packer, struct walk, packer);
+	struct run part;
+
+	find_run(walk);
+	part = take_part(walk, clt_min(most, walk->run.size));
+	return (struct iovec){ (void *)part.at, part.size };
 }
 
 void run_pack(char *packed, struct run run)
@@ -244,7 +259,9 @@ bool walk_begin(struct walk *walk, struct buffer *buffer, const void *base, size
 			      : clt_alloc_raw(levels * sizeof(struct loop));
 	if (!walk->loops)
 		return false;
-	walk->packer = (struct packer){ pack, unpack, MEMORY_HOST };
+	walk->packer = (struct packer){ pack, unpack, MEMORY_HOST,
+					(void *)((uintptr_t)base + (uintptr_t)layout->true_lb),
+					next_block };
 	walk->loop = walk->loops;
 	walk->done = walk->run.count = 0;
 	if (layout->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS)

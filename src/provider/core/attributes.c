@@ -6,6 +6,7 @@
 
 #include "base/deprecated.h"
 #include "base/log.h"
+#include "engine/engine.h"
 #include "provider/core/format.h"
 #include "provider/core/settings.h"
 
@@ -15,11 +16,11 @@
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define TX_CAPS                                                                                    \
 	(KINDS | ONE_SIDED_KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER |          \
-	 FI_NAMED_RX_CTX | FI_COLLECTIVE)
+	 FI_NAMED_RX_CTX | FI_COLLECTIVE | FI_HMEM)
 #define RX_CAPS                                                                                    \
 	(KINDS | ONE_SIDED_KINDS | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |        \
 	 FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | FI_SOURCE_ERR | FI_TRIGGER |            \
-	 FI_COLLECTIVE)
+	 FI_COLLECTIVE | FI_HMEM)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define DOMAIN_CAPS (REACH | FI_SHARED_AV)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
@@ -240,6 +241,20 @@ static bool supports_collectives(const struct attributes *asked)
 	return suits;
 }
 
+/* Open MPI asks for it first in any job, and a host with another maker's GPU must not get it. */
+static bool supports_hmem(const struct attributes *asked)
+{
+	if (!(asked_caps(asked) & FI_HMEM))
+		return true;
+	if (asked_caps(asked) & FI_COLLECTIVE)
+		clt_warn("FI_HMEM does not go with FI_COLLECTIVE");
+	else if (!device_find_driver(true))
+		clt_warn("FI_HMEM needs NVIDIA's driver, libcuda.so.1");
+	else
+		return true;
+	return false;
+}
+
 static bool supports(const struct attributes *asked)
 {
 	uint32_t format = asked->info.addr_format;
@@ -248,7 +263,7 @@ static bool supports(const struct attributes *asked)
 	       only_bits("caps", asked_caps(asked), ALL_CAPS, FI_TYPE_CAPS) &&
 	       choice("addr_format", format, format_is_supported(format), FI_TYPE_ADDR_FORMAT) &&
 	       supports_endpoint(asked) && supports_contexts(asked) && supports_domain(asked) &&
-	       supports_collectives(asked);
+	       supports_collectives(asked) && supports_hmem(asked);
 }
 
 bool info_is_supported(const struct fi_info *info)

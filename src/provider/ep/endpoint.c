@@ -133,6 +133,7 @@ static int bind_engine(struct endpoint *ep)
 
 	if (ep->caps & FI_SOURCE_ERR && !ep->connection)
 		ep->rx.forced_flags |= ENGINE_NAME_UNKNOWN_SOURCE;
+	ep->rx.forced_flags |= ep->caps & FI_HMEM;
 	error = srx_join(ep);
 	if (!error && ep->caps & FI_COLLECTIVE)
 		error = groups_open(ep->engine, ep->config.queue_size, &ep->groups, &binding.task);
@@ -371,6 +372,7 @@ void endpoint_configure(const struct attributes *granted, const struct settings 
 	*config = (struct engine_config){
 		.key = info_key(granted->ep.auth_key, granted->ep.auth_key_size, key),
 		.ordered = granted->tx.msg_order & INFO_COSTLY_ORDERS,
+		.hmem = granted->info.caps & FI_HMEM,
 		.queue_size = granted->tx.size,
 		.tunables = settings->tunables,
 		.remote = settings->remote,

@@ -67,14 +67,34 @@ static int permit_shared_memory(const void *value, size_t len)
 	return object_refuse(-FI_EOPNOTSUPP, "FI_OPT_SHARED_MEMORY_PERMITTED cannot be turned off");
 }
 
+/* An endpoint without FI_HMEM makes no CUDA call either way. */
+static int permit_cuda(const struct endpoint *ep, const void *value, size_t len)
+{
+	if (!ep || !(ep->caps & FI_HMEM) || (value && len && *(const char *)value))
+		return 0;
+	return object_refuse(-FI_EOPNOTSUPP, "FI_HMEM needs FI_OPT_CUDA_API_PERMITTED");
+}
+
+static int set_p2p(const int *mode, size_t len)
+{
+	if (!mode || len != sizeof(*mode))
+		return object_refuse(-FI_EINVAL, "FI_OPT_FI_HMEM_P2P takes an int");
+	if (*mode == FI_HMEM_P2P_ENABLED || *mode == FI_HMEM_P2P_PREFERRED)
+		return 0;
+	return object_refuse(-FI_EOPNOTSUPP,
+			     "FI_OPT_FI_HMEM_P2P can be neither required nor disabled");
+}
+
 int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t len)
 {
 	switch (level == FI_OPT_ENDPOINT ? name : -1) {
 	case FI_OPT_MIN_MULTI_RECV:
 		return endpoint_from(fid) ? set_min_multi_recv(endpoint_from(fid), value, len)
 					  : refuse_option(-FI_EOPNOTSUPP, level, name);
-	case OPT_CUDA_API_PERMITTED: /* either way, no CUDA call is made */
-		return 0;
+	case OPT_CUDA_API_PERMITTED:
+		return permit_cuda(endpoint_from(fid), value, len);
+	case FI_OPT_FI_HMEM_P2P:
+		return set_p2p(value, len);
 	case OPT_SHARED_MEMORY_PERMITTED:
 		return permit_shared_memory(value, len);
 	case OPT_MAX_MSG_SIZE ... OPT_INJECT_ATOMIC_SIZE: /* the limits are fixed */

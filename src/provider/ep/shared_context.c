@@ -66,7 +66,7 @@ int srx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_
 	if (error)
 		return error;
 	granted.info.caps = FI_MSG | FI_TAGGED | FI_RECV | FI_MULTI_RECV |
-			    (asked & (FI_DIRECTED_RECV | FI_TRIGGER));
+			    (asked & (FI_DIRECTED_RECV | FI_TRIGGER)) | (domain->caps & FI_HMEM);
 	error = endpoint_create(domain, &granted, FI_CLASS_SRX_CTX, &domain->object, context, &srx);
 	if (error)
 		return error;
@@ -74,7 +74,7 @@ int srx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_
 	srx->config.locked = domain->has_threads;
 	error = engine_open(&srx->config, &srx->engine);
 	if (!error) {
-		srx->rx.forced_flags = FI_COMPLETION;
+		srx->rx.forced_flags = FI_COMPLETION | (srx->caps & FI_HMEM);
 		follow_first_member(srx);
 		endpoint_allow_transfers(srx);
 	}

@@ -90,12 +90,10 @@ static bool to_buffer(struct pieces pieces, size_t size, struct buffer *buffer)
 }
 
 /* The engine takes an input in one piece, and is done with it when the call returns. */
-static const char *join(const struct buffer *input, char *room)
+static int join(const struct buffer *input, char *room, const char **joined)
 {
-	if (input->count == 1)
-		return input->iov[0].iov_base;
-	buffer_gather(room, input, 0, input->len);
-	return room;
+	*joined = input->count == 1 ? input->iov[0].iov_base : room;
+	return input->count == 1 ? 0 : device_gather(room, input);
 }
 
 static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_msg_atomic *msg,
@@ -107,6 +105,7 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 	struct rma_op rma_op = { .atomic = { .op = msg->op, .type = msg->datatype } };
 	char room[ATOMIC_LIMIT];
 	size_t len;
+	int error;
 
 	if (!size)
 		return refuse_operation(msg->op, msg->datatype);
@@ -133,9 +132,10 @@ static ssize_t post_pieces(struct fid_ep *fid, enum form form, const struct fi_m
 	};
 	rma_op.key = msg->rma_iov->key;
 	rma_op.offset = msg->rma_iov->addr;
-	rma_op.atomic.operand = msg->op == FI_ATOMIC_READ ? NULL : join(&operand, room);
-	rma_op.atomic.compare = form == COMPARE ? join(&compare, room + len) : NULL;
-	return post_rma(endpoint_of(fid), &rma_op, most_bytes(form));
+	error = msg->op == FI_ATOMIC_READ ? 0 : join(&operand, room, &rma_op.atomic.operand);
+	if (!error && form == COMPARE)
+		error = join(&compare, room + len, &rma_op.atomic.compare);
+	return error ? error : post_rma(endpoint_of(fid), &rma_op, most_bytes(form));
 }
 
 static ssize_t post_vector(struct fid_ep *fid, enum form form, struct pieces operands,

@@ -1,0 +1,350 @@
+/* Messages from and to device memory. */
+#include "cuda/hmem.h"
+
+enum {
+	BURST = 40
+};
+
+/* A pool's memory differs only in how it is exported, which short messages never are. */
+static void for_each_case(void (*step)(struct endpoint *self, enum kind from, enum kind to,
+				       size_t len, uint64_t tag),
+			  struct endpoint *self)
+{
+	uint64_t tag = 0;
+
+	for (size_t i = 0; i < LENGTHS; i++)
+		for (enum kind from = 0; from < KINDS; from++)
+			for (enum kind to = 0; to < KINDS; to++)
+				if ((from != IN_POOL && to != IN_POOL) || i % 6 == 1)
+					step(self, from, to, lengths[i], ++tag);
+}
+
+static void send_case(struct endpoint *self, enum kind from, enum kind to, size_t len, uint64_t tag)
+{
+	char *memory = message_in(from, len, tag);
+
+	send_from(self, memory, len, tag);
+	forget(memory);
+}
+
+static void receive_case(struct endpoint *self, enum kind from, enum kind to, size_t len,
+			 uint64_t tag)
+{
+	receive_in(self, to, len, tag);
+}
+
+static void send_cases(struct endpoint *self, struct process *parent)
+{
+	for_each_case(send_case, self);
+	await_cue(parent);
+}
+
+static void every_pair_of_memories_at_every_length(void **state)
+{
+	struct process *child;
+	unsigned opens = stand_in_count().opens;
+
+	for_each_case(receive_case, start_peer(send_cases, &child));
+	assert_int_equal(stand_in_count().opens > opens, !other_host);
+	cue(child);
+	child_finish(child);
+}
+
+/* The receive is posted first for odd tags, and finds its message waiting for even ones. */
+static void send_to_self(struct endpoint *self, enum kind from, enum kind to, size_t len,
+			 uint64_t tag)
+{
+	char *message = message_in(from, len, tag), *blank = blank_in(to, len);
+
+	if (tag % 2)
+		POST(try_receive(self, FI_ADDR_UNSPEC, blank, len, tag, 0, FI_COMPLETION));
+	POST(try_send(self, message, len, tag, FI_COMPLETION));
+	progress();
+	if (!(tag % 2))
+		POST(try_receive(self, FI_ADDR_UNSPEC, blank, len, tag, 0, FI_COMPLETION));
+	expect_done(self->rx, blank);
+	expect_in(blank, len, tag);
+	expect_done(self->tx, message);
+	forget(message);
+	forget(blank);
+}
+
+static void an_endpoint_sends_to_itself(void **state)
+{
+	struct endpoint *self = endpoint_open(&with_hmem);
+
+	endpoint_insert(self, &self->name);
+	for_each_case(send_to_self, self);
+}
+
+static void open_linked_pair(struct endpoint **a, struct endpoint **b)
+{
+	open_pair(&with_hmem, a, b);
+	transfer(*a, *b, 1, 0);
+}
+
+static void vectors_mix_host_and_device_memory(void **state)
+{
+	const size_t part = LONG, len = 3 * part;
+	char *from[] = { blank_in(ON_HOST, part), blank_in(ON_DEVICE, 2 * part) };
+	char *to[] = { blank_in(ON_DEVICE, 2 * part), blank_in(ON_HOST, part) };
+	char *bytes = payload_new(len, 1), *got = blank_new(len);
+	struct endpoint *a, *b;
+
+	open_pair(&with_hmem, &a, &b);
+	memory_copy(from[0], bytes, part);
+	memory_copy(from[1], bytes + part, 2 * part);
+	POST(fi_recvv(b->ep, (struct iovec[]){ { to[0], 2 * part }, { to[1], part } }, NULL, 2,
+		      FI_ADDR_UNSPEC, to));
+	POST(fi_sendv(a->ep, (struct iovec[]){ { from[0], part }, { from[1], 2 * part } }, NULL, 2,
+		      a->peer, from));
+	expect_done(b->rx, to);
+	memory_copy(got, to[0], 2 * part);
+	memory_copy(got + 2 * part, to[1], part);
+	expect_payload(got, len, 1);
+}
+
+static void injects_and_truncation(void **state)
+{
+	char *from = message_in(ON_DEVICE, LONG, 1), *to = blank_in(ON_DEVICE, LONG / 2);
+	struct endpoint *a, *b;
+
+	open_linked_pair(&a, &b);
+	POST(fi_tinject(a->ep, from, STAGED, a->peer, 1));
+	refill(from, LONG, 2);
+	receive_in(b, ON_DEVICE, STAGED, 1);
+	POST(try_receive(b, FI_ADDR_UNSPEC, to, LONG / 2, 2, 0, FI_COMPLETION));
+	send_from(a, from, LONG, 2);
+	expect_error(b->rx, to, FI_ETRUNC);
+	expect_in(to, LONG / 2, 2);
+}
+
+static void a_multi_receive_buffer_is_released_after_its_bytes(void **state)
+{
+	char *from = message_in(ON_DEVICE, LONG, 1), *to = blank_in(ON_DEVICE, STAGED + LONG);
+	struct iovec room = { to, STAGED + LONG };
+	struct endpoint *a, *b;
+	char first[STAGED];
+
+	open_linked_pair(&a, &b);
+	POST(fi_recvmsg(b->ep, &(struct fi_msg){ &room, NULL, 1, FI_ADDR_UNSPEC, .context = to },
+			FI_MULTI_RECV | FI_COMPLETION));
+	POST(fi_send(a->ep, from, STAGED, NULL, a->peer, NULL));
+	POST(fi_send(a->ep, from, LONG, NULL, a->peer, NULL));
+	assert_false(expect_done(b->rx, to).entry.flags & FI_MULTI_RECV);
+	memory_copy(first, to, STAGED);
+	expect_payload(first, STAGED, 1);
+	assert_true(expect_done(b->rx, to).entry.flags & FI_MULTI_RECV);
+	expect_in(to + STAGED, LONG, 1);
+}
+
+static struct endpoint *sender;
+static bool was_early;
+
+static void look_for_completion(void)
+{
+	was_early = poll_event(sender->tx, &(struct event){ 0 });
+}
+
+static void delivery_means_that_the_bytes_are_in_device_memory(void **state)
+{
+	char *from = message_in(ON_HOST, STAGED, 1), *to = blank_in(ON_DEVICE, STAGED);
+	const uint64_t levels[] = { FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE };
+	struct endpoint *b;
+
+	open_linked_pair(&sender, &b);
+	for (size_t i = 0; i < CLT_COUNT(levels); i++) {
+		was_early = true;
+		stand_in_before_wait(look_for_completion);
+		POST(try_receive(b, FI_ADDR_UNSPEC, to, STAGED, 1, 0, FI_COMPLETION));
+		POST(try_send(sender, from, STAGED, 1, FI_COMPLETION | levels[i]));
+		expect_done(b->rx, to);
+		assert_false(was_early);
+		expect_done(sender->tx, from);
+	}
+}
+
+static void a_burst_takes_few_calls_and_few_waits(void **state)
+{
+	const size_t stride = STAGED + GUARD;
+	char *from = blank_in(ON_DEVICE, BURST * stride), *to = blank_in(ON_DEVICE, BURST * stride);
+	struct stand_in_totals before;
+	struct endpoint *a, *b;
+
+	open_linked_pair(&a, &b);
+	for (size_t i = 0; i < BURST; i++) {
+		refill(from + i * stride, STAGED, i);
+		POST(try_receive(b, FI_ADDR_UNSPEC, to + i * stride, STAGED, 1, 0, FI_COMPLETION));
+	}
+	before = stand_in_count();
+	for (size_t i = 0; i < BURST; i++)
+		POST(try_send(a, from + i * stride, STAGED, 1, FI_COMPLETION));
+	for (size_t i = 0; i < BURST; i++) {
+		expect_done(b->rx, to + i * stride);
+		expect_in(to + i * stride, STAGED, i);
+	}
+	assert_in_range(stand_in_count().issues - before.issues, 1, 8);
+	assert_in_range(stand_in_count().waits - before.waits, 1, 8);
+}
+
+static void sends_that_wait_for_their_receives_pin_little(void **state)
+{
+	const size_t len = 32 * CLT_KIB, count = 300;
+	char *from = message_in(ON_DEVICE, len, 1);
+	struct endpoint *a, *b;
+	unsigned pins;
+
+	open_linked_pair(&a, &b);
+	send_from(a, from, len, 1);
+	pins = stand_in_pinned_count();
+	for (size_t i = 0; i < count; i++)
+		POST(try_send(a, from, len, 1, FI_COMPLETION | FI_MATCH_COMPLETE));
+	assert_in_range(stand_in_pinned_count() - pins, 0, 2);
+	for (size_t i = 0; i <= count; i++)
+		receive_in(b, ON_HOST, len, 1);
+}
+
+static void staged_copies_are_long(void **state)
+{
+	const size_t chunks = LONGEST / (512 * CLT_KIB) + 1;
+	char *from = message_in(ON_DEVICE, LONGEST, 1);
+	size_t pageable_bytes, copies;
+	struct endpoint *a, *b;
+
+	setenv("FI_CLEAT_COPY", "staged", 1);
+	open_linked_pair(&a, &b);
+	POST(try_send(a, from, LONGEST, 1, FI_COMPLETION));
+	copies = stand_in_count().copies;
+	pageable_bytes = stand_in_pageable_bytes();
+	receive_in(b, ON_DEVICE, LONGEST, 1);
+	/* Here the two ends share a stream, so the sender's waits also cut the receiver's chunks.
+	 */
+	assert_in_range(stand_in_count().copies - copies, 2 * chunks, 3 * chunks);
+	/* Only the test's own: it has made the buffer blank, and has checked it. */
+	assert_int_equal(stand_in_pageable_bytes() - pageable_bytes, 2 * (LONGEST + GUARD));
+}
+
+static void a_send_follows_a_copy_that_returned_early(void **state)
+{
+	char *first = message_in(ON_DEVICE, STAGED, 1), *second = blank_in(ON_DEVICE, STAGED);
+	struct endpoint *a, *b;
+
+	open_linked_pair(&a, &b);
+	assert_ok(cuMemcpyDtoD_v2((uintptr_t)second, (uintptr_t)first, STAGED));
+	send_from(a, second, STAGED, 1);
+	receive_in(b, ON_HOST, STAGED, 1);
+}
+
+static void no_context_need_be_current_and_no_capture_breaks(void **state)
+{
+	char *from, *to = blank_in(ON_DEVICE, LONG);
+	struct endpoint *a, *b;
+	void *stream;
+
+	use_device(1);
+	from = message_in(ON_DEVICE, LONG, 1);
+	open_linked_pair(&a, &b);
+	assert_ok(cuStreamCreate(&stream, 0));
+	assert_ok(cuStreamBeginCapture_v2(stream, 0));
+	assert_ok(cuCtxSetCurrent(NULL));
+	send_from(a, from, STAGED, 1);
+	receive_in(b, ON_HOST, STAGED, 1);
+	POST(try_receive(b, FI_ADDR_UNSPEC, to, LONG, 1, 0, FI_COMPLETION));
+	send_from(a, from, LONG, 1);
+	expect_done(b->rx, to);
+	assert_ok(cuStreamEndCapture(stream, NULL));
+	use_device(0);
+	expect_in(to, LONG, 1);
+}
+
+static void a_send_past_its_allocation_is_refused(void **state)
+{
+	char *from = message_in(ON_DEVICE, STAGED, 1);
+	struct endpoint *a, *b;
+
+	open_linked_pair(&a, &b);
+	assert_int_equal(try_send(a, from, STAGED + GUARD + 1, 1, FI_COMPLETION), -FI_EFAULT);
+	send_from(a, from, STAGED, 1);
+	receive_in(b, ON_DEVICE, STAGED, 1);
+}
+
+static void fail_and_reset(struct endpoint *self, struct process *parent)
+{
+	char *memory = message_in(ON_DEVICE, LONG, 1);
+	struct endpoint *other = endpoint_open(&with_hmem);
+
+	send_from(self, memory, STAGED, 1);
+	stand_in_fault();
+	POST(try_receive(self, FI_ADDR_UNSPEC, memory, STAGED, 2, 0, FI_COMPLETION));
+	expect_error(self->rx, memory, FI_EIO);
+	POST(try_send(self, memory, STAGED, 3, FI_COMPLETION));
+	expect_error(self->tx, memory, FI_EIO);
+	assert_ok(cuDevicePrimaryCtxReset_v2(0));
+	endpoint_insert(other, &other->name);
+	send_from(other, message_in(ON_DEVICE, STAGED, 4), STAGED, 4);
+	receive_in(other, ON_DEVICE, STAGED, 4);
+	await_cue(parent);
+}
+
+static void a_failed_copy_fails_both_ends_and_a_reset_mends_it(void **state)
+{
+	struct process *child;
+	struct endpoint *self = start_peer(fail_and_reset, &child);
+	char *never;
+
+	receive_in(self, ON_HOST, STAGED, 1);
+	never = post_receive_from(self, self->peer, STAGED, 3, 0);
+	send_and_wait(self, STAGED, 2);
+	assert_int_not_equal(await_event(self->rx).entry.err, 0);
+	expect_blank(never, STAGED);
+	cue(child);
+	child_finish(child);
+}
+
+static void hints_and_options(void **state)
+{
+	struct endpoint *self = endpoint_open(&with_hmem);
+	struct fi_info *hints = default_hints(), *info;
+	const int cuda_api_permitted = FI_OPT_XPU_TRIGGER + 1;
+
+	assert_true(self->info->caps & self->info->tx_attr->caps & self->info->rx_attr->caps &
+		    FI_HMEM);
+	assert_int_equal(self->info->domain_attr->mr_mode, 0);
+	assert_false(endpoint_open(NULL)->info->caps & FI_HMEM);
+	assert_int_equal(fi_setopt(&self->ep->fid, FI_OPT_ENDPOINT, cuda_api_permitted,
+				   &(bool){ false }, sizeof(bool)),
+			 -FI_EOPNOTSUPP);
+	assert_ok(fi_setopt(&self->ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P,
+			    &(int){ FI_HMEM_P2P_PREFERRED }, sizeof(int)));
+	assert_int_equal(fi_setopt(&self->ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P,
+				   &(int){ FI_HMEM_P2P_REQUIRED }, sizeof(int)),
+			 -FI_EOPNOTSUPP);
+	hints->caps |= FI_HMEM | FI_COLLECTIVE;
+	assert_int_equal(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
+int message_tests(void)
+{
+	const struct CMUnitTest with_peers[] = {
+		TEST(every_pair_of_memories_at_every_length),
+		TEST(a_failed_copy_fails_both_ends_and_a_reset_mends_it),
+	};
+	const struct CMUnitTest in_one_process[] = {
+		TEST(an_endpoint_sends_to_itself),
+		TEST(vectors_mix_host_and_device_memory),
+		TEST(injects_and_truncation),
+		TEST(a_multi_receive_buffer_is_released_after_its_bytes),
+		TEST(delivery_means_that_the_bytes_are_in_device_memory),
+		TEST(a_burst_takes_few_calls_and_few_waits),
+		TEST(sends_that_wait_for_their_receives_pin_little),
+		TEST(staged_copies_are_long),
+		TEST(a_send_follows_a_copy_that_returned_early),
+		TEST(no_context_need_be_current_and_no_capture_breaks),
+		TEST(a_send_past_its_allocation_is_refused),
+		TEST(hints_and_options),
+	};
+
+	return cmocka_run_group_tests(with_peers, NULL, NULL) +
+	       (other_host ? 0 : cmocka_run_group_tests(in_one_process, NULL, NULL));
+}
