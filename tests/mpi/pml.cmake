@@ -77,6 +77,23 @@ set_property(TEST pml_hosts_windows_without_btls_4 APPEND PROPERTY
 set_property(TEST pml_hosts_windows_4 pml_hosts_windows_without_btls_4 pml_hosts_accesses_2
 	APPEND PROPERTY LABELS slow)
 
+# Device buffers, on the stand-in for NVIDIA's driver. The last rank has no driver.
+cleat_mpi_programs(devices)
+target_link_libraries(mpi_devices PRIVATE cuda_stand_in)
+add_executable(mpi_devices_without devices.c)
+target_compile_definitions(mpi_devices_without PRIVATE WITHOUT_CUDA)
+target_link_libraries(mpi_devices_without PRIVATE mpi_harness)
+add_dependencies(mpi_devices mpi_devices_without)
+set(ranks -n 2 $<TARGET_FILE:mpi_devices> : -n 1 $<TARGET_FILE:mpi_devices_without>)
+if(EXISTS ${prefix}/lib/openmpi/mca_accelerator_cuda.so)
+	list(PREPEND ranks --mca opal_cuda_support 1)
+else()
+	list(PREPEND ranks --mca osc cleat)
+endif()
+cleat_client_test(pml_devices_3 mpi 3 ${run} ${ranks})
+cleat_client_test(pml_hosts_devices_3 mpi 3 --remote ${run} ${two_hosts} --map-by node ${ranks})
+set_property(TEST pml_hosts_devices_3 APPEND PROPERTY LABELS slow)
+
 cleat_client_test(pml_spawn mpi 5 ${run} -n 2 $<TARGET_FILE:mpi_spawn>)
 
 # The parent starts on one host, so it has no network until it meets its children on the other.

@@ -6,18 +6,16 @@ static bool move(bool packs, void *packed, const void *base, size_t count,
 	bool walks = !datatype_is_contiguous(type, count);
 	struct buffer buffer;
 	struct walk walk;
+	int error;
 
 	if (!walks)
 		datatype_set_contiguous(&buffer, base, count, type);
 	else if (!walk_begin(&walk, &buffer, base, count, type))
 		return false;
-	if (packs)
-		buffer_gather(packed, &buffer, 0, buffer.len);
-	else
-		buffer_scatter(&buffer, 0, packed, buffer.len);
+	error = packs ? device_gather(packed, &buffer) : device_scatter(&buffer, packed);
 	if (walks)
 		walk_end(&walk);
-	return true;
+	return !error;
 }
 
 bool data_pack(void *packed, const void *base, size_t count, const ompi_datatype_t *type)

@@ -4,7 +4,7 @@
 
 #include "ompi/pml/datatype.h"
 
-/* Both give false if memory is short. */
+/* Both take device memory too. They give false if memory is short, or a copy fails. */
 bool data_pack(void *packed, const void *base, size_t count, const ompi_datatype_t *type);
 bool data_unpack(void *base, size_t count, const ompi_datatype_t *type, const void *packed);
 

@@ -14,14 +14,24 @@ static bool is_one_job(ompi_group_t *group)
 	return true;
 }
 
+static bool any_has_hmem(ompi_group_t *group)
+{
+	for (int rank = 0; rank < group->grp_proc_count; rank++)
+		if (pml_has_hmem(pml_addr_of(ompi_group_peer_lookup(group, rank))))
+			return true;
+	return false;
+}
+
 enum layout hosts_work_out_layout(struct module *module)
 {
 	ompi_group_t *group = module->host.comm->c_local_group;
 
 	if (!is_one_job(group))
 		return module->layout = LAYOUT_UNSUITED;
-	return module->layout =
-		       ompi_group_have_remote_peers(group) ? LAYOUT_HOSTS : LAYOUT_ONE_HOST;
+	if (ompi_group_have_remote_peers(group))
+		return module->layout = LAYOUT_HOSTS;
+	module->has_hmem = any_has_hmem(group);
+	return module->layout = LAYOUT_ONE_HOST;
 }
 
 /* Open MPI always has the processes of this host at hand, and makes the others' on demand. */

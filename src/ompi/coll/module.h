@@ -31,7 +31,8 @@ struct module {
 	mca_coll_base_module_t base;
 	struct coll_team *team; /* of the ranks on this host, or NULL */
 	enum layout layout;
-	struct circle host;       /* the ranks on this one */
+	bool has_hmem;      /* with LAYOUT_ONE_HOST: some rank's buffers may be in device memory */
+	struct circle host; /* the ranks on this one */
 	struct circle leaders;    /* the first rank on each, once these are known */
 	int *host_of;             /* by rank, its leader's place among those */
 	uint64_t work, next_vote; /* in calls, with long reductions counting as several */

@@ -154,7 +154,8 @@ CLT_INLINE int run(struct module *module, enum coll_kind kind, int root, bool in
 
 CLT_INLINE bool has_area(struct module *module, bool waits_for_all)
 {
-	return hosts_layout(module) == LAYOUT_ONE_HOST &&
+	/* Open MPI's own algorithms send messages, which go from device to device. */
+	return hosts_layout(module) == LAYOUT_ONE_HOST && !module->has_hmem &&
 	       (module->team || area_note_call(module, 0, waits_for_all));
 }
 
@@ -176,7 +177,7 @@ static int broadcast_by_hosts(struct module *module, void *base, size_t count,
 	char *packed = NULL;
 	int error = MPI_ERR_NO_MEM;
 
-	if (datatype_is_contiguous(type, count))
+	if (datatype_is_contiguous(type, count) && !pml.hmem)
 		side.base = (char *)((uintptr_t)base + (uintptr_t)type->super.true_lb);
 	else if (!(side.base = packed = clt_alloc_raw(side.len)))
 		return error;

@@ -182,6 +182,28 @@ static CLT_NOINLINE int run_with_gaps(struct module *module, struct coll_call ca
 	return error;
 }
 
+/* Only this rank knows where its buffers are, so the call must go on as it would from the host. */
+static CLT_NOINLINE int run_with_hmem(struct module *module, struct coll_call call)
+{
+	const struct buffer input =
+		BUFFER_AT(call.send.base, input_count(module, &call) * call.op->size);
+	const struct buffer output =
+		BUFFER_AT(call.receive.base, output_count(module, &call) * call.op->size);
+	char *copy;
+	int error;
+
+	if (!device_holds(&input) && !device_holds(&output))
+		return run_packed(module, &call);
+	call.send.base = call.receive.base = copy = clt_alloc_raw(input.len);
+	if (!copy)
+		return MPI_ERR_NO_MEM;
+	error = device_gather(copy, &input) ? MPI_ERR_BUFFER : run_packed(module, &call);
+	if (!error && device_scatter(&output, copy))
+		error = MPI_ERR_BUFFER;
+	free(copy);
+	return error;
+}
+
 CLT_INLINE int run(struct module *module, enum coll_kind kind, const void *from, void *to,
 		   size_t count, const size_t *starts, ompi_datatype_t *type, ompi_op_t *op,
 		   int root)
@@ -199,7 +221,7 @@ CLT_INLINE int run(struct module *module, enum coll_kind kind, const void *from,
 		return run_with_gaps(module, call, operation);
 	/* Such an element is stored once, after both its operands have been loaded. */
 	operation.op.works_in_place = is_predefined(&operation) && is_real(type);
-	return run_packed(module, &call);
+	return clt_unlikely(pml.hmem) ? run_with_hmem(module, call) : run_packed(module, &call);
 }
 
 /* With true, the error says whether the call can go on. Two ranks have only one way to group. */

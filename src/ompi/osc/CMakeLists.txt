@@ -1,2 +1,2 @@
 target_sources(cleat-ompi PRIVATE
-	component.c exposed.c origin.c pending.c progress.c stream.c sync.c target.c)
+	component.c device.c exposed.c origin.c pending.c progress.c stream.c sync.c target.c)

@@ -36,25 +36,27 @@ static bool has_network_btl(uint32_t flags)
 /*
  * This osc/rdma takes any window, even one that it has no network for. It is the better one if it
  * reaches some target without that target's help: through shared memory, or by a network's atomics.
- * The ranks must all agree.
+ * But it declines at each rank whose memory is on a device. The ranks must all agree.
  */
-static int priority_on(ompi_communicator_t *comm)
+static int priority_on(ompi_communicator_t *comm, bool is_on_device)
 {
 	bool has_neighbours = ompi_group_count_local_peers(comm->c_local_group) > 1;
-	int is_direct = has_network_btl(has_neighbours ? 0 : MCA_BTL_FLAGS_ATOMIC_FOPS);
+	struct {
+		int is_direct, is_on_device;
+	} any = { !ompi_group_have_remote_peers(comm->c_local_group) ||
+			  has_network_btl(has_neighbours ? 0 : MCA_BTL_FLAGS_ATOMIC_FOPS),
+		  is_on_device };
 
-	if (!ompi_group_have_remote_peers(comm->c_local_group))
-		return BELOW_RDMA;
-	if (comm->c_coll->coll_allreduce(MPI_IN_PLACE, &is_direct, 1, MPI_INT, MPI_LOR, comm,
+	if (comm->c_coll->coll_allreduce(MPI_IN_PLACE, &any, 2, MPI_INT, MPI_LOR, comm,
 					 comm->c_coll->coll_allreduce_module))
 		return BELOW_RDMA;
-	return is_direct ? BELOW_RDMA : ABOVE_RDMA;
+	return any.is_direct && !any.is_on_device ? BELOW_RDMA : ABOVE_RDMA;
 }
 #else
 typedef char info_text;
 
 /* This osc/rdma declines unless one btl with atomics reaches every rank. */
-static int priority_on(ompi_communicator_t *comm)
+static int priority_on(ompi_communicator_t *comm, bool is_on_device)
 {
 	return BELOW_RDMA;
 }
@@ -63,7 +65,9 @@ static int priority_on(ompi_communicator_t *comm)
 static int query(ompi_win_t *win, void **base, size_t size, int disp_unit,
 		 ompi_communicator_t *comm, opal_info_t *info, int flavor)
 {
-	return flavor == MPI_WIN_FLAVOR_SHARED || !pml.engine ? -1 : priority_on(comm);
+	if (flavor == MPI_WIN_FLAVOR_SHARED || !pml.engine)
+		return -1;
+	return priority_on(comm, flavor == MPI_WIN_FLAVOR_CREATE && osc_is_on_device(*base));
 }
 
 static int attach(ompi_win_t *win, void *base, size_t len)

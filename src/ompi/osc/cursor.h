@@ -2,7 +2,7 @@
 #ifndef OMPI_OSC_CURSOR_H
 #define OMPI_OSC_CURSOR_H
 
-#include "ompi/pml/datatype.h"
+#include "ompi/osc/device.h"
 
 /* A buffer as MPI's calls name one. */
 struct osc_buffer {
@@ -65,9 +65,21 @@ static inline struct run osc_cursor_skip(struct osc_cursor *cursor, size_t len)
 	return (struct run){ cursor->next - len, len, 1, 0 };
 }
 
+static inline void osc_cursor_move_hmem(struct osc_cursor *cursor, char *packed, size_t len,
+					bool write)
+{
+	struct buffer memory = { .len = len, .packer = &cursor->walk.packer };
+
+	if (!cursor->type)
+		memory = BUFFER_AT(osc_cursor_skip(cursor, len).at, len);
+	osc_device_move(&memory, packed, write);
+}
+
 static inline void osc_cursor_read(struct osc_cursor *cursor, char *to, size_t len)
 {
-	if (cursor->type)
+	if (clt_unlikely(pml.hmem))
+		osc_cursor_move_hmem(cursor, to, len, false);
+	else if (cursor->type)
 		cursor->walk.packer.pack(&cursor->walk.packer, 0, to, len);
 	else
 		memmove(to, (char *)osc_cursor_skip(cursor, len).at, len);
@@ -75,7 +87,9 @@ static inline void osc_cursor_read(struct osc_cursor *cursor, char *to, size_t l
 
 static inline void osc_cursor_write(struct osc_cursor *cursor, const char *from, size_t len)
 {
-	if (cursor->type)
+	if (clt_unlikely(pml.hmem))
+		osc_cursor_move_hmem(cursor, (char *)from, len, true);
+	else if (cursor->type)
 		cursor->walk.packer.unpack(&cursor->walk.packer, 0, from, len);
 	else
 		memmove((char *)osc_cursor_skip(cursor, len).at, from, len);

@@ -79,7 +79,8 @@ static int append_access(const struct operation *operation, struct osc_cursor *o
 	if (operation->operand.type)
 		osc_cursor_read(operand, osc_record_data(appended), record.len);
 	if (operation->compare)
-		memcpy(osc_record_data(appended) + record.len, operation->compare, record.len);
+		osc_device_move(&BUFFER_AT(operation->compare, record.len),
+				osc_record_data(appended) + record.len, false);
 	if (operation->pending)
 		expect_reply(operation, record.len);
 	/* A reply shows that the earlier records have been served too. */
@@ -200,9 +201,9 @@ static bool is_own_copy(const struct operation *operation)
 
 static void copy(struct osc_cursor *to, struct osc_cursor *from, size_t len)
 {
-	char packed[4096];
+	char packed[16384];
 
-	if (!from->type) {
+	if (!from->type && !osc_is_on_device((void *)from->next)) {
 		osc_cursor_write(to, (char *)osc_cursor_skip(from, len).at, len);
 		return;
 	}

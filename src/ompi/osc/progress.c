@@ -33,7 +33,7 @@ int osc_leave(int error)
 	entered = false;
 	if (opal_using_threads())
 		pthread_mutex_unlock(&lock);
-	return error;
+	return error ? error : osc_device_error;
 }
 
 CLT_NOINLINE void osc_turn(void)
@@ -166,7 +166,8 @@ static int progress_windows(void)
 		return 0;
 	LIST_FOREACH (window, &windows, entry)
 		events += progress_window(window);
-	return osc_leave(events);
+	osc_leave(0);
+	return events;
 }
 
 int osc_start_serving(struct osc_window *window)

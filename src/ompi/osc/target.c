@@ -36,11 +36,15 @@ static char *address_of(const struct osc_window *window, uint64_t offset)
 CLT_INLINE void move_runs(const struct osc_window *window, const struct osc_record *record,
 			  char *packed, bool write)
 {
+	bool is_on_device = osc_is_on_device(address_of(window, run_at(record, 0).at));
+
 	for (size_t i = 0; i < count_runs(record); i++) {
 		struct run run = run_at(record, i);
 
 		run.at += (uintptr_t)window->base;
-		if (write)
+		if (is_on_device)
+			osc_device_move_run(run, packed, write);
+		else if (write)
 			run_unpack(packed, run);
 		else
 			run_pack(packed, run);
@@ -83,7 +87,8 @@ static void reduce(const struct osc_window *window, struct osc_record *record, o
 	bool padded = !(element->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS);
 	int count = (int)(record->len / element->super.size);
 
-	if (!padded && !record->run_count && (uintptr_t)first % element->super.align == 0) {
+	if (!padded && !record->run_count && (uintptr_t)first % element->super.align == 0 &&
+	    !osc_is_on_device(first)) {
 		ompi_op_reduce(op, operands, first, count, element);
 		return;
 	}

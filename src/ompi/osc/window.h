@@ -139,7 +139,7 @@ static inline bool osc_is_self(const struct osc_peer *peer)
 
 /* progress.c: the lock, the peers, and what opal_progress does for the open windows. */
 void osc_enter(void);
-int osc_leave(int error); /* returns its argument */
+int osc_leave(int error); /* gives that, or else osc_device_error */
 void osc_turn(void);      /* one turn of a wait, with the lock released */
 int osc_start_serving(struct osc_window *window);
 void osc_stop_serving(struct osc_window *window);

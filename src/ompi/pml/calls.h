@@ -19,4 +19,8 @@ int pml_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag
 int pml_irecv_init(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
 		   ompi_communicator_t *comm, ompi_request_t **created);
 
+/* These two stand in where buffers may be in device memory, so that the others need no test. */
+typeof(pml_recv) pml_recv_hmem;
+typeof(pml_irecv) pml_irecv_hmem;
+
 #endif

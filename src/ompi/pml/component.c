@@ -1,12 +1,13 @@
 /* Whether this pml carries the job, and its start and end. */
 #include "ompi/pml/pml.h"
 
-#include <dlfcn.h>
 #include <glob.h>
 #include <ompi/mca/bml/base/base.h>
 #include <ompi/mca/pml/base/base.h>
 #if OMPI_MAJOR_VERSION >= 5
 #include <opal/mca/accelerator/base/base.h>
+#else
+#include <opal/runtime/opal_params.h>
 #endif
 
 #include "base/settings.h"
@@ -37,15 +38,29 @@ static struct chosen {
 
 static bool has_declined;
 
-static bool has_gpu(void)
+/* UCX carries AMD's GPU memory, even under an Open MPI that knows nothing of it. */
+static bool has_other_gpu(void)
 {
 #if OMPI_MAJOR_VERSION >= 5
 	const char *name = opal_accelerator_base_selected_component.base_version.mca_component_name;
 
-	return *name && strcmp(name, "null") != 0;
-#else
-	return OPAL_CUDA_SUPPORT && dlopen("libcuda.so.1", RTLD_LAZY);
+	if (*name && strcmp(name, "null") != 0 && strcmp(name, "cuda") != 0)
+		return true;
 #endif
+	return launch_has_library("libamdhip64.");
+}
+
+/*
+ * Open MPI 5.0 has loaded the driver by now if it means to use it, and 4.1 does so later. A program
+ * that has CUDA's runtime may count on UCX to carry its memory.
+ */
+static bool has_cuda(void)
+{
+#if OMPI_MAJOR_VERSION < 5
+	if (opal_cuda_support)
+		return device_find_driver(true);
+#endif
+	return device_find_driver(launch_has_library("libcudart."));
 }
 
 static bool tolerates_faults(void)
@@ -66,6 +81,7 @@ static int open_engine(bool spans_hosts)
 {
 	struct engine_config config = { .name.version = ADDRESS_VERSION,
 					.locked = pml.has_threads,
+					.hmem = pml.hmem,
 					.key = pml.settings.key,
 					.tunables = pml.settings.tunables,
 					.remote = pml.settings.remote,
@@ -107,9 +123,8 @@ static const char *start(void)
 
 	if (tolerates_faults())
 		return "the job asks for fault tolerance";
-	/* UCX carries AMD's GPU memory, even under an Open MPI that knows nothing of it. */
-	if (has_gpu() || launch_has_library("libamdhip64."))
-		return "the job may send from GPU memory";
+	if (has_other_gpu())
+		return "the job may send from GPU memory other than CUDA's";
 	if (OPAL_ENABLE_HETEROGENEOUS_SUPPORT)
 		return "this Open MPI converts data between kinds of processor";
 	engine_read_settings(from_environment, &pml.settings);
@@ -119,6 +134,7 @@ static const char *start(void)
 		pml.settings.tunables.link_ahead = ENGINE_LINK_AHEAD_LIMIT;
 	pml.has_threads = requests.lock.needed = pml.progress_set.lock.needed =
 		opal_using_threads();
+	pml.hmem = has_cuda();
 	clt_pool_init(&requests.pool, sizeof(struct pml_request));
 	error = open_engine(spans_hosts);
 	if (error)
@@ -180,8 +196,6 @@ static mca_pml_base_module_t module = {
 	.pml_add_comm = communicator_add,
 	.pml_del_comm = communicator_remove,
 	.pml_irecv_init = pml_irecv_init,
-	.pml_irecv = pml_irecv,
-	.pml_recv = pml_recv,
 	.pml_isend_init = pml_isend_init,
 	.pml_isend = pml_isend,
 	.pml_send = pml_send,
@@ -207,6 +221,8 @@ static mca_pml_base_module_t *initialize(int *priority, bool has_progress_thread
 	    peers_publish())
 		return NULL;
 	*priority = agree_is_possible() ? BELOW_ALL : ABOVE_ALL;
+	module.pml_recv = pml.hmem ? pml_recv_hmem : pml_recv;
+	module.pml_irecv = pml.hmem ? pml_irecv_hmem : pml_irecv;
 	chosen.component = mca_pml_cleat_component;
 	return &module;
 }

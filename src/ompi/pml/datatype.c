@@ -247,6 +247,22 @@ static void unpack(struct packer *packer, size_t offset, const void *from, size_
 	walk_on(false, packer, (char *)from, len);
 }
 
+CLT_INLINE void set_up(struct walk *walk, struct buffer *buffer, uintptr_t a_byte, size_t len)
+{
+	walk->packer = (struct packer){ pack, unpack, MEMORY_HOST, (void *)a_byte, next_block };
+	walk->done = walk->run.count = 0;
+	walk->is_cold = len > COLD_SIZE;
+	buffer->len = len;
+	buffer->count = 0;
+	buffer->packer = &walk->packer;
+}
+
+void walk_begin_run(struct walk *walk, struct buffer *buffer, struct run run)
+{
+	set_up(walk, buffer, run.at, run.count * run.size);
+	walk->run = run;
+}
+
 bool walk_begin(struct walk *walk, struct buffer *buffer, const void *base, size_t count,
 		const ompi_datatype_t *type)
 {
@@ -259,20 +275,13 @@ bool walk_begin(struct walk *walk, struct buffer *buffer, const void *base, size
 			      : clt_alloc_raw(levels * sizeof(struct loop));
 	if (!walk->loops)
 		return false;
-	walk->packer = (struct packer){ pack, unpack, MEMORY_HOST,
-					(void *)((uintptr_t)base + (uintptr_t)layout->true_lb),
-					next_block };
+	set_up(walk, buffer, (uintptr_t)base + (uintptr_t)layout->true_lb, count * layout->size);
 	walk->loop = walk->loops;
-	walk->done = walk->run.count = 0;
 	if (layout->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS)
 		walk->run = (struct run){ (uintptr_t)base + (uintptr_t)layout->true_lb,
 					  layout->size, count, extent };
 	else
 		enter_loop(walk,
 			   (struct loop){ layout->opt_desc.desc, count, (uintptr_t)base, extent });
-	buffer->len = count * layout->size;
-	walk->is_cold = buffer->len > COLD_SIZE;
-	buffer->count = 0;
-	buffer->packer = &walk->packer;
 	return true;
 }

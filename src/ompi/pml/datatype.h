@@ -56,6 +56,9 @@ CLT_INLINE void datatype_set_contiguous(struct buffer *buffer, const void *base,
 bool walk_begin(struct walk *walk, struct buffer *buffer, const void *base, size_t count,
 		const ompi_datatype_t *type);
 
+/* For a walk that needs no end. */
+void walk_begin_run(struct walk *walk, struct buffer *buffer, struct run run);
+
 /* Passes over the next blocks and gives them: from 1 byte to len, and so many must be left. */
 struct run walk_skip(struct walk *walk, size_t len);
 void run_pack(char *packed, struct run run);

@@ -12,6 +12,7 @@
 struct card {
 	struct address address;
 	uint64_t node; /* a hash of the host's name, since containers share a kernel's boot ID */
+	uint64_t hmem;
 };
 
 struct peer {
@@ -37,7 +38,8 @@ static struct card own_card(void)
 {
 	const char *node = ompi_process_info.nodename;
 
-	return (struct card){ *engine_name(pml.engine), clt_hash_bytes(node, strlen(node)) };
+	return (struct card){ *engine_name(pml.engine), clt_hash_bytes(node, strlen(node)),
+			      pml.hmem };
 }
 
 int peers_publish(void)
@@ -183,6 +185,13 @@ fi_addr_t peers_addr_of_rank(uint32_t rank)
 	ompi_proc_t *proc = has_card ? (ompi_proc_t *)ompi_proc_for_name(name) : NULL;
 
 	return proc ? pml_addr_of(proc) : FI_ADDR_NOTAVAIL;
+}
+
+bool pml_has_hmem(fi_addr_t addr)
+{
+	const struct peer *peer = find(&peers.by_addr, addr);
+
+	return peer && peer->card.hmem;
 }
 
 const struct address *pml_address(fi_addr_t addr)

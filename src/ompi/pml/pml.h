@@ -25,6 +25,7 @@ struct pml {
 		idle_calls; /* of pml_progress beside a window, since the engine last had work */
 	atomic_uint turns;  /* of all waits */
 	bool has_threads;
+	bool hmem; /* the program's buffers may be in CUDA device memory */
 };
 
 extern struct pml pml;
@@ -34,6 +35,9 @@ fi_addr_t pml_addr_of(ompi_proc_t *proc);
 
 /* For what that gave. It stays valid until MPI is finalized. */
 const struct address *pml_address(fi_addr_t addr);
+
+/* For the same. Whether that process has hmem. */
+bool pml_has_hmem(fi_addr_t addr);
 
 /* Open MPI calls this from opal_progress. It gives the number of completions. */
 int pml_progress(void);

@@ -144,7 +144,7 @@ int pml_imrecv(void *base, size_t count, ompi_datatype_t *type, struct ompi_mess
 	*started = &request->ompi;
 	request_activate(request);
 	request_posted(request, request_set_buffer(request, &receive.buffer, base, count, type)
-					? engine_receive(pml.engine, &receive)
+					? request_receive(&receive, pml.hmem)
 					: -FI_ENOMEM);
 	return MPI_SUCCESS;
 }

@@ -9,6 +9,8 @@ int pml_error_class(int error)
 	switch (error) {
 	case FI_ETRUNC:
 		return MPI_ERR_TRUNCATE;
+	case FI_EFAULT:
+		return MPI_ERR_BUFFER;
 	case FI_ENOMEM:
 		return MPI_ERR_NO_MEM;
 	default:

@@ -98,6 +98,12 @@ CLT_INLINE bool request_set_buffer(struct pml_request *request, struct buffer *b
 	return true;
 }
 
+CLT_INLINE ssize_t request_receive(struct request *receive, bool hmem)
+{
+	receive->flags |= hmem ? FI_HMEM : 0;
+	return engine_receive(pml.engine, receive);
+}
+
 /* Gives the new count. */
 CLT_INLINE int request_add_users(struct pml_request *request, int change)
 {

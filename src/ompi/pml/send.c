@@ -134,8 +134,7 @@ static int send_buffered(const struct arguments *call)
 	request_hold_comm(request);
 	activate(request, call);
 	if (request_set_buffer(request, &send.buffer, call->base, call->count, call->type) &&
-	    find_room(request, send.buffer.len)) {
-		buffer_gather(request->copy, &send.buffer, 0, send.buffer.len);
+	    find_room(request, send.buffer.len) && !device_gather(request->copy, &send.buffer)) {
 		buffer_set_one(&send.buffer, request->copy, send.buffer.len);
 		post(request, &send, call);
 		error = REQUEST_COMPLETE(&request->ompi) ? request->ompi.req_status.MPI_ERROR
