@@ -19,15 +19,15 @@
 #include "ipc/service.h"
 
 enum {
-	AREA_VERSION = 4,
+	AREA_VERSION = 5,
 	SLOT_SIZE = 2 * CLT_CACHE_LINE, /* processors fetch lines in pairs */
 	SLOT_BYTES = SLOT_SIZE - 16,
 	ELSEWHERE = SLOT_BYTES + 1,
 	MOST_SLOTS = 128,
 	FEWEST_SLOTS = 8,
 	STAGING_SIZE = 512 * 1024,
-	PAIR_BLOCK_SIZE = 32 * 1024,
-	PAIR_BLOCKS = 16, /* of both members */
+	PAIR_BLOCK_SIZE = 64 * 1024,
+	PAIR_BLOCKS = 8, /* of both members */
 };
 
 /* The rings that a member reads of each peer's. */
@@ -37,27 +37,48 @@ enum lane {
 	LANES
 };
 
+/* An ID means the same process only within one namespace. Zeroed, it is unknown. */
+struct process {
+	uint64_t namespace_device, namespace_inode;
+	int32_t id;
+};
+
 struct member_head {
 	uint32_t version;
-	uint32_t is_host_crowded; /* member 0's says it */
+	bool is_host_crowded, is_whole_host; /* member 0's says these */
+	atomic_int core;                     /* that it was last seen on */
 	struct clt_liveness_word liveness;
+	struct process process;
 	_Alignas(SLOT_SIZE) cpu_set_t cores;
 	_Alignas(SLOT_SIZE) _Atomic uint64_t finished; /* calls */
+	_Atomic uint64_t awaiting; /* the latest call in which it lacked only the others' starts */
 	/* Every member writes member 0's: see sleep.c. */
 	_Alignas(SLOT_SIZE) _Atomic uint64_t sleepers[SLOT_SIZE / sizeof(uint64_t)];
 };
 
 struct acks {
 	_Atomic uint32_t taken[LANES];
+	_Atomic uint32_t has_declined; /* an offer; the ack that follows publishes this */
+};
+
+enum message_kind {
+	MESSAGE_LAST,
+	MESSAGE_HAS_MORE, /* the same piece goes on in the next message */
+	MESSAGE_OFFER,    /* a struct offer, in place of a whole piece */
+};
+
+/* Where a piece is in its sender's own memory. */
+struct offer {
+	uint64_t address, len;
 };
 
 /* No reader is more than a ring behind, so the low bits of a number are enough. */
 union slot_head {
 	struct {
-		uint16_t number;  /* counts the ring's messages, from 1 */
-		uint8_t len;      /* of the bytes in the slot, or ELSEWHERE */
-		uint8_t has_more; /* the same piece goes on in the next message */
-		uint32_t taken;   /* of the opposite ring, which saves a look at the acks */
+		uint16_t number; /* counts the ring's messages, from 1 */
+		uint8_t len;     /* of the bytes in the slot, or ELSEWHERE */
+		uint8_t kind;
+		uint32_t taken; /* of the opposite ring, which saves a look at the acks */
 	};
 	uint64_t word;
 };

@@ -21,6 +21,9 @@ enum {
 	COLL_MEMBER_LIMIT = 1024,
 	COLL_ELEMENT_LIMIT = 32768,
 	COLL_ROUND_LIMIT = 262144,
+	COLL_MANY_MEMBERS = 8,
+	/* Among that many with a core each, a longer piece for one member is copied only once. */
+	COLL_STAGED_LIMIT = 4096,
 };
 
 /* Whether a reduction may have elements of that size. An element for each member must fit in a
@@ -100,7 +103,7 @@ int coll_create(unsigned size, unsigned neighbours, struct coll_team **made);
 uint64_t coll_cookie(const struct coll_team *team);
 int coll_attach(uint64_t cookie, unsigned size, unsigned member, struct coll_team **made);
 int coll_await_area(struct coll_team *team); /* 0, -FI_EAGAIN, or why it cannot be had */
-void coll_enable(struct coll_team *team);
+void coll_enable(struct coll_team *team, enum engine_copy copy);
 
 /* Every later call gives that error, and the other members see this one as gone. */
 void coll_fail(struct coll_team *team, int error);
@@ -108,8 +111,8 @@ void coll_fail(struct coll_team *team, int error);
 /* At any time. What this member has finished stays good for the others. Takes NULL too. */
 void coll_close(struct coll_team *team);
 
-/* Whether members outnumber their cores. All members get the same answer. */
-bool coll_is_crowded(const struct coll_team *team);
+/* Whether it has many members, with a core each. All members get the same answer. */
+bool coll_is_large(const struct coll_team *team);
 
 /*
  * These never wait. They give -FI_EAGAIN while the call is unfinished, and it must then stay as it
@@ -128,8 +131,8 @@ void coll_wake_sleepers(struct coll_team *team, void (*wake)(void *context, unsi
 			void *context);
 
 /*
- * The whole call. It calls idle now and then while it waits, and at once if the team is crowded.
- * A member that serves others from idle has it called at every poll.
+ * The whole call. It calls idle now and then while it waits, and at once if another member needs
+ * the core. A member that serves others from idle has it called at every poll.
  */
 int coll_run(struct coll_team *team, const struct coll_call *call, void (*idle)(bool gives_way),
 	     bool serves);

@@ -2,7 +2,7 @@
 #include "coll/mailbox.h"
 
 enum {
-	READ_AHEAD = 4096 /* bytes of a message, after which the processor has seen the pattern */
+	READ_AHEAD = 1024 /* bytes of a message, after which the processor has seen the pattern */
 };
 
 static uint32_t read_ack(struct coll_team *team, unsigned reader, enum lane lane)
@@ -40,7 +40,13 @@ bool mailbox_has_slot(struct coll_team *team, unsigned to)
 	return out->posted - out->taken <= out->mask;
 }
 
-static bool is_taken(const struct coll_team *team, const struct staged *message)
+bool mailbox_is_drained(struct coll_team *team, unsigned to)
+{
+	read_acks(team, to);
+	return team->peers[to].out.taken == team->peers[to].out.posted;
+}
+
+static bool is_taken(const struct coll_team *team, const struct staged_message *message)
 {
 	return message->number < team->peers[message->to].out.taken;
 }
@@ -48,7 +54,7 @@ static bool is_taken(const struct coll_team *team, const struct staged *message)
 static bool free_oldest(struct coll_team *team)
 {
 	struct staging_ring *ring = &team->staging;
-	const struct staged *oldest = &ring->messages[ring->first & ring->mask];
+	const struct staged_message *oldest = &ring->messages[ring->first & ring->mask];
 
 	clt_assert(ring->first != ring->next);
 	if (!is_taken(team, oldest)) {
@@ -67,9 +73,9 @@ char *mailbox_stage(struct coll_team *team, unsigned to, size_t len)
 	struct staging_ring *ring = &team->staging;
 	uint64_t start = clt_align_up(ring->head, CLT_CACHE_LINE);
 
-	if (team->blocks.count && len <= PAIR_BLOCK_SIZE) {
+	if (team->blocks.owned && len <= PAIR_BLOCK_SIZE) {
 		team->claimed = (struct place){ (uint32_t)len,
-						team->blocks.blocks[--team->blocks.count], true };
+						(uint16_t)swap_take(&team->blocks.owned), true };
 		return team->blocks.bytes[team->claimed.index];
 	}
 	if (start % STAGING_SIZE + len > STAGING_SIZE)
@@ -78,7 +84,7 @@ char *mailbox_stage(struct coll_team *team, unsigned to, size_t len)
 		if (!free_oldest(team))
 			return NULL;
 	ring->messages[ring->next++ & ring->mask] =
-		(struct staged){ start, team->peers[to].out.posted, to };
+		(struct staged_message){ start, team->peers[to].out.posted, to };
 	ring->head = start + len;
 	team->claimed =
 		(struct place){ (uint32_t)len, start % STAGING_SIZE / CLT_CACHE_LINE, false };
@@ -94,8 +100,7 @@ const char *mailbox_find(const struct coll_team *team, unsigned from, struct pla
 		return NULL;
 	if (!place.is_block && offset + len <= STAGING_SIZE)
 		bytes = team->peers[from].staging + offset;
-	else if (place.is_block && place.index < PAIR_BLOCKS && len <= PAIR_BLOCK_SIZE &&
-		 team->blocks.count < PAIR_BLOCKS)
+	else if (place.is_block && place.index < PAIR_BLOCKS && len <= PAIR_BLOCK_SIZE)
 		bytes = team->blocks.bytes[place.index];
 	for (size_t at = 0; bytes && at < clt_min(len, READ_AHEAD); at += CLT_CACHE_LINE)
 		__builtin_prefetch(bytes + at);

@@ -10,18 +10,17 @@
 
 #include "coll/team.h"
 
-enum {
-	STRING_COPY_FLOOR = 2048
-};
-
 struct message {
 	const char *bytes;
 	size_t len;
-	bool has_more;
+	enum message_kind kind;
 };
 
 /* Reads the acks, and then gives whether the ring has a free slot. */
 CLT_NOINLINE bool mailbox_has_slot(struct coll_team *team, unsigned to);
+
+/* Reads the acks, and then gives whether every message has been taken. */
+bool mailbox_is_drained(struct coll_team *team, unsigned to);
 
 /* Gives NULL while staging has no room. */
 CLT_NOINLINE char *mailbox_stage(struct coll_team *team, unsigned to, size_t len);
@@ -35,23 +34,24 @@ CLT_INLINE struct slot *next_slot(const struct outbox *out)
 	return &out->slots[out->posted & out->mask];
 }
 
-/* Where to write a message of up to MESSAGE_LIMIT bytes, or NULL. mailbox_post must follow. */
+/* Where to write a message of up to a quarter of staging, or NULL. mailbox_post must follow. */
 CLT_INLINE char *mailbox_claim(struct coll_team *team, unsigned to, size_t len)
 {
 	const struct outbox *out = &team->peers[to].out;
 
-	clt_assert(len <= MESSAGE_LIMIT);
+	clt_assert(len <= STAGING_SIZE / 4);
 	if (clt_unlikely(out->posted - out->taken > out->mask) && !mailbox_has_slot(team, to))
 		return NULL;
 	return clt_likely(len <= SLOT_BYTES) ? next_slot(out)->bytes : mailbox_stage(team, to, len);
 }
 
-CLT_INLINE void mailbox_post(struct coll_team *team, unsigned to, size_t len, bool has_more)
+CLT_INLINE void mailbox_post(struct coll_team *team, unsigned to, size_t len,
+			     enum message_kind kind)
 {
 	struct peer *peer = &team->peers[to];
 	struct slot *slot = next_slot(&peer->out);
 	uint64_t posted = peer->out.posted + 1;
-	union slot_head head = { { (uint16_t)posted, (uint8_t)clt_min(len, ELSEWHERE), has_more,
+	union slot_head head = { { (uint16_t)posted, (uint8_t)clt_min(len, ELSEWHERE), kind,
 				   peer->in[LANE_PAIR].taken } };
 
 	if (len > SLOT_BYTES)
@@ -60,21 +60,22 @@ CLT_INLINE void mailbox_post(struct coll_team *team, unsigned to, size_t len, bo
 	peer->out.posted = posted;
 }
 
-/* A string move writes whole lines without fetching them from whoever read them last. */
-CLT_INLINE void mailbox_write(char *room, const char *bytes, size_t len)
+/* Fills the room that has just been claimed. */
+CLT_INLINE void mailbox_write(struct coll_team *team, char *room, const char *bytes, size_t len)
 {
-	if (len >= STRING_COPY_FLOOR)
-		copy_by(COPY_BY_STRING, room, bytes, len);
-	else
+	if (len < STAGE_MEASURED_SIZE)
 		copy_in(room, bytes, len);
+	else
+		stage_at(&team->tuners, team->claimed.is_block, room, &BUFFER_AT(bytes, len), 0,
+			 len);
 }
 
-CLT_INLINE void mailbox_read(char *to, const char *bytes, size_t len)
+CLT_INLINE void mailbox_read(struct coll_team *team, char *to, const char *bytes, size_t len)
 {
-	if (len >= STRING_COPY_FLOOR)
-		copy_by(COPY_BY_STRING, to, bytes, len);
-	else
+	if (len < STAGE_MEASURED_SIZE)
 		copy_out(to, bytes, len);
+	else
+		unstage(&team->tuners, &BUFFER_AT(to, len), 0, bytes, len);
 }
 
 /* One whole message from contiguous memory. False if there is no room yet. */
@@ -84,8 +85,8 @@ CLT_INLINE bool mailbox_send(struct coll_team *team, unsigned to, const void *by
 
 	if (!room)
 		return false;
-	mailbox_write(room, bytes, len);
-	mailbox_post(team, to, len, false);
+	mailbox_write(team, room, bytes, len);
+	mailbox_post(team, to, len, MESSAGE_LAST);
 	return true;
 }
 
@@ -130,11 +131,13 @@ CLT_INLINE int mailbox_peek(struct coll_team *team, unsigned from, enum lane lan
 		return -FI_EAGAIN;
 	if (team->size == 2)
 		prepare_answer(&peer->out, head.len);
-	*message = (struct message){ slot->bytes, head.len, head.has_more };
+	*message = (struct message){ slot->bytes, head.len, head.kind };
 	if (lane == LANE_PAIR)
 		outbox_note_taken(&peer->out, head.taken);
 	if (clt_likely(head.len <= SLOT_BYTES))
 		return 0;
+	if (head.kind == MESSAGE_HAS_MORE)
+		__builtin_prefetch(&in->slots[(in->taken + 1) & in->mask]);
 	in->peeked = *(const volatile struct place *)&slot->place;
 	message->len = in->peeked.len;
 	message->bytes = mailbox_find(team, from, in->peeked);
@@ -164,9 +167,20 @@ CLT_INLINE void mailbox_take(struct coll_team *team, unsigned from, enum lane la
 	bool is_staged = len > SLOT_BYTES && !in->peeked.is_block;
 
 	if (len > SLOT_BYTES && !is_staged)
-		team->blocks.blocks[team->blocks.count++] = (uint8_t)in->peeked.index;
+		swap_give(&team->blocks.owned, in->peeked.index);
 	if (!(++in->taken & in->mask / 4) || is_staged)
 		atomic_store_explicit(in->ack, in->taken, memory_order_release);
+}
+
+/* Frees an offer, whose sender waits to hear of it. */
+static inline void mailbox_answer(struct coll_team *team, unsigned from, bool declines)
+{
+	struct inbox *in = &team->peers[from].in[LANE_PAIR];
+
+	if (declines)
+		atomic_store_explicit(&CLT_CONTAINER(in->ack, struct acks, taken)->has_declined,
+				      true, memory_order_relaxed);
+	atomic_store_explicit(in->ack, ++in->taken, memory_order_release);
 }
 
 #endif

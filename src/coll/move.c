@@ -4,9 +4,19 @@
  *
  * Nothing can deadlock: members take their peers in an order in which the two ends of a piece come
  * to it in the same turn, so the piece of the earliest turn always has both at work on it.
+ *
+ * A long piece may be offered instead, and its receiver then copies it from the sender's memory. A
+ * receiver that cannot declines. When all its offers have been answered, a member goes through the
+ * turns again for just the declined pieces, and from then on offers nothing.
  */
 #include "coll/algorithms.h"
 #include "coll/mailbox.h"
+
+enum {
+	PACKED_LEN = 8192, /* stays in the nearest cache between packing and unpacking */
+	BRIEF_LEN =
+		16384, /* a piece that takes about as long to copy as a switch between members */
+};
 
 CLT_INLINE void piece_of(struct coll_team *team, const struct coll_side *side, unsigned member,
 			 struct buffer *piece)
@@ -24,19 +34,12 @@ CLT_INLINE bool is_rooted(const struct coll_call *call)
 	return call->kind != COLL_ALLGATHER && call->kind != COLL_ALLTOALL;
 }
 
-/*
- * A piece's messages are equally long, so that each fills just the lines that the last has read.
- * A long piece that goes only one way is faster in the longest messages.
- */
-CLT_INLINE size_t chunk_of(const struct coll_team *team, size_t len)
+/* A piece's messages are equally long, so that each fills just the lines that the last has read. */
+CLT_INLINE size_t chunk_of(size_t len)
 {
-	size_t most = team->chunk;
-
-	if (len <= most)
+	if (len <= CHUNK)
 		return len;
-	if (len > 2 * (size_t)MESSAGE_LIMIT && is_rooted(team->call))
-		most = MESSAGE_LIMIT;
-	return clt_align_up((len - 1) / ((len - 1) / most + 1) + 1, CLT_CACHE_LINE);
+	return clt_align_up((len - 1) / ((len - 1) / CHUNK + 1) + 1, CLT_CACHE_LINE);
 }
 
 CLT_INLINE bool is_to_everyone(const struct coll_call *call)
@@ -52,17 +55,29 @@ CLT_INLINE unsigned peer_in_turn(const struct coll_team *team, unsigned turn)
 	return turn >= team->me ? turn - team->me : turn + team->size - team->me;
 }
 
+/* Whether the peer's piece was declined. Asking forgets it. */
+static CLT_NOINLINE bool take_declined(struct coll_team *team, const struct cursor *cursor)
+{
+	struct peer *peer = &team->peers[cursor->peer];
+	bool *mark = cursor == &team->move.send ? &peer->is_owed : &peer->is_lacking;
+	bool was_declined = *mark;
+
+	*mark = false;
+	return was_declined;
+}
+
 /* Moves on to the next piece that has bytes. False at the end. */
 CLT_INLINE bool open_piece(struct coll_team *team, struct cursor *cursor,
 			   const struct coll_side *side)
 {
 	for (; cursor->turn < cursor->end; cursor->turn++) {
 		cursor->peer = peer_in_turn(team, cursor->turn);
-		if (cursor->peer == team->me)
+		if (cursor->peer == team->me ||
+		    (clt_unlikely(team->move.sends_again) && !take_declined(team, cursor)))
 			continue;
 		piece_of(team, side, cursor->peer, &cursor->piece);
 		cursor->at = 0;
-		cursor->chunk = chunk_of(team, cursor->piece.len);
+		cursor->chunk = chunk_of(cursor->piece.len);
 		if (cursor->piece.len)
 			return cursor->is_open = true;
 	}
@@ -75,21 +90,75 @@ CLT_INLINE void close_piece(struct cursor *cursor)
 	cursor->turn++;
 }
 
-CLT_INLINE void read_piece(void *to, const struct buffer *piece, size_t at, size_t len)
+CLT_INLINE void read_piece(struct coll_team *team, void *to, const struct buffer *piece, size_t at,
+			   size_t len)
 {
 	if (clt_likely(piece->count))
-		mailbox_write(to, (const char *)piece->iov[0].iov_base + at, len);
+		mailbox_write(team, to, (const char *)piece->iov[0].iov_base + at, len);
+	else if (len >= STAGE_MEASURED_SIZE)
+		stage_at(&team->tuners, team->claimed.is_block, to, piece, at, len);
 	else
 		buffer_gather(to, piece, at, len);
 }
 
 /* Drops what does not fit. */
-CLT_INLINE void write_piece(const struct buffer *piece, size_t at, const char *from, size_t len)
+CLT_INLINE void write_piece(struct coll_team *team, const struct buffer *piece, size_t at,
+			    const char *from, size_t len)
 {
 	if (clt_likely(buffer_takes_at_once(piece, at + len)))
-		mailbox_read((char *)piece->iov[0].iov_base + at, from, len);
+		mailbox_read(team, (char *)piece->iov[0].iov_base + at, from, len);
 	else
 		buffer_write(piece, at, from, len);
+}
+
+CLT_INLINE bool replaces_pieces(const struct coll_call *call)
+{
+	return call->kind == COLL_ALLTOALL && call->in_place;
+}
+
+/*
+ * What goes to everyone is staged only once, which adds little to their own copies. In a crowd, the
+ * kernel's slower copy pays only where one member would otherwise stage for all.
+ */
+CLT_INLINE bool may_offer(const struct coll_team *team, const struct buffer *piece)
+{
+	const struct coll_call *call = team->call;
+
+	return piece->len >= team->offer_floor && piece->count && !is_to_everyone(call) &&
+	       !replaces_pieces(call) &&
+	       (!team->is_crowded || call->kind == COLL_SCATTER ||
+		team->copy == ENGINE_COPY_DIRECT);
+}
+
+static CLT_NOINLINE bool offer_piece(struct coll_team *team, struct cursor *cursor)
+{
+	struct offer offer = { (uintptr_t)cursor->piece.iov[0].iov_base, cursor->piece.len };
+	char *room = mailbox_claim(team, cursor->peer, sizeof(offer));
+
+	if (!room)
+		return false;
+	*(struct offer *)room = offer;
+	mailbox_post(team, cursor->peer, sizeof(offer), MESSAGE_OFFER);
+	team->peers[cursor->peer].is_owed = team->move.has_offers = true;
+	close_piece(cursor);
+	return true;
+}
+
+static CLT_NOINLINE void answer_offer(struct coll_team *team, struct cursor *cursor,
+				      const struct offer *shared)
+{
+	struct offer offer = *(const volatile struct offer *)shared;
+	const struct buffer *piece = &cursor->piece;
+	bool declines;
+
+	team->was_truncated |= offer.len > piece->len;
+	offer.len = clt_min(offer.len, piece->len);
+	declines = !piece->count || replaces_pieces(team->call) ||
+		   !team_read_member(team, cursor->peer, piece->iov[0].iov_base, offer);
+	mailbox_answer(team, cursor->peer, declines);
+	team->peers[cursor->peer].is_lacking = declines;
+	team->move.has_offers |= declines;
+	close_piece(cursor);
 }
 
 /* These three do one message's worth of work, and give whether they could. */
@@ -101,13 +170,15 @@ CLT_INLINE bool send_some(struct coll_team *team)
 
 	if (!cursor->is_open && !open_piece(team, cursor, &team->call->send))
 		return false;
+	if (clt_unlikely(may_offer(team, &cursor->piece)))
+		return offer_piece(team, cursor);
 	left = cursor->piece.len - cursor->at;
 	len = clt_min(left, cursor->chunk);
 	room = mailbox_claim(team, cursor->peer, len);
 	if (!room)
 		return false;
-	read_piece(room, &cursor->piece, cursor->at, len);
-	mailbox_post(team, cursor->peer, len, len < left);
+	read_piece(team, room, &cursor->piece, cursor->at, len);
+	mailbox_post(team, cursor->peer, len, len < left ? MESSAGE_HAS_MORE : MESSAGE_LAST);
 	cursor->at += len;
 	if (len == left)
 		close_piece(cursor);
@@ -139,12 +210,16 @@ CLT_INLINE bool receive_some(struct coll_team *team)
 			team->move.error = status;
 		return false;
 	}
-	if (call->kind == COLL_ALLTOALL && call->in_place && !has_sent(&team->move, message.len))
+	if (clt_unlikely(message.kind == MESSAGE_OFFER)) {
+		answer_offer(team, cursor, (const struct offer *)message.bytes);
+		return true;
+	}
+	if (replaces_pieces(call) && !has_sent(&team->move, message.len))
 		return false;
-	write_piece(&cursor->piece, cursor->at, message.bytes, message.len);
+	write_piece(team, &cursor->piece, cursor->at, message.bytes, message.len);
 	mailbox_take(team, cursor->peer, lane, message.len);
 	cursor->at += message.len;
-	if (!message.has_more) {
+	if (message.kind == MESSAGE_LAST) {
 		team->was_truncated |= cursor->at > cursor->piece.len;
 		close_piece(cursor);
 	}
@@ -160,8 +235,10 @@ static CLT_NOINLINE void copy_packed(struct coll_team *team, size_t at, size_t l
 	} else if (to->count) {
 		buffer_gather((char *)to->iov[0].iov_base + at, from, at, len);
 	} else {
-		buffer_gather(team->scratch, from, at, len);
-		buffer_scatter(to, at, team->scratch, len);
+		for (size_t end = at + len; at < end; at += PACKED_LEN) {
+			buffer_gather(team->scratch, from, at, clt_min(end - at, PACKED_LEN));
+			buffer_scatter(to, at, team->scratch, clt_min(end - at, PACKED_LEN));
+		}
 	}
 }
 
@@ -174,15 +251,66 @@ CLT_INLINE bool copy_some(struct coll_team *team)
 	if (!own->is_open)
 		return false;
 	total = clt_min(own->piece.len, target->len);
-	len = clt_min(total - own->at, team->chunk);
+	len = clt_min(total - own->at, CHUNK);
 	if (clt_likely(own->piece.count && target->count))
-		mailbox_read((char *)target->iov[0].iov_base + own->at,
-			     (const char *)own->piece.iov[0].iov_base + own->at, len);
+		memcpy((char *)target->iov[0].iov_base + own->at,
+		       (const char *)own->piece.iov[0].iov_base + own->at, len);
 	else
 		copy_packed(team, own->at, len);
 	own->at += len;
 	own->is_open = own->at < total;
 	return true;
+}
+
+CLT_INLINE void set_turns(struct cursor *cursor, unsigned first, unsigned end)
+{
+	cursor->turn = first;
+	cursor->end = end;
+	cursor->is_open = false;
+}
+
+static int move_advance(struct coll_team *team);
+
+static CLT_NOINLINE int await_answers(struct coll_team *team)
+{
+	struct move_state *state = &team->move;
+
+	team->advance = await_answers;
+	team->awaits_starts = false;
+	for (unsigned member = 0; member < team->size; member++) {
+		struct peer *peer = &team->peers[member];
+
+		if (!peer->is_owed)
+			continue;
+		if (!mailbox_is_drained(team, member))
+			return -FI_EAGAIN;
+		peer->is_owed = atomic_load(&peer->acks->has_declined);
+		if (peer->is_owed)
+			team->offer_floor = SIZE_MAX;
+	}
+	state->has_offers = false;
+	state->sends_again = true;
+	set_turns(&state->send, 0, team->size);
+	set_turns(&state->receive, 0, team->size);
+	team->advance = move_advance;
+	return move_advance(team);
+}
+
+CLT_INLINE int status_of(struct coll_team *team)
+{
+	const struct move_state *state = &team->move;
+
+	if (clt_unlikely(state->error))
+		return state->error;
+	if (state->send.is_open || state->receive.is_open)
+		return -FI_EAGAIN;
+	return clt_unlikely(state->has_offers) ? await_answers(team) : 0;
+}
+
+/* In a transpose, the own piece lies between the others' rows, so it had better keep up. */
+CLT_INLINE bool shares_pages(const struct coll_team *team)
+{
+	return team->call->kind == COLL_ALLTOALL && !team->move.own.piece.count;
 }
 
 /* Others wait for what we send and take, so the member's own piece fills the gaps. */
@@ -197,17 +325,23 @@ static int move_advance(struct coll_team *team)
 		if (moved && !state->send.is_open)
 			continue;
 		moved |= receive_some(team);
-		if (!moved && !copy_some(team) && !state->error)
-			return state->send.is_open || state->receive.is_open ? -FI_EAGAIN : 0;
+		if (!moved || shares_pages(team))
+			moved |= copy_some(team);
+		if (!moved)
+			break;
 	}
-	return state->error;
+	return status_of(team);
 }
 
-CLT_INLINE void set_turns(struct cursor *cursor, unsigned first, unsigned end)
+/* When nothing else is left, as after the start of a short call. */
+static int receive_advance(struct coll_team *team)
 {
-	cursor->turn = first;
-	cursor->end = end;
-	cursor->is_open = false;
+	const struct cursor *cursor = &team->move.receive;
+
+	while (cursor->turn < cursor->end && receive_some(team))
+		;
+	team->awaits_starts = cursor->piece.len <= BRIEF_LEN;
+	return status_of(team);
 }
 
 CLT_INLINE void open_for_everyone(struct coll_team *team)
@@ -217,7 +351,7 @@ CLT_INLINE void open_for_everyone(struct coll_team *team)
 	piece_of(team, &team->call->send, COLL_EVERYONE, &cursor->piece);
 	cursor->peer = team->everyone;
 	cursor->at = 0;
-	cursor->chunk = chunk_of(team, cursor->piece.len);
+	cursor->chunk = chunk_of(cursor->piece.len);
 	cursor->is_open = cursor->piece.len && team->size > 1;
 }
 
@@ -236,24 +370,24 @@ int move_start(struct coll_team *team)
 {
 	const struct coll_call *call = team->call;
 	struct move_state *state = &team->move;
+	bool has_all = !is_rooted(call) || call->root == team->me;
+	unsigned first = has_all ? 0 : call->root, end = has_all ? team->size : first + 1;
+	bool sends = !is_rooted(call) || has_all != (call->kind == COLL_GATHER);
 
-	set_turns(&state->send, 0, 0);
-	set_turns(&state->receive, 0, 0);
-	state->own.is_open = false;
+	state->has_offers = state->sends_again = false;
 	state->error = 0;
-	if (is_rooted(call) && call->root != team->me) {
-		set_turns(call->kind == COLL_GATHER ? &state->send : &state->receive, call->root,
-			  call->root + 1);
-	} else {
-		if (is_to_everyone(call))
-			open_for_everyone(team);
-		else if (call->kind != COLL_GATHER)
-			state->send.end = team->size;
-		if (!is_rooted(call) || call->kind == COLL_GATHER)
-			state->receive.end = team->size;
-		if (call->kind != COLL_BROADCAST && !call->in_place)
-			open_own(team);
-	}
-	team->advance = move_advance;
-	return move_advance(team);
+	set_turns(&state->send, first, sends && !is_to_everyone(call) ? end : 0);
+	if (sends && is_to_everyone(call))
+		open_for_everyone(team);
+	/* Others wait for these, so nothing else comes before them. */
+	while (sends && send_some(team) && !state->send.is_open)
+		;
+	set_turns(&state->receive, first, !sends || !is_rooted(call) ? end : 0);
+	state->own.is_open = false;
+	if (has_all && call->kind != COLL_BROADCAST && !call->in_place)
+		open_own(team);
+	if (state->own.is_open && state->own.piece.len <= BRIEF_LEN)
+		copy_some(team);
+	team->advance = state->send.is_open || state->own.is_open ? move_advance : receive_advance;
+	return team->advance(team);
 }

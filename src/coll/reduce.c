@@ -14,13 +14,14 @@
 
 enum {
 	BLOCK_SIZE_IN_CACHE = 8192, /* of the partial sums */
-	SLICE_FLOOR = 8192,
+	SLICE_FLOOR = 32768,
+	SPARE_MESSAGES = 3, /* beside a round: for its result, and what is lost at the ring's end */
 	UNSLICED_READ_LIMIT = 16384, /* bytes of all peers together */
 	TREE_LIMIT = 2048,
 };
 
-_Static_assert(COLL_ROUND_LIMIT + 3 * MESSAGE_LIMIT <= STAGING_SIZE,
-	       "a round leaves room for its result, and for what is lost at the ring's end");
+_Static_assert(COLL_ROUND_LIMIT + 2 * SPARE_MESSAGES * COLL_ELEMENT_LIMIT <= STAGING_SIZE,
+	       "a round of the longest elements leaves its spare room too");
 
 enum phase {
 	PHASE_ADD,
@@ -59,11 +60,6 @@ CLT_INLINE unsigned slice_of(const struct coll_team *team, unsigned member)
 	return member >= first ? member - first : member + team->size - first;
 }
 
-CLT_INLINE size_t piece_start(const struct coll_call *call, unsigned member)
-{
-	return call->starts ? call->starts[member] : member * call->count;
-}
-
 /* What that member adds up in the round, in bytes. */
 CLT_INLINE struct tile tile_of(const struct coll_team *team, unsigned member, size_t round)
 {
@@ -93,7 +89,12 @@ CLT_INLINE bool send_round(struct coll_team *team)
 
 	if (is_flat(team)) {
 		tile = tile_of(team, team->me, state->send_round);
-		return mailbox_send(team, team->everyone, input + tile.in, tile.len);
+		if (!mailbox_send(team, team->everyone, input + tile.in, tile.len))
+			return false;
+		/* A member of a crowd often makes its next call before anyone polls for it. */
+		if (team->is_crowded)
+			__builtin_prefetch(next_slot(&team->peers[team->everyone].out), 1);
+		return true;
 	}
 	for (; state->send_turn < team->size; state->send_turn++) {
 		tile = tile_of(team, state->send_turn, state->send_round);
@@ -119,13 +120,13 @@ CLT_INLINE int await_operands(struct coll_team *team, enum lane lane, size_t len
 }
 
 /* The same elements of each member's message. */
-struct block {
+struct operands {
 	size_t at, count;
 	unsigned pairs;
 };
 
 /* The sum of that many places of the tree. It is in out, unless it is one member's operand. */
-static const char *sum_of(struct coll_team *team, const struct block *block, unsigned first,
+static const char *sum_of(struct coll_team *team, const struct operands *part, unsigned first,
 			  unsigned places, char *out, char *spare)
 {
 	const struct coll_op *op = team->call->op;
@@ -133,15 +134,15 @@ static const char *sum_of(struct coll_team *team, const struct block *block, uns
 
 	if (places > 1) {
 		places /= 2;
-		right = sum_of(team, block, first + places, places, out, spare);
-		left = sum_of(team, block, first, places, spare, spare + COLL_ELEMENT_LIMIT);
-	} else if (first < block->pairs) {
-		left = team->peers[2 * first].message + block->at;
-		right = team->peers[2 * first + 1].message + block->at;
+		right = sum_of(team, part, first + places, places, out, spare);
+		left = sum_of(team, part, first, places, spare, spare + COLL_ELEMENT_LIMIT);
+	} else if (first < part->pairs) {
+		left = team->peers[2 * first].message + part->at;
+		right = team->peers[2 * first + 1].message + part->at;
 	} else {
-		return team->peers[first + block->pairs].message + block->at;
+		return team->peers[first + part->pairs].message + part->at;
 	}
-	op->combine(op, left, right, out, block->count);
+	op->combine(op, left, right, out, part->count);
 	return out;
 }
 
@@ -151,26 +152,55 @@ static size_t elements_in(size_t len, size_t size)
 	return clt_max(clt_align_down(len, CLT_CACHE_LINE) / size, 1);
 }
 
-static void add_up(struct coll_team *team, const char *own, char *out, size_t len)
+/* With a twin, the last addition is made for that too, in place of a copy. It may be own. */
+static void add_up(struct coll_team *team, const char *own, char *out, char *twin, size_t len)
 {
 	const struct coll_op *op = team->call->op;
 	bool overlaps =
 		(uintptr_t)own - (uintptr_t)out < len || (uintptr_t)out - (uintptr_t)own < len;
-	bool goes_by_scratch = overlaps && !(team->size == 2 && own == out && op->works_in_place);
+	bool goes_by_scratch = overlaps && !(own == out && op->works_in_place);
 	size_t size = op->size, left = len / size;
 	size_t most = len <= BLOCK_SIZE_IN_CACHE ? left : elements_in(BLOCK_SIZE_IN_CACHE, size);
-	unsigned width = coll_tree_width(team->size);
-	struct block block = { .pairs = team->size - width };
+	unsigned half = coll_tree_width(team->size) / 2;
+	struct operands part = { .pairs = team->size - 2 * half };
+	char *spare = team->scratch + COLL_ELEMENT_LIMIT;
 
 	team->peers[team->me].message = own;
-	for (; left; left -= block.count, block.at += block.count * size) {
-		char *sum = goes_by_scratch ? team->scratch : out + block.at;
+	for (; left; left -= part.count, part.at += part.count * size) {
+		const char *low, *high;
 
-		block.count = clt_min(left, most);
-		sum_of(team, &block, 0, width, sum, team->scratch + COLL_ELEMENT_LIMIT);
+		part.count = clt_min(left, most);
+		high = sum_of(team, &part, half, half, team->scratch, spare);
+		low = sum_of(team, &part, 0, half, spare, spare + COLL_ELEMENT_LIMIT);
+		op->combine(op, low, high, goes_by_scratch ? team->scratch : out + part.at,
+			    part.count);
 		if (goes_by_scratch)
-			copy_out(out + block.at, sum, block.count * size);
+			copy_out(out + part.at, team->scratch, part.count * size);
+		if (twin)
+			op->combine(op, low, high, twin + part.at, part.count);
 	}
+}
+
+/* The two halves of the tree have a sum each, which is then in that room. */
+static void add_halves(struct coll_team *team, const char *own, char *room, size_t len)
+{
+	size_t size = team->call->op->size, left = len / size;
+	unsigned half = coll_tree_width(team->size) / 2;
+	struct operands part = { .pairs = team->size - 2 * half };
+
+	team->peers[team->me].message = own;
+	for (; left; left -= part.count, part.at += part.count * size) {
+		part.count = clt_min(left, elements_in(BLOCK_SIZE_IN_CACHE, size));
+		for (unsigned side = 0; side < 2; side++)
+			sum_of(team, &part, side * half, half, room + side * len + part.at,
+			       team->scratch);
+	}
+}
+
+/* In a large team, the root adds the halves of a slice's sum, where it would copy the whole. */
+CLT_INLINE bool passes_halves(const struct coll_team *team)
+{
+	return team->is_large && team->call->kind == COLL_REDUCE;
 }
 
 /* A slice's sum goes straight into the message that passes it on. */
@@ -178,15 +208,23 @@ static int add_slice(struct coll_team *team, struct tile tile)
 {
 	const struct coll_call *call = team->call;
 	unsigned to = call->kind == COLL_REDUCE ? call->root : team->everyone;
-	char *room = mailbox_claim(team, to, tile.len);
+	size_t len = tile.len << passes_halves(team);
+	const char *own = call->send.base + tile.in;
+	char *room = mailbox_claim(team, to, len), *out = call->receive.base + tile.out;
 
 	if (!room)
 		return -FI_EAGAIN;
-	add_up(team, call->send.base + tile.in, room, tile.len);
-	mailbox_post(team, to, tile.len, false);
-	if (call->kind == COLL_ALLREDUCE) {
-		mailbox_read(call->receive.base + tile.out, room, tile.len);
+	if (passes_halves(team)) {
+		add_halves(team, own, room, tile.len);
+	} else if (call->kind == COLL_REDUCE) {
+		add_up(team, own, room, NULL, len);
+	} else if (call->op->works_in_place && team->is_large) {
+		add_up(team, own, room, out, len);
+	} else {
+		add_up(team, own, out, NULL, len);
+		mailbox_write(team, room, out, len);
 	}
+	mailbox_post(team, to, len, MESSAGE_LAST);
 	return 0;
 }
 
@@ -203,7 +241,8 @@ CLT_INLINE int add_round(struct coll_team *team)
 	if (!status && is_sliced(team))
 		status = add_slice(team, tile);
 	else if (!status && tile.len)
-		add_up(team, call->send.base + tile.in, call->receive.base + tile.out, tile.len);
+		add_up(team, call->send.base + tile.in, call->receive.base + tile.out, NULL,
+		       tile.len);
 	if (status)
 		return status;
 	for (unsigned member = 0; member < team->size; member++)
@@ -223,16 +262,21 @@ static int collect_slices(struct coll_team *team)
 		return 0;
 	for (; state->turn < team->size; state->turn++) {
 		struct tile tile = tile_of(team, state->turn, state->round);
+		size_t len = tile.len << passes_halves(team);
 		const char *sum;
 		int status;
 
 		if (!tile.len || state->turn == team->me)
 			continue;
-		status = mailbox_expect(team, state->turn, lane, tile.len, &sum);
+		status = mailbox_expect(team, state->turn, lane, len, &sum);
 		if (status)
 			return status;
-		mailbox_read(call->receive.base + tile.out, sum, tile.len);
-		mailbox_take(team, state->turn, lane, tile.len);
+		if (passes_halves(team))
+			call->op->combine(call->op, sum, sum + tile.len,
+					  call->receive.base + tile.out, tile.len / call->op->size);
+		else
+			mailbox_read(team, call->receive.base + tile.out, sum, len);
+		mailbox_take(team, state->turn, lane, len);
 	}
 	state->turn = 0;
 	return 0;
@@ -254,6 +298,7 @@ static int reduce_advance(struct coll_team *team)
 			state->send_round++;
 		if (state->send_round == state->round)
 			return -FI_EAGAIN;
+		team->awaits_starts = state->rounds == 1 && !is_sliced(team);
 		if (state->phase == PHASE_ADD && (status = add_round(team)))
 			return status;
 		if (is_sliced(team)) {
@@ -275,13 +320,12 @@ static void plan_slices(struct coll_team *team, size_t count, size_t size)
 {
 	struct reduce_state *state = &team->reduce;
 	size_t len = count * size, owners = team->size - (team->call->kind == COLL_REDUCE);
-	size_t floor = team->is_crowded ? SLICE_FLOOR : 4 * CLT_CACHE_LINE;
+	size_t floor = team->is_crowded ? SLICE_FLOOR : 4 * CLT_CACHE_LINE, most;
 
 	owners = clt_min(owners, divide_up(len, floor));
 	state->owners = (unsigned)owners;
-	state->rounds = divide_up(
-		count,
-		owners * elements_in(clt_min(COLL_ROUND_LIMIT / owners, MESSAGE_LIMIT), size));
+	most = elements_in(STAGING_SIZE / (owners + (SPARE_MESSAGES << passes_halves(team))), size);
+	state->rounds = divide_up(count, owners * most);
 	state->tile = divide_up(count, owners * state->rounds);
 }
 
@@ -310,7 +354,7 @@ CLT_INLINE void plan(struct coll_team *team)
 	struct reduce_state *state = &team->reduce;
 	bool scatters = call->kind == COLL_REDUCE_SCATTER;
 	size_t count = scatters && call->starts ? longest_piece(team) : call->count;
-	size_t size = call->op->size, limit = team->chunk, most;
+	size_t size = call->op->size, limit = CHUNK, most;
 
 	if (needs_slices(team, count * size)) {
 		plan_slices(team, count, size);
@@ -349,6 +393,10 @@ int reduce_start(struct coll_team *team)
 	if (len <= TREE_LIMIT && call->kind != COLL_REDUCE_SCATTER &&
 	    (team->size == 2 || !team->is_crowded))
 		return len || call->kind == COLL_BARRIER ? tree_start(team, len) : 0;
+	if (call->kind == COLL_REDUCE_SCATTER && team->is_large &&
+	    piece_start(call, team->size) * call->op->size <=
+		    clt_min(SLOT_SIZE * team->size, COLL_ELEMENT_LIMIT))
+		return halving_start(team);
 	team->reduce = (struct reduce_state){ .rounds = 1 };
 	if (call->kind != COLL_BARRIER)
 		plan(team);

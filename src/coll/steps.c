@@ -15,6 +15,11 @@ static unsigned place_of(struct tree tree, unsigned member)
 	return member < 2 * tree.pairs ? member / 2 : member - tree.pairs;
 }
 
+unsigned coll_place_of(unsigned size, unsigned member)
+{
+	return place_of(tree_of(size, 0), member);
+}
+
 static unsigned member_at(struct tree tree, unsigned place)
 {
 	return place < tree.pairs ? 2 * place + tree.root % 2 : place + tree.pairs;

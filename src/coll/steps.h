@@ -34,6 +34,9 @@ static inline unsigned coll_tree_width(unsigned size)
 	return 1U << (31 - __builtin_clz(size));
 }
 
+/* The member's place in the tree, which a pair shares. */
+unsigned coll_place_of(unsigned size, unsigned member);
+
 void coll_allreduce_steps(unsigned size, unsigned me, struct coll_steps *steps);
 void coll_reduce_steps(unsigned size, unsigned me, unsigned root, struct coll_steps *steps);
 void coll_broadcast_steps(unsigned size, unsigned me, unsigned root, struct coll_steps *steps);

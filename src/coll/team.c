@@ -3,6 +3,7 @@
 
 #include <rdma/fi_errno.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/sys.h"
@@ -11,6 +12,8 @@
 enum {
 	PAIR_SLOTS_IN_ALL = 1024, /* of one member, unless that leaves a ring too few */
 	CHECK_EVERY_NS = 4000000,
+	CROWD_SCATTER_FLOOR = 3 * STAGING_SIZE, /* of all pieces together */
+	LONGEST_READ = 1 << 30,                 /* the kernel cuts one of 2 GiB short */
 };
 
 static struct area_layout area_layout(unsigned size)
@@ -75,14 +78,21 @@ static void find_peer(struct coll_team *team, unsigned member)
 
 static void find_blocks(struct coll_team *team)
 {
-	struct block_stack *stack = &team->blocks;
-
 	for (unsigned block = 0; block < PAIR_BLOCKS; block++) {
-		stack->bytes[block] = part_of(team, block % 2) + team->layout.blocks +
-				      block / 2 * PAIR_BLOCK_SIZE;
+		team->blocks.bytes[block] = part_of(team, block % 2) + team->layout.blocks +
+					    block / 2 * PAIR_BLOCK_SIZE;
 		if (block % 2 == team->me)
-			stack->blocks[stack->count++] = (uint8_t)block;
+			swap_give(&team->blocks.owned, block);
 	}
+}
+
+static struct process this_process(void)
+{
+	struct stat namespace;
+
+	if (stat("/proc/self/ns/pid", &namespace))
+		return (struct process){ 0 };
+	return (struct process){ namespace.st_dev, namespace.st_ino, getpid() };
 }
 
 /* Each member allocates its own part, which puts the pages on its NUMA node. */
@@ -96,6 +106,8 @@ static int join(struct coll_team *team, char *area)
 	if (error)
 		return error;
 	team->head->version = AREA_VERSION;
+	team->head->process = this_process();
+	team->head->core = sched_getcpu();
 	if (sched_getaffinity(0, sizeof(cpu_set_t), &team->head->cores))
 		memset(&team->head->cores, 0xff, sizeof(cpu_set_t));
 	team->staging.bytes = part_of(team, team->me) + team->layout.staging;
@@ -113,6 +125,7 @@ static void free_team(struct coll_team *team)
 {
 	free(team->staging.messages);
 	free(team->scratch);
+	free(team->mates);
 	free(team->peers);
 	free(team);
 }
@@ -137,12 +150,14 @@ static int new_team(unsigned size, unsigned me, struct coll_team **made)
 	coll_allreduce_steps(size, me, &team->allreduce_steps);
 	team->generation = clt_service_generation();
 	team->peers = clt_alloc(size * sizeof(*team->peers));
+	team->mates = clt_alloc_raw(size * sizeof(*team->mates));
 	team->scratch = clt_alloc_raw(COLL_ELEMENT_LIMIT *
 				      ((size_t)__builtin_ctz(coll_tree_width(size)) + 2));
-	team->staging.messages = clt_alloc_raw(staged * sizeof(struct staged));
+	team->staging.messages = clt_alloc_raw(staged * sizeof(struct staged_message));
 	team->staging.mask = staged - 1;
-	error = team->peers && team->scratch && team->staging.messages ? clt_service_hold()
-								       : -FI_ENOMEM;
+	error = team->peers && team->mates && team->scratch && team->staging.messages
+			? clt_service_hold()
+			: -FI_ENOMEM;
 	if (error)
 		free_team(team);
 	else
@@ -181,6 +196,7 @@ int coll_create(unsigned size, unsigned neighbours, struct coll_team **made)
 		return error;
 	}
 	team->head->is_host_crowded = neighbours > sysconf(_SC_NPROCESSORS_ONLN);
+	team->head->is_whole_host = neighbours == size;
 	*made = team;
 	return 0;
 }
@@ -240,16 +256,28 @@ static unsigned count_cores(const struct coll_team *team)
 	return (unsigned)CPU_COUNT(&cores);
 }
 
-void coll_enable(struct coll_team *team)
+static size_t offer_floor(const struct coll_team *team)
+{
+	if (team->copy == ENGINE_COPY_STAGED)
+		return SIZE_MAX;
+	if (team->is_large || team->copy == ENGINE_COPY_DIRECT)
+		return COLL_STAGED_LIMIT + 1;
+	return team->size >= COLL_MANY_MEMBERS ? CROWD_SCATTER_FLOOR / team->size : SIZE_MAX;
+}
+
+void coll_enable(struct coll_team *team, enum engine_copy copy)
 {
 	stop_export(team);
 	team->is_crowded = head_of(team, 0)->is_host_crowded || team->size > count_cores(team);
-	team->chunk = team->is_crowded ? MESSAGE_LIMIT : PAIR_BLOCK_SIZE;
+	team->is_large = !team->is_crowded && team->size >= COLL_MANY_MEMBERS;
+	team->is_whole_host = head_of(team, 0)->is_whole_host;
+	team->copy = copy;
+	team->offer_floor = offer_floor(team);
 }
 
-bool coll_is_crowded(const struct coll_team *team)
+bool coll_is_large(const struct coll_team *team)
 {
-	return team->is_crowded;
+	return team->is_large;
 }
 
 static void end_liveness(struct coll_team *team)
@@ -281,6 +309,18 @@ void coll_close(struct coll_team *team)
 	free_team(team);
 }
 
+static void find_mates(struct coll_team *team)
+{
+	int core = sched_getcpu();
+
+	if (atomic_load_explicit(&team->head->core, memory_order_relaxed) != core)
+		atomic_store_explicit(&team->head->core, core, memory_order_relaxed);
+	team->mate_count = 0;
+	for (unsigned member = 0; member < team->size; member++)
+		if (member != team->me && atomic_load(&head_of(team, member)->core) == core)
+			team->mates[team->mate_count++] = member;
+}
+
 bool team_has_lost_member(struct coll_team *team)
 {
 	uint64_t now = clt_now_ns();
@@ -288,6 +328,8 @@ bool team_has_lost_member(struct coll_team *team)
 	if (now - team->checked_ns < CHECK_EVERY_NS)
 		return false;
 	team->checked_ns = now;
+	if (team->is_crowded)
+		find_mates(team);
 	for (unsigned member = 0; member < team->size; member++) {
 		const struct member_head *head = head_of(team, member);
 
@@ -296,4 +338,38 @@ bool team_has_lost_member(struct coll_team *team)
 			return true;
 	}
 	return false;
+}
+
+bool team_has_busy_mate(const struct coll_team *team)
+{
+	for (unsigned i = 0; i < team->mate_count; i++)
+		if (atomic_load(&head_of(team, team->mates[i])->awaiting) != team->finished + 1)
+			return true;
+	return false;
+}
+
+/*
+ * A member that has left may have reused its buffer, and a dead one's ID may be another's. The
+ * check after the read makes the bytes good, and the one before avoids reading that other process.
+ */
+bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct offer offer)
+{
+	const struct member_head *head = head_of(team, member);
+	const struct process *ours = &team->head->process, *theirs = &head->process;
+
+	if (team->copy == ENGINE_COPY_STAGED || !ours->id ||
+	    theirs->namespace_device != ours->namespace_device ||
+	    theirs->namespace_inode != ours->namespace_inode ||
+	    clt_liveness_has_ended(&head->liveness))
+		return false;
+	for (size_t at = 0; at < offer.len; at += LONGEST_READ) {
+		size_t len = clt_min(offer.len - at, LONGEST_READ);
+		struct iovec local = { to + at, len },
+			     remote = { (void *)(uintptr_t)(offer.address + at), len };
+
+		if (CLT_SYS(process_vm_readv(theirs->id, &local, 1, &remote, 1, 0)) != (long)len)
+			return false;
+	}
+	atomic_thread_fence(memory_order_seq_cst);
+	return !clt_liveness_has_ended(&head->liveness);
 }

@@ -4,11 +4,12 @@
 
 #include "coll/area.h"
 #include "coll/coll.h"
+#include "engine/data/stage.h"
 #include "shared/export.h"
 #include "shared/import.h"
 
 enum {
-	MESSAGE_LIMIT = 64 * 1024,
+	CHUNK = PAIR_BLOCK_SIZE, /* the most in each message of a long piece */
 };
 
 /* Shared memory has only the low bits of each count. */
@@ -32,28 +33,26 @@ struct peer {
 	const char *staging;
 	const struct acks *acks; /* of our messages */
 	const char *message;     /* one that has arrived, and waits for the other operands */
+	/* In the present call, a piece has been offered to it, or we have declined one of its. */
+	bool is_owed, is_lacking;
 };
 
 /* Staging is used as a ring, in which each message keeps its bytes until it has been taken. */
-struct staged {
+struct staged_message {
 	uint64_t start, number;
 	uint32_t to;
 };
 
-/*
- * The blocks that a member has, with the one that it read last on top. Reading took that one's
- * lines from the peer's cache, so writing the next message there waits for nothing.
- */
-struct block_stack {
-	unsigned count;
-	uint8_t blocks[PAIR_BLOCKS];
+/* Those of a team of two, which change hands as link/swap.h explains. */
+struct blocks {
+	uint64_t owned;
 	char *bytes[PAIR_BLOCKS];
 };
 
 struct staging_ring {
 	char *bytes;
 	uint64_t head, tail; /* positions, which do not wrap */
-	struct staged *messages;
+	struct staged_message *messages;
 	uint32_t mask, first, next;
 };
 
@@ -68,6 +67,8 @@ struct cursor {
 struct move_state {
 	struct cursor send, receive, own;
 	struct buffer own_target;
+	bool has_offers;  /* ours or others', which may leave pieces to send again */
+	bool sends_again; /* those that were declined */
 	int error;
 };
 
@@ -82,6 +83,14 @@ struct tree_state {
 	const char *held;
 	size_t len;
 	bool has_sent;
+	bool is_written; /* what is held lies in the next message */
+};
+
+struct halving_state {
+	const struct coll_step *step, *end;
+	unsigned first, places; /* whose pieces the member still adds up */
+	char *held;             /* their sums so far, at their offsets */
+	bool has_sent;
 };
 
 struct coll_team {
@@ -90,11 +99,15 @@ struct coll_team {
 	unsigned everyone;
 	enum lane everyone_lane;
 	bool is_crowded, was_truncated;
-	int error; /* that has broken the team */
+	bool is_large; /* it has many members, with a core each */
+	bool is_whole_host;
+	bool awaits_starts; /* the call lacks only what others send as they start it */
+	enum engine_copy copy;
+	size_t offer_floor; /* the shortest piece that may be offered */
+	int error;          /* that has broken the team */
 	uint64_t finished;
 	struct member_head *head;
 	struct peer *peers;
-	size_t chunk;  /* bytes in each message of a long piece */
 	char *scratch; /* COLL_ELEMENT_LIMIT bytes for each level of the tree, and two more */
 
 	const struct coll_call *call;
@@ -103,13 +116,16 @@ struct coll_team {
 		struct move_state move;
 		struct reduce_state reduce;
 		struct tree_state tree;
+		struct halving_state halving;
 	};
 	struct staging_ring staging;
-	struct block_stack blocks;
+	struct blocks blocks;
+	struct stage_tuners tuners;
 	struct place claimed;
 	struct coll_steps allreduce_steps, reduce_steps;
 
 	uint64_t cookie, checked_ns;
+	unsigned *mates, mate_count; /* the other members that were last seen on this core */
 	char *area;
 	struct area_layout layout;
 	unsigned generation; /* the service's, which tells a parent's team */
@@ -122,5 +138,11 @@ struct coll_team {
 
 /* Whether a member has gone without finishing the present call. It looks every few milliseconds. */
 bool team_has_lost_member(struct coll_team *team);
+
+/* Whether one that shares this core is in another call, and so may have work to do. */
+bool team_has_busy_mate(const struct coll_team *team);
+
+/* Copies from a member's own memory. False if that cannot be done, or the member has gone. */
+bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct offer offer);
 
 #endif

@@ -2,24 +2,28 @@
 #include "coll/algorithms.h"
 #include "coll/mailbox.h"
 
-/* Both peers of an exchange must get the same bits, so they do not add in place unless the
- * operation allows. */
-CLT_INLINE void combine(struct coll_team *team, unsigned peer, const char *theirs, bool is_last)
+/*
+ * Where a step's sum goes: into the next message if there is one, which may have no room yet. Both
+ * peers of an exchange must get the same bits, so they do not add in place unless the operation
+ * allows.
+ */
+CLT_INLINE char *place_for_sum(struct coll_team *team, const struct coll_step *next)
 {
 	const struct coll_call *call = team->call;
 	struct tree_state *state = &team->tree;
-	const char *ours = state->held;
-	char *out = ours == team->scratch ? team->scratch + COLL_ELEMENT_LIMIT : team->scratch;
 
-	if (is_last && (ours != call->receive.base || call->op->works_in_place))
-		out = call->receive.base;
-	call->op->combine(call->op, peer < team->me ? theirs : ours,
-			  peer < team->me ? ours : theirs, out, call->count);
-	state->held = out;
+	if (next == state->end && (state->held != call->receive.base || call->op->works_in_place))
+		return call->receive.base;
+	if (next < state->end && next->actions & COLL_STEP_SENDS) {
+		state->is_written = true;
+		return mailbox_claim(team, next->peer, state->len);
+	}
+	return state->held == team->scratch ? team->scratch + COLL_ELEMENT_LIMIT : team->scratch;
 }
 
 CLT_INLINE int receive(struct coll_team *team, const struct coll_step *step)
 {
+	const struct coll_call *call = team->call;
 	struct tree_state *state = &team->tree;
 	const char *theirs;
 	int status = mailbox_expect(team, step->peer, LANE_PAIR, state->len, &theirs);
@@ -27,13 +31,31 @@ CLT_INLINE int receive(struct coll_team *team, const struct coll_step *step)
 	if (status)
 		return status;
 	if (state->len && step->actions & COLL_STEP_COMBINES) {
-		combine(team, step->peer, theirs, step + 1 == state->end);
+		bool is_left = step->peer < team->me;
+		char *sum = place_for_sum(team, step + 1);
+
+		if (!sum)
+			return -FI_EAGAIN;
+		call->op->combine(call->op, is_left ? theirs : state->held,
+				  is_left ? state->held : theirs, sum, call->count);
+		state->held = sum;
 	} else if (state->len) {
-		copy_out(team->call->receive.base, theirs, state->len);
-		state->held = team->call->receive.base;
+		copy_out(call->receive.base, theirs, state->len);
+		state->held = call->receive.base;
 	}
 	mailbox_take(team, step->peer, LANE_PAIR, state->len);
 	return 0;
+}
+
+CLT_INLINE bool send_held(struct coll_team *team, unsigned peer)
+{
+	struct tree_state *state = &team->tree;
+
+	if (!state->is_written)
+		return mailbox_send(team, peer, state->held, state->len);
+	mailbox_post(team, peer, state->len, MESSAGE_LAST);
+	state->is_written = false;
+	return true;
 }
 
 CLT_INLINE int take_steps(struct coll_team *team)
@@ -46,7 +68,7 @@ CLT_INLINE int take_steps(struct coll_team *team)
 		const struct coll_step *step = state->step;
 
 		if (step->actions & COLL_STEP_SENDS && !state->has_sent &&
-		    !mailbox_send(team, step->peer, state->held, state->len))
+		    !send_held(team, step->peer))
 			return -FI_EAGAIN;
 		state->has_sent = true;
 		if (step->actions != COLL_STEP_SENDS && (status = receive(team, step)))

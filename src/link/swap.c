@@ -17,7 +17,7 @@ static bool make_block(struct link *link)
 	    link->iface->swap_blocks >= MOST_FOR_IFACE ||
 	    clt_memfd_populate(link->shm->swap[index], BLOCK_SIZE))
 		return false;
-	swap->owned |= (uint64_t)1 << index;
+	swap_give(&swap->owned, index);
 	swap->made++;
 	link->iface->swap_blocks++;
 	return true;
@@ -30,8 +30,7 @@ bool swap_stage(struct link *link, struct staged *staged)
 
 	if (!swap->owned && !make_block(link))
 		return false;
-	index = (unsigned)__builtin_ctzll(swap->owned);
-	swap->owned &= swap->owned - 1;
+	index = swap_take(&swap->owned);
 	*staged = (struct staged){ link->shm->swap[index], SWAP_OFFSET + index };
 	return true;
 }
@@ -41,7 +40,7 @@ void swap_note_read(struct link *link, uint64_t offset)
 	struct swap *swap = &link->swap;
 
 	if (link_is_swap_offset(link, offset))
-		swap->owned |= (uint64_t)1 << (offset - SWAP_OFFSET);
+		swap_give(&swap->owned, offset - SWAP_OFFSET);
 	else if (swap->earned < SWAP_BLOCKS / 2)
 		swap->earned++;
 }

@@ -25,6 +25,20 @@ struct swap {
 
 _Static_assert(SWAP_BLOCKS <= 64, "one word has a bit for each");
 
+/* Takes one of the blocks that are owned. The lowest goes first, so that few are in use. */
+static inline unsigned swap_take(uint64_t *owned)
+{
+	unsigned index = (unsigned)__builtin_ctzll(*owned);
+
+	*owned &= *owned - 1;
+	return index;
+}
+
+static inline void swap_give(uint64_t *owned, uint64_t index)
+{
+	*owned |= (uint64_t)1 << index;
+}
+
 /* Like link_stage. False if this end has no block. */
 bool swap_stage(struct link *link, struct staged *staged);
 

@@ -260,9 +260,11 @@ static void finish(struct member *members, struct member *member)
 	member->calls++;
 }
 
-static void run_calls(unsigned size, bool is_crowded, unsigned calls, size_t most_words)
+/* It closes the teams. */
+static void run_calls_in(struct coll_team **teams, unsigned calls, size_t most_words)
 {
-	struct coll_team **teams = members_form(size, is_crowded);
+	unsigned size = teams[0]->size;
+	bool is_crowded = teams[0]->is_crowded;
 	struct member *members = calloc(size, sizeof(*members));
 	uint64_t state = size;
 
@@ -299,6 +301,11 @@ static void run_calls(unsigned size, bool is_crowded, unsigned calls, size_t mos
 	members_close(teams, size);
 }
 
+static void run_calls(unsigned size, bool is_crowded, unsigned calls, size_t most_words)
+{
+	run_calls_in(members_form(size, is_crowded), calls, most_words);
+}
+
 static unsigned effort(void)
 {
 	return getenv("CLEAT_TEST_FULL") ? 200 : SANITIZED ? 1 : 5;
@@ -318,6 +325,37 @@ static void long_calls_are_right(void **state)
 
 	for (size_t i = 0; i < 2 * (CLT_COUNT(sizes) - SANITIZED); i++)
 		run_calls(sizes[i / 2], i % 2, effort() * 24 / sizes[i / 2], 200000);
+}
+
+static void a_large_team_is_right(void **state)
+{
+	run_calls(8, false, effort() * 6, 600);
+	run_calls(11, false, effort() * 6, 100);
+	run_calls(9, false, effort() * 3, 60000);
+}
+
+static unsigned reads, reads_between_faults;
+
+static int fail_some_reads(const char *call)
+{
+	return strstr(call, "process_vm_readv") && ++reads % reads_between_faults == 0 ? EPERM : 0;
+}
+
+/* A member stops offering after its first decline, so each new team has only a few calls. */
+static void declined_pieces_are_staged(void **state)
+{
+	clt_fault_hook = fail_some_reads;
+	for (reads_between_faults = 1; reads_between_faults <= 1 + effort();
+	     reads_between_faults++) {
+		unsigned size = 2 + reads_between_faults % 4;
+		struct coll_team **teams = members_form(size, reads_between_faults % 2);
+
+		for (unsigned member = 0; member < size; member++)
+			coll_enable(teams[member], ENGINE_COPY_DIRECT);
+		run_calls_in(teams, 20 + reads_between_faults % 7, 60000);
+	}
+	clt_fault_hook = NULL;
+	assert_true(reads > reads_between_faults);
 }
 
 static struct coll_call broadcast_of(void *bytes, size_t len)
@@ -456,7 +494,7 @@ static void a_dead_member_fails_the_call(void **state)
 	assert_int_equal(member_attach(cookie, 3, 1, &team), -EPROTO);
 	coll_close(team);
 	assert_ok(member_attach(cookie, 2, 1, &team));
-	coll_enable(team);
+	coll_enable(team, ENGINE_COPY_AUTO);
 	assert_int_equal(coll_start(team, &barrier), -FI_EAGAIN);
 	assert_int_equal(coll_advance(team), -FI_EAGAIN);
 	kill(child, SIGKILL);
@@ -498,6 +536,8 @@ int main(void)
 		cmocka_unit_test(a_dead_member_fails_the_call),
 		cmocka_unit_test(short_calls_are_right),
 		cmocka_unit_test(long_calls_are_right),
+		cmocka_unit_test(a_large_team_is_right),
+		cmocka_unit_test(declined_pieces_are_staged),
 		cmocka_unit_test(a_root_waits_when_its_ring_is_full),
 		cmocka_unit_test(a_long_piece_is_cut_and_the_team_goes_on),
 		cmocka_unit_test(an_old_message_frees_no_staging),

@@ -17,24 +17,47 @@ enum {
 	EAGER_LIMIT = 4096, /* of btl/vader, above which the receiver copies from the sender */
 };
 
-/* A member reads a line for each message, and the bytes that it copies or adds. */
+/* A member reads a line for each message, and the lines of all that it copies or adds. */
 struct counts {
-	size_t steps, read, copied;
+	size_t steps, lines, copied;
 };
 
-static size_t bytes_read[MOST_MEMBERS], bytes_copied;
+static size_t lines_read[MOST_MEMBERS], bytes_copied;
 static unsigned running;
 
-void counted_copy(void *to, const void *from, size_t len)
+static size_t lines_in(size_t len)
 {
-	bytes_read[running] += len;
+	return (len + CLT_CACHE_LINE - 1) / CLT_CACHE_LINE;
+}
+
+/* It copies nothing. Short copies that follow each other through one line count that once. */
+void *counted_copy(void *to, const void *from, size_t len)
+{
+	static uintptr_t last_end[MOST_MEMBERS];
+	size_t before = (uintptr_t)from == last_end[running] ? (uintptr_t)from % CLT_CACHE_LINE : 0;
+
+	lines_read[running] += lines_in(before + len) - lines_in(before);
+	last_end[running] = (uintptr_t)from + len;
 	bytes_copied += len;
+	return to;
+}
+
+void stage_at(struct stage_tuners *tuners, bool is_swapped, char *to, const struct buffer *buffer,
+	      size_t offset, size_t len)
+{
+	counted_copy(to, (char *)buffer->iov[0].iov_base + offset, len);
+}
+
+void unstage(struct stage_tuners *tuners, const struct buffer *buffer, size_t offset,
+	     const void *payload, size_t len)
+{
+	counted_copy(NULL, payload, len);
 }
 
 static void counted_add(const struct coll_op *op, const void *left, const void *right, void *out,
 			size_t count)
 {
-	bytes_read[running] += 2 * count * op->size;
+	lines_read[running] += 2 * lines_in(count * op->size);
 }
 
 /* Takes back, or publishes again, all that the member has posted since those counts. */
@@ -65,7 +88,7 @@ static size_t messages_taken(const struct coll_team *team)
 /* What is sent in one step can be read only in the next. */
 static struct counts count_ours(unsigned size, enum coll_kind kind, size_t len)
 {
-	static char input[LONGEST], output[LONGEST];
+	static _Alignas(CLT_CACHE_LINE) char input[LONGEST], output[LONGEST];
 	static uint64_t posted[MOST_MEMBERS][MOST_MEMBERS];
 	const struct coll_call call = { kind, .send = { input, .len = len },
 					.receive = { output, .len = len },
@@ -75,48 +98,55 @@ static struct counts count_ours(unsigned size, enum coll_kind kind, size_t len)
 	struct counts counts = { 0 };
 	bool is_done[MOST_MEMBERS] = { false };
 
-	memset(bytes_read, 0, sizeof(bytes_read));
+	memset(lines_read, 0, sizeof(lines_read));
 	bytes_copied = 0;
-	for (unsigned left = size; left; counts.steps += left > 0) {
+	for (unsigned left = size, step = 0; left; step++) {
 		for (running = 0; running < size; running++) {
 			struct coll_team *team = teams[running];
+			size_t taken = messages_taken(team);
 
 			for (unsigned to = 0; to < size; to++)
 				posted[running][to] = team->peers[to].out.posted;
 			if (!is_done[running] &&
-			    !(counts.steps ? coll_advance(team) : coll_start(team, &call))) {
+			    !(step ? coll_advance(team) : coll_start(team, &call))) {
 				is_done[running] = true;
 				left--;
 			}
+			if (messages_taken(team) > taken)
+				counts.steps = step;
 			show_posts(team, posted[running], false);
 		}
 		for (unsigned member = 0; member < size; member++)
 			show_posts(teams[member], posted[member], true);
-		assert_true(counts.steps < 100);
+		assert_true(step < 100);
 	}
 	for (unsigned member = 0; member < size; member++)
-		counts.read = clt_max(counts.read,
-				      bytes_read[member] +
-					      CLT_CACHE_LINE * messages_taken(teams[member]));
+		counts.lines =
+			clt_max(counts.lines, lines_read[member] + messages_taken(teams[member]));
 	counts.copied = bytes_copied;
 	members_close(teams, size);
 	return counts;
 }
 
-/* These give what one of Open MPI's messages reads at each end, and copies. */
+/* These give the lines that one of Open MPI's messages reads at each end, and what it copies. */
 static size_t to_send(size_t len)
 {
-	return len <= EAGER_LIMIT ? len : 0;
+	return len <= EAGER_LIMIT ? lines_in(len) : 0;
 }
 
 static size_t to_receive(size_t len)
 {
-	return CLT_CACHE_LINE + len;
+	return 1 + lines_in(len);
 }
 
 static size_t to_copy(size_t len)
 {
-	return to_send(len) + len;
+	return len <= EAGER_LIMIT ? 2 * len : len;
+}
+
+static size_t to_add(size_t len)
+{
+	return 2 * lines_in(len);
 }
 
 static size_t levels_of(unsigned size)
@@ -128,18 +158,20 @@ static struct counts recursive_doubling(unsigned size, size_t len)
 {
 	size_t levels = levels_of(size);
 
-	return (struct counts){ levels, levels * (to_send(len) + to_receive(len) + 2 * len),
+	return (struct counts){ levels, levels * (to_send(len) + to_receive(len) + to_add(len)),
 				size * levels * to_copy(len) };
 }
 
-/* It starts by copying the input. */
-static struct counts rabenseifner(unsigned size, size_t len)
+/* Recursive halving after a copy of the input, and with two passes recursive doubling too. */
+static struct counts halving(unsigned size, size_t len, size_t passes)
 {
-	struct counts counts = { 2 * levels_of(size), len, size * len };
+	struct counts counts = { passes * levels_of(size), lines_in(len), size * len };
 
 	for (size_t parts = 2; parts <= size; parts *= 2) {
-		counts.read += 2 * (to_send(len / parts) + to_receive(len / parts) + len / parts);
-		counts.copied += 2 * size * to_copy(len / parts);
+		size_t part = len / parts;
+
+		counts.lines += passes * (to_send(part) + to_receive(part)) + to_add(part);
+		counts.copied += passes * size * to_copy(part);
 	}
 	return counts;
 }
@@ -147,63 +179,125 @@ static struct counts rabenseifner(unsigned size, size_t len)
 /* A binary tree for the shortest among 8, and otherwise a binomial one. */
 static struct counts their_reduce(unsigned size, size_t len)
 {
-	size_t children = size == 8 && len == 8 ? 2 : levels_of(size);
+	bool is_binary = size == 8 && len == 8;
+	size_t children = is_binary ? 2 : levels_of(size);
 
-	return (struct counts){ levels_of(size), children * (to_receive(len) + 2 * len),
+	return (struct counts){ levels_of(size),
+				children * (to_receive(len) + to_add(len)) +
+					is_binary * to_send(len),
 				(size - 1) * to_copy(len) };
 }
 
-/* Linear, or a tree that is 4-nomial, binomial or binary. */
+/* Of the lengths here, only 128 ranks broadcast long ones as part of an allreduce. */
 static struct counts their_broadcast(unsigned size, size_t len)
 {
 	size_t levels = levels_of(size), children = size == 32 ? levels - 1 : 2;
 
-	if (len == LONGEST || (size == 32 && len > 8))
-		levels = size == 8 ? 1 : (levels + 1) / 2;
 	return (struct counts){ levels, to_receive(len) + children * to_send(len),
 				(size - 1) * to_copy(len) };
 }
 
-static struct counts count_theirs(unsigned size, enum coll_kind kind, size_t len)
+static struct counts their_allreduce(unsigned size, size_t len)
 {
 	struct counts up = their_reduce(size, len), down = their_broadcast(size, len);
 
-	if (kind == COLL_REDUCE || kind == COLL_BROADCAST)
-		return kind == COLL_REDUCE ? up : down;
-	if (kind == COLL_ALLREDUCE && size == 128 && len < LONGEST)
-		return (struct counts){ up.steps + down.steps, up.read, up.copied + down.copied };
-	return len <= 8 ? recursive_doubling(size, len) : rabenseifner(size, len);
+	if (size == 128 && len < LONGEST)
+		return (struct counts){ up.steps + down.steps, up.lines, up.copied + down.copied };
+	return len <= 8 ? recursive_doubling(size, len) : halving(size, len, 2);
 }
 
-static void print_row(const char *name, enum coll_kind kind, size_t len, unsigned size)
+/* Where it picks a butterfly instead, that needs the same and one step more. */
+static struct counts their_reduce_scatter(unsigned size, size_t len)
 {
-	struct counts ours = count_ours(size, kind, len), theirs = count_theirs(size, kind, len);
+	return halving(size, size * len, 1);
+}
 
-	printf("| %s | %zu | %u | %zu | %zu | %zu | %zu | %zu | %zu |\n", name, len, size,
-	       ours.steps, theirs.steps, clt_align_up(ours.read, CLT_CACHE_LINE) / CLT_CACHE_LINE,
-	       clt_align_up(theirs.read, CLT_CACHE_LINE) / CLT_CACHE_LINE, ours.copied,
+/* From 32 ranks on, the shortest is a reduce and a binomial scatter. */
+static struct counts their_reduce_scatter_block(unsigned size, size_t len)
+{
+	struct counts counts = their_reduce(size, size * len);
+
+	if (size < 32 || len > 8)
+		return their_reduce_scatter(size, len);
+	counts.steps *= 2;
+	for (size_t parts = 2; parts <= size; parts *= 2) {
+		counts.lines += to_send(size * len / parts);
+		counts.copied += parts / 2 * to_copy(size * len / parts);
+	}
+	return counts;
+}
+
+/* These three send a message for each piece, and copy the rank's own. */
+static struct counts their_gather(unsigned size, size_t len)
+{
+	return (struct counts){ 1, (size - 1) * to_receive(len) + lines_in(len),
+				(size - 1) * to_copy(len) + len };
+}
+
+static struct counts their_scatter(unsigned size, size_t len)
+{
+	return (struct counts){ 1,
+				clt_max((size - 1) * to_send(len) + lines_in(len), to_receive(len)),
+				their_gather(size, len).copied };
+}
+
+static struct counts their_alltoall(unsigned size, size_t len)
+{
+	struct counts one = their_gather(size, len);
+
+	return (struct counts){ 1, one.lines + (size - 1) * to_send(len), size * one.copied };
+}
+
+/* What coll/cleat runs in a large team. It passes the rest on to Open MPI's algorithms. */
+static const struct {
+	const char *name;
+	enum coll_kind kind;
+	size_t longest;
+	struct counts (*theirs)(unsigned size, size_t len);
+} calls[] = {
+	{ "Barrier", COLL_BARRIER, 0, recursive_doubling },
+	{ "Allreduce", COLL_ALLREDUCE, LONGEST, their_allreduce },
+	{ "Reduce", COLL_REDUCE, LONGEST, their_reduce },
+	{ "Reduce_scatter", COLL_REDUCE_SCATTER, LONGEST, their_reduce_scatter },
+	{ "Reduce_scatter_block", COLL_REDUCE_SCATTER, 8, their_reduce_scatter_block },
+	{ "Bcast", COLL_BROADCAST, COLL_STAGED_LIMIT, their_broadcast },
+	{ "Gatherv", COLL_GATHER, LONGEST, their_gather },
+	{ "Scatterv", COLL_SCATTER, LONGEST, their_scatter },
+	{ "Alltoallv, w", COLL_ALLTOALL, LONGEST, their_alltoall },
+};
+
+/* Gives whether ours needs more. A reduce-scatter's length is its input's, if that is enough. */
+static bool print_row(size_t call, size_t len, unsigned size)
+{
+	enum coll_kind kind = calls[call].kind;
+	size_t pieces = kind == COLL_REDUCE_SCATTER ? size : 1;
+	size_t each = len ? clt_max(clt_align_down(len / pieces, 8), 8) : 0;
+	struct counts ours = count_ours(size, kind, each), theirs = calls[call].theirs(size, each);
+
+	printf("| %s | %zu | %u | %zu | %zu | %zu | %zu | %zu | %zu |\n", calls[call].name,
+	       each * pieces, size, ours.steps, theirs.steps, ours.lines, theirs.lines, ours.copied,
 	       theirs.copied);
-	assert_true(ours.steps <= theirs.steps);
+	return ours.steps > theirs.steps || ours.lines > theirs.lines ||
+	       ours.copied > theirs.copied;
 }
 
-static void no_chain_is_longer_than_open_mpis(void **state)
+static void none_needs_more_than_open_mpis(void **state)
 {
-	static const char *const names[] = { [COLL_ALLREDUCE] = "Allreduce",
-					     [COLL_REDUCE] = "Reduce",
-					     [COLL_BROADCAST] = "Broadcast" };
 	static const size_t lens[] = { 8, 8192, LONGEST };
+	unsigned worse = 0;
 
-	for (unsigned size = 8; size <= MOST_MEMBERS; size *= 4)
-		print_row("Barrier", COLL_BARRIER, 0, size);
-	for (unsigned kind = 0; kind < CLT_COUNT(names); kind++)
-		for (size_t i = 0; names[kind] && i < CLT_COUNT(lens); i++)
+	for (size_t call = 0; call < CLT_COUNT(calls); call++)
+		for (size_t i = 0; i < CLT_COUNT(lens) && (!i || lens[i] <= calls[call].longest);
+		     i++)
 			for (unsigned size = 8; size <= MOST_MEMBERS; size *= 4)
-				print_row(names[kind], kind, lens[i], size);
+				worse += print_row(call, clt_min(lens[i], calls[call].longest),
+						   size);
+	assert_int_equal(worse, 0);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(no_chain_is_longer_than_open_mpis) };
+	const struct CMUnitTest tests[] = { cmocka_unit_test(none_needs_more_than_open_mpis) };
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

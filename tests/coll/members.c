@@ -26,7 +26,7 @@ struct coll_team **members_form(unsigned size, bool is_crowded)
 	memset(&teams[0]->head->cores, 0xff, sizeof(cpu_set_t));
 	teams[0]->head->is_host_crowded = is_crowded;
 	for (unsigned member = 0; member < size; member++)
-		coll_enable(teams[member]);
+		coll_enable(teams[member], ENGINE_COPY_AUTO);
 	return teams;
 }
 

@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/linux.h"
 #include "base/sys.h"
 #include "mpi/harness.h"
 
 enum {
 	AREA_LIMIT = 64,
+	LONG_LEN = 600000,
 };
 
 static int areas(void)
@@ -23,15 +26,20 @@ static int areas(void)
 	return count;
 }
 
+static void add_up(MPI_Comm comm, int calls)
+{
+	for (int i = 0, sum; i < calls; i++) {
+		MPI_Allreduce(&i, &sum, 1, MPI_INT, MPI_SUM, comm);
+		CHECK(sum == i * ranks);
+	}
+}
+
 static MPI_Comm used_comm(int calls)
 {
 	MPI_Comm comm;
 
 	MPI_Comm_dup(WORLD, &comm);
-	for (int i = 0, sum; i < calls; i++) {
-		MPI_Allreduce(&i, &sum, 1, MPI_INT, MPI_SUM, comm);
-		CHECK(sum == i * ranks);
-	}
+	add_up(comm, calls);
 	return comm;
 }
 
@@ -41,27 +49,6 @@ static void little_use_makes_no_area(void)
 
 	CHECK(areas() == 0);
 	MPI_Comm_free(&comm);
-}
-
-static int refuse_pages(const char *call)
-{
-	return strstr(call, "MADV_POPULATE_WRITE") ? ENOMEM : 0;
-}
-
-static void all_go_without_if_one_must(void)
-{
-	clt_fault_fn *_Atomic *hook =
-		dlsym(dlopen("libcleat.so.0", RTLD_LAZY | RTLD_NOLOAD), "clt_fault_hook");
-	MPI_Comm comm = used_comm(20);
-
-	MPI_Comm_free(&comm);
-	for (int short_rank = 0; short_rank < 2; short_rank++) {
-		*hook = rank == short_rank ? refuse_pages : NULL;
-		comm = used_comm(100);
-		*hook = NULL;
-		CHECK(short_rank != rank || areas() == 0);
-		MPI_Comm_free(&comm);
-	}
 }
 
 /* Three results, each with room for count elements. */
@@ -115,7 +102,51 @@ static void a_loop_of_communicators_stops_making_areas(void)
 	CHECK(made <= 4);
 }
 
-/* Run with coll_cleat_calls_before_area=0, as the two cases after it. */
+/* Short rooted calls wait for over 1,000 more before they agree on an area. */
+static void long_broadcasts_soon_get_an_area(void)
+{
+	char *data = rank ? new_blank(LONG_LEN) : new_message(LONG_LEN, 1);
+	int before = areas();
+	MPI_Comm comm = used_comm(0);
+
+	for (int i = 0; i < 500; i++)
+		MPI_Bcast(data, LONG_LEN, MPI_BYTE, 0, comm);
+	CHECK(areas() == before + 1);
+	check_and_free(data, LONG_LEN, 1);
+	MPI_Comm_free(&comm);
+}
+
+static int lowest_free_descriptor(void)
+{
+	int fd = dup(STDERR_FILENO);
+
+	close(fd);
+	return fd;
+}
+
+/* Each makes enough calls to ask for an area. */
+static void many_communicators_hold_little(void)
+{
+	int count = getenv("CLEAT_TEST_FULL") ? 10000 : 100;
+	MPI_Comm *comms = calloc((size_t)count, sizeof(MPI_Comm));
+	int before = areas(), descriptor = lowest_free_descriptor();
+
+	for (int i = 0; i < count; i++)
+		comms[i] = used_comm(40);
+	CHECK(areas() <= AREA_LIMIT && lowest_free_descriptor() <= descriptor + ranks);
+	for (int i = 0; i < count; i++) {
+		add_up(comms[i], 2);
+		MPI_Comm_free(&comms[i]);
+	}
+	for (int i = 0; i < count; i++) {
+		comms[0] = used_comm(40);
+		MPI_Comm_free(&comms[0]);
+	}
+	CHECK(areas() <= before + 1 && lowest_free_descriptor() <= descriptor + ranks);
+	free(comms);
+}
+
+/* Run with coll_cleat_calls_before_area=0, as the cases after it. */
 static void areas_are_limited(void)
 {
 	MPI_Comm comms[AREA_LIMIT + 5];
@@ -128,6 +159,36 @@ static void areas_are_limited(void)
 	comms[0] = used_comm(3);
 	CHECK(areas() == 1 || areas() == 2);
 	MPI_Comm_free(&comms[0]);
+}
+
+static int refusals;
+
+static int refuse_pages(const char *call)
+{
+	bool refuses = strstr(call, "MADV_POPULATE_WRITE") && clt_thread_id() == getpid();
+
+	refusals += refuses;
+	return refuses ? ENOMEM : 0;
+}
+
+/* They try again later. */
+static void all_go_without_if_one_must(void)
+{
+	clt_fault_fn *_Atomic *hook =
+		dlsym(dlopen("libcleat.so.0", RTLD_LAZY | RTLD_NOLOAD), "clt_fault_hook");
+
+	for (int short_rank = 0; short_rank < ranks; short_rank++) {
+		MPI_Comm comm = used_comm(0);
+		int before = areas();
+
+		*hook = rank == short_rank ? refuse_pages : NULL;
+		add_up(comm, 10);
+		*hook = NULL;
+		CHECK(areas() == before && (rank != short_rank || refusals));
+		add_up(comm, 30);
+		CHECK(areas() == before + 1);
+		MPI_Comm_free(&comm);
+	}
 }
 
 static void messages_move_during_a_call(void)
@@ -231,12 +292,14 @@ int main(int argc, char **argv)
 {
 	static const struct mpi_case by_default[] = {
 		CASE(little_use_makes_no_area),
-		CASE(all_go_without_if_one_must),
 		CASE(sums_keep_their_bits),
 		CASE(a_loop_of_communicators_stops_making_areas),
+		CASE(long_broadcasts_soon_get_an_area),
+		CASE(many_communicators_hold_little),
 	};
 	static const struct mpi_case at_once[] = {
 		CASE(areas_are_limited),
+		CASE(all_go_without_if_one_must),
 		CASE(messages_move_during_a_call),
 		CASE(every_operation_agrees_with_open_mpi),
 	};

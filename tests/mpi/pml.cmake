@@ -53,12 +53,20 @@ set_property(TEST pml_collectives_areas_early_3 APPEND PROPERTY
 	ENVIRONMENT OMPI_MCA_coll_cleat_calls_before_area=0)
 # Open MPI 5.0.7's coll/han gets an allgather of this mix wrong, with or without Cleat.
 set_property(TEST pml_hosts_collectives_mixed_5 APPEND PROPERTY ENVIRONMENT OMPI_MCA_coll=^han)
+cleat_pml_test(collectives_areas_full 3 mpi_collectives_areas)
+set_property(TEST pml_collectives_areas_full_3 APPEND PROPERTY LABELS slow)
+set_property(TEST pml_collectives_areas_full_3 APPEND PROPERTY ENVIRONMENT CLEAT_TEST_FULL=1)
 foreach(ranks 2 3 12)
 	cleat_pml_test(collectives_early_full ${ranks} mpi_collectives_mixed)
 	set_property(TEST pml_collectives_early_full_${ranks} APPEND PROPERTY LABELS slow)
 	set_property(TEST pml_collectives_early_full_${ranks} APPEND PROPERTY
 		ENVIRONMENT OMPI_MCA_coll_cleat_calls_before_area=0 CLEAT_TEST_FULL=1)
 endforeach()
+
+cleat_pml_test(collectives_direct_full 4 mpi_collectives_mixed)
+set_property(TEST pml_collectives_direct_full_4 APPEND PROPERTY LABELS slow)
+set_property(TEST pml_collectives_direct_full_4 APPEND PROPERTY
+	ENVIRONMENT OMPI_MCA_coll_cleat_calls_before_area=0 FI_CLEAT_COPY=direct CLEAT_TEST_FULL=1)
 
 # On one host, Open MPI's own components serve windows unless osc/cleat is named.
 cleat_mpi_programs(accesses)
@@ -110,11 +118,14 @@ else()
 	set(survive --enable-recovery)
 endif()
 
-foreach(program deaths collectives_deaths)
-	add_test(NAME pml_${program} COMMAND ${run} ${survive} -n 3 $<TARGET_FILE:mpi_${program}>)
-	set_tests_properties(pml_${program} PROPERTIES LABELS mpi PROCESSORS 3
+foreach(name deaths collectives_deaths collectives_deaths_full)
+	string(REPLACE _full "" program ${name})
+	add_test(NAME pml_${name} COMMAND ${run} ${survive} -n 3 $<TARGET_FILE:mpi_${program}>)
+	set_tests_properties(pml_${name} PROPERTIES LABELS mpi PROCESSORS 3
 		PASS_REGULAR_EXPRESSION "the others went on" FAIL_REGULAR_EXPRESSION "not true")
 endforeach()
+set_tests_properties(pml_collectives_deaths_full PROPERTIES LABELS "mpi;slow"
+	ENVIRONMENT CLEAT_TEST_FULL=1)
 
 # The wrapper knows where the modules are, so CMake need not look for a Fortran compiler.
 get_filename_component(folder ${CLEAT_MPIEXEC} DIRECTORY)

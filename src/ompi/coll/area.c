@@ -70,7 +70,7 @@ static struct coll_team *form_team(struct module *module)
 		coll_close(team);
 		return NULL;
 	}
-	coll_enable(team);
+	coll_enable(team, pml.settings.tunables.copy);
 	clt_debug("%u ranks share an area for collectives", module->host.size);
 	return team;
 }

@@ -8,8 +8,9 @@
 extern unsigned area_calls_before;
 
 /*
- * Counts a call on a module that has no team, and gives whether it has one now. The length is a
- * reduction's, or 0. A call waits for all ranks if none can finish it before all have started it.
+ * Counts a call on a module that has no team, and gives whether it has one now. The length is that
+ * of a reduction which would gain as much. A call waits for all ranks if none can finish it before
+ * all have started it.
  */
 bool area_note_call(struct module *module, size_t len, bool waits_for_all);
 

@@ -5,10 +5,7 @@
 #include "ompi/coll/hosts.h"
 
 enum {
-	MANY_RANKS = 8,
-	/* From here on, ranks that take turns on cores had better copy from the root themselves. */
-	SCATTER_RANKS = 16,
-	SCATTER_LEN = 128 * 1024,
+	COPIED_PER_ADDED = 8 /* bytes, for the same gain from an area */
 };
 
 /* A buffer with a piece for each rank, or with is_single just the one. */
@@ -45,9 +42,9 @@ CLT_INLINE ptrdiff_t extent_of(const ompi_datatype_t *type)
 	return type->super.ub - type->super.lb;
 }
 
-CLT_INLINE bool is_empty(int count, const ompi_datatype_t *type)
+CLT_INLINE size_t len_of(int count, const ompi_datatype_t *type)
 {
-	return !count || !type->super.size;
+	return count ? (size_t)count * type->super.size : 0;
 }
 
 /* One rank's piece. By integers, since the base may be MPI_BOTTOM. */
@@ -152,21 +149,25 @@ CLT_INLINE int run(struct module *module, enum coll_kind kind, int root, bool in
 	return error;
 }
 
-CLT_INLINE bool has_area(struct module *module, bool waits_for_all)
+/*
+ * The length is that of each piece if all ranks know it, or else 0. Open MPI buffers no long piece,
+ * so no program can rely on such a call not waiting.
+ */
+CLT_INLINE bool has_area(struct module *module, size_t len, bool waits_for_all)
 {
 	/* Open MPI's own algorithms send messages, which go from device to device. */
 	return hosts_layout(module) == LAYOUT_ONE_HOST && !module->has_hmem &&
-	       (module->team || area_note_call(module, 0, waits_for_all));
+	       (module->team || area_note_call(module, len / COPIED_PER_ADDED,
+					       waits_for_all || len > PML_REMOTE_BUFFERED_SIZE));
 }
 
 /*
  * Among many ranks with a core each, reading a line of every rank's is more than Open MPI's trees
- * ask of one, and a long piece would be copied twice where it copies once.
+ * ask of one.
  */
-CLT_INLINE bool has_area_for_pieces(struct module *module, bool waits_for_all)
+CLT_INLINE bool has_area_for_pieces(struct module *module, size_t len, bool waits_for_all)
 {
-	return has_area(module, waits_for_all) &&
-	       (module->host.size < MANY_RANKS || coll_is_crowded(module->team));
+	return has_area(module, len, waits_for_all) && !coll_is_large(module->team);
 }
 
 static int broadcast_by_hosts(struct module *module, void *base, size_t count,
@@ -195,14 +196,17 @@ int module_bcast(void *base, int count, ompi_datatype_t *type, int root, ompi_co
 		 mca_coll_base_module_t *self)
 {
 	struct module *module = module_of(self);
+	size_t len = len_of(count, type);
 	int error;
 
-	if (is_empty(count, type))
+	if (!len)
 		return MPI_SUCCESS;
-	if (has_area(module, false))
+	/* The root's copy into the area is one that Open MPI does not make of a long message. */
+	if (has_area(module, len, false) &&
+	    (len <= COLL_STAGED_LIMIT || !coll_is_large(module->team)))
 		return run(module, COLL_BROADCAST, root, false, SINGLE(base, count, type),
 			   SINGLE(base, count, type));
-	if (module->layout == LAYOUT_HOSTS && (size_t)count * type->super.size <= HOSTS_LEN_LIMIT &&
+	if (module->layout == LAYOUT_HOSTS && len <= HOSTS_LEN_LIMIT &&
 	    hosts_take_call(module, false, &error))
 		return error ? error : broadcast_by_hosts(module, base, (size_t)count, type, root);
 	return PASS_ON(module, bcast, base, count, type, root, comm);
@@ -223,10 +227,11 @@ int module_gather(const void *from, int send_count, ompi_datatype_t *send_type, 
 		  mca_coll_base_module_t *self)
 {
 	struct module *module = module_of(self);
+	size_t len = from == MPI_IN_PLACE ? len_of(count, type) : len_of(send_count, send_type);
 
-	if (from == MPI_IN_PLACE ? is_empty(count, type) : is_empty(send_count, send_type))
+	if (!len)
 		return MPI_SUCCESS;
-	if (!has_area_for_pieces(module, false))
+	if (!has_area_for_pieces(module, len, false))
 		return PASS_ON(module, gather, from, send_count, send_type, to, count, type, root,
 			       comm);
 	return gather(module, SINGLE(from, send_count, send_type), EVEN(to, count, type), root);
@@ -238,7 +243,7 @@ int module_gatherv(const void *from, int send_count, ompi_datatype_t *send_type,
 {
 	struct module *module = module_of(self);
 
-	if (!has_area(module, false))
+	if (!has_area(module, 0, false))
 		return PASS_ON(module, gatherv, from, send_count, send_type, to, counts, starts,
 			       type, root, comm);
 	return gather(module, SINGLE(from, send_count, send_type), UNEVEN(to, counts, starts, type),
@@ -260,13 +265,11 @@ int module_scatter(const void *from, int send_count, ompi_datatype_t *send_type,
 		   mca_coll_base_module_t *self)
 {
 	struct module *module = module_of(self);
-	size_t len = to == MPI_IN_PLACE ? (size_t)send_count * send_type->super.size
-					: (size_t)count * type->super.size;
+	size_t len = to == MPI_IN_PLACE ? len_of(send_count, send_type) : len_of(count, type);
 
 	if (!len)
 		return MPI_SUCCESS;
-	if ((len >= SCATTER_LEN && module->host.size >= SCATTER_RANKS) ||
-	    !has_area_for_pieces(module, false))
+	if (!has_area_for_pieces(module, len, false))
 		return PASS_ON(module, scatter, from, send_count, send_type, to, count, type, root,
 			       comm);
 	return scatter(module, EVEN(from, send_count, send_type), SINGLE(to, count, type), root);
@@ -278,7 +281,7 @@ int module_scatterv(const void *from, const int *counts, const int *starts,
 {
 	struct module *module = module_of(self);
 
-	if (!has_area(module, false))
+	if (!has_area(module, 0, false))
 		return PASS_ON(module, scatterv, from, counts, starts, send_type, to, count, type,
 			       root, comm);
 	return scatter(module, UNEVEN(from, counts, starts, send_type), SINGLE(to, count, type),
@@ -300,27 +303,41 @@ int module_allgather(const void *from, int send_count, ompi_datatype_t *send_typ
 {
 	struct module *module = module_of(self);
 
-	if (is_empty(count, type))
+	if (!len_of(count, type))
 		return MPI_SUCCESS;
-	if (!has_area_for_pieces(module, true))
+	if (!has_area_for_pieces(module, len_of(count, type), true))
 		return PASS_ON(module, allgather, from, send_count, send_type, to, count, type,
 			       comm);
 	return allgather(module, SINGLE(from, send_count, send_type), EVEN(to, count, type));
 }
 
+/*
+ * coll/tuned picks its algorithm by the size of the send type, which may differ between ranks, and
+ * then hangs. In place, it goes by the bytes that all receive.
+ */
 int module_allgatherv(const void *from, int send_count, ompi_datatype_t *send_type, void *to,
 		      const int *counts, const int *starts, ompi_datatype_t *type,
 		      ompi_communicator_t *comm, mca_coll_base_module_t *self)
 {
 	struct module *module = module_of(self);
+	const struct pieces *all = UNEVEN(to, counts, starts, type);
+	struct pieces own;
+	int error = MPI_SUCCESS;
 
 	if (!type->super.size)
 		return MPI_SUCCESS;
-	if (!has_area_for_pieces(module, true))
+	if (has_area_for_pieces(module, 0, true))
+		return allgather(module, SINGLE(from, send_count, send_type), all);
+	if (module->has_hmem)
 		return PASS_ON(module, allgatherv, from, send_count, send_type, to, counts, starts,
 			       type, comm);
-	return allgather(module, SINGLE(from, send_count, send_type),
-			 UNEVEN(to, counts, starts, type));
+	own = piece_of(all, (unsigned)ompi_comm_rank(comm));
+	if (from != MPI_IN_PLACE)
+		error = ompi_datatype_sndrcv(from, send_count, send_type, (void *)own.base,
+					     own.count, type);
+	return error ? error
+		     : PASS_ON(module, allgatherv, MPI_IN_PLACE, 0, type, to, counts, starts, type,
+			       comm);
 }
 
 CLT_INLINE int alltoall(struct module *module, const struct pieces *send,
@@ -338,7 +355,7 @@ int module_alltoall(const void *from, int send_count, ompi_datatype_t *send_type
 {
 	struct module *module = module_of(self);
 
-	if (!has_area_for_pieces(module, true))
+	if (!has_area_for_pieces(module, len_of(count, type), true))
 		return PASS_ON(module, alltoall, from, send_count, send_type, to, count, type,
 			       comm);
 	return alltoall(module, EVEN(from, send_count, send_type), EVEN(to, count, type));
@@ -350,7 +367,7 @@ int module_alltoallv(const void *from, const int *send_counts, const int *send_s
 {
 	struct module *module = module_of(self);
 
-	if (!has_area(module, true))
+	if (!has_area(module, 0, true))
 		return PASS_ON(module, alltoallv, from, send_counts, send_starts, send_type, to,
 			       counts, starts, type, comm);
 	return alltoall(module, UNEVEN(from, send_counts, send_starts, send_type),
@@ -364,7 +381,7 @@ int module_alltoallw(const void *from, const int *send_counts, const int *send_s
 {
 	struct module *module = module_of(self);
 
-	if (!has_area(module, true))
+	if (!has_area(module, 0, true))
 		return PASS_ON(module, alltoallw, from, send_counts, send_starts, send_types, to,
 			       counts, starts, types, comm);
 	return alltoall(module,

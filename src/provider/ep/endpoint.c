@@ -136,7 +136,7 @@ static int bind_engine(struct endpoint *ep)
 	ep->rx.forced_flags |= ep->caps & FI_HMEM;
 	error = srx_join(ep);
 	if (!error && ep->caps & FI_COLLECTIVE)
-		error = groups_open(ep->engine, ep->config.queue_size, &ep->groups, &binding.task);
+		error = groups_open(ep->engine, &ep->config, &ep->groups, &binding.task);
 	if (error)
 		return error;
 	for (size_t kind = 0; kind < COUNTER_KINDS; kind++)

@@ -106,7 +106,7 @@ static int vote(struct group *group)
 	if (status)
 		return status;
 	if (area->vote) {
-		coll_enable(area->team);
+		coll_enable(area->team, group->groups->copy);
 		clt_debug("%u members share an area for collectives", group->size);
 	} else {
 		area_release(group);

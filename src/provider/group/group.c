@@ -386,7 +386,7 @@ int groups_join(struct groups *groups, const struct av_set *set, bool must_be_me
 	return error;
 }
 
-int groups_open(struct engine *engine, size_t queue_size, struct groups **opened,
+int groups_open(struct engine *engine, const struct engine_config *config, struct groups **opened,
 		struct engine_task **task)
 {
 	struct groups *groups = clt_alloc(sizeof(*groups));
@@ -399,7 +399,8 @@ int groups_open(struct engine *engine, size_t queue_size, struct groups **opened
 	groups->lock.needed = true;
 	/* No small number passes for a group, and nor does one of an earlier endpoint's. */
 	groups->last_id = clt_now_ns();
-	groups->room = queue_size;
+	groups->room = config->queue_size;
+	groups->copy = config->tunables.copy;
 	clt_pool_init(&groups->calls, sizeof(struct call));
 	*opened = groups;
 	*task = &groups->task;

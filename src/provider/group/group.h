@@ -23,8 +23,8 @@ struct collective {
 	void *context;
 };
 
-/* The task is for the engine's binding. At most queue_size calls wait at a time. */
-int groups_open(struct engine *engine, size_t queue_size, struct groups **opened,
+/* The task is for the engine's binding. At most a queue's size of calls wait at a time. */
+int groups_open(struct engine *engine, const struct engine_config *config, struct groups **opened,
 		struct engine_task **task);
 
 /* After groups_leave for each. It closes the engine too, which may be using their buffers. */

@@ -94,6 +94,7 @@ struct group {
 struct groups {
 	struct engine_task task;
 	struct engine *engine;
+	enum engine_copy copy;
 	atomic_bool has_news, needs_polls; /* of some group */
 	atomic_uint joins;                 /* that are under way */
 
