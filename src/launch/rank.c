@@ -12,6 +12,8 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "launch/launch.h"
+#include "link/ofi/devices.h"
+#include "link/ofi/kallsyms.h"
 
 /* Only efa, psm, psm2 and opx come earlier, and each of those needs its own hardware. */
 #define BORROWED_NAME "usnic"
@@ -49,10 +51,10 @@ static int open_no_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabri
 	return -FI_ENODATA;
 }
 
-static bool name_is_in_use(void)
+static bool has_device(const char *pattern)
 {
 	glob_t devices;
-	bool any = !glob(ITS_DEVICES, 0, NULL, &devices);
+	bool any = !glob(pattern, GLOB_BRACE, NULL, &devices);
 
 	globfree(&devices);
 	return any;
@@ -100,7 +102,10 @@ struct fi_provider *fi_prov_ini(void);
 FI_EXT_INI
 {
 	say_if_unused();
-	if (name_is_in_use() || other_hosts_lack_cleat())
+	/* MPICH asks every provider. */
+	if (!has_device(VERBS_DEVICES))
+		kallsyms_hide_from_libfabric();
+	if (has_device(ITS_DEVICES) || other_hosts_lack_cleat())
 		return NULL;
 	/* Of two providers with one name, libfabric takes the later version. */
 	provider = (struct fi_provider){ .name = BORROWED_NAME,

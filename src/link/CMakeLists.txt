@@ -1,6 +1,7 @@
 target_sources(cleat_engine PRIVATE
 	address.c iface.c link.c restart.c sockaddr.c staging.c swap.c validate.c writers.c
 	ofi/bulk.c ofi/descriptors.c ofi/devices.c ofi/exit.c ofi/handshake.c ofi/inner.c
+	ofi/kallsyms.c
 	ofi/libfabric.c ofi/link.c ofi/memory.c ofi/net_thread.c ofi/ofi.c ofi/pack.c ofi/peer.c
 	ofi/secret.c ofi/sockets.c ofi/traffic.c ofi/unpack.c ofi/watch.c
 	shm/handshake.c shm/peer.c shm/shm.c)

@@ -48,7 +48,7 @@ static bool any_starts_with_number(const char *pattern, long number)
 
 bool devices_include_verbs(void)
 {
-	return exists("{/sys/class/infiniband/,/dev/infiniband/uverbs}*");
+	return exists(VERBS_DEVICES);
 }
 
 bool devices_are_active(void)

@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#define VERBS_DEVICES "{/sys/class/infiniband/,/dev/infiniband/uverbs}*" /* for GLOB_BRACE */
+
 /* Asking libfabric instead has it read all of /proc/kallsyms, which takes some 60 ms. */
 bool devices_include_verbs(void);
 

@@ -1,19 +1,13 @@
 #include "link/ofi/libfabric.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "link/ofi/devices.h"
-
-enum {
-	RESERVED_IMPORTS = 3 /* the dynamic linker's own, at the start of the table */
-};
+#include "link/ofi/kallsyms.h"
 
 /* linked.c overrides it. */
 __attribute__((weak)) struct libfabric libfabric;
@@ -26,48 +20,6 @@ static void *find(void *library, const char *name)
 
 	return entry && sscanf(entry, "%*[^@]@@%31s", version) == 1 ? dlvsym(library, name, version)
 								    : NULL;
-}
-
-static FILE *open_all_but_kallsyms(const char *path, const char *mode)
-{
-	if (strcmp(path, "/proc/kallsyms") != 0 || devices_include_verbs())
-		return fopen(path, mode);
-	errno = ENOENT;
-	return NULL;
-}
-
-static const ElfW(Dyn) * dynamic_entry(const struct link_map *map, long tag)
-{
-	const ElfW(Dyn) *entry = map->l_ld;
-
-	while (entry->d_tag != tag && entry->d_tag != DT_NULL)
-		entry++;
-	return entry;
-}
-
-/*
- * Before 1.19, libfabric's verbs provider reads all of /proc/kallsyms twice as it starts. That
- * takes 80 ms, and no setting stops it. What it learns is of use only with a device. So its calls
- * of fopen are led here, through its table of imports. That table may be read-only, except to
- * /proc/self/mem.
- */
-static void spare_kallsyms(void *library)
-{
-	void *replacement = open_all_but_kallsyms, **imports;
-	struct link_map *map;
-	size_t count;
-	int memory;
-
-	if (dlinfo(library, RTLD_DI_LINKMAP, &map) ||
-	    (memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC)) < 0)
-		return;
-	imports = (void **)dynamic_entry(map, DT_PLTGOT)->d_un.d_ptr + RESERVED_IMPORTS;
-	count = dynamic_entry(map, DT_PLTRELSZ)->d_un.d_val / sizeof(ElfW(Rela));
-	for (size_t i = 0; i < count; i++)
-		if (imports[i] == fopen &&
-		    pwrite(memory, &replacement, sizeof(replacement), (off_t)&imports[i]) < 0)
-			break;
-	close(memory);
 }
 
 /* dlopen gives the copy that the process has, if it has one. It is never unloaded. */
@@ -89,8 +41,9 @@ static void load(void)
 	else
 		clt_warn("cannot load libfabric: %s",
 			 dlerror() ?: "its symbols' versions are unknown");
-	if (library && libfabric.getinfo && FI_VERSION_LT(libfabric.version(), FI_VERSION(1, 19)))
-		spare_kallsyms(library);
+	if (libfabric.getinfo && FI_VERSION_LT(libfabric.version(), FI_VERSION(1, 19)) &&
+	    !devices_include_verbs())
+		kallsyms_hide_from_libfabric();
 }
 
 bool libfabric_load(void)
