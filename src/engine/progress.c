@@ -147,6 +147,7 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 
 	for (count = 0; link_peek(link, &arrival); count++) {
 		int verdict = FRAME_TAKEN;
+		bool is_plain = false;
 
 		/* Staged frames come more slowly, so reading ahead would only rob their writer. */
 		if (count && arrival.head.len <= frame_room(MESSAGE_WORDS)) {
@@ -156,8 +157,9 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 		}
 		if (count == FRAMES_PER_ROUND)
 			verdict = FRAME_LEFT;
-		else if (clt_unlikely(
-				 !arrive_plainly(engine, engine->srx, channel, &arrival, false)))
+		else if (clt_likely(arrive_plainly(engine, engine->srx, channel, &arrival, false)))
+			is_plain = true;
+		else
 			verdict = handle_next_frame(channel);
 		if (clt_unlikely(verdict < 0))
 			return DRAINED_TO_DEATH;
@@ -174,6 +176,8 @@ CLT_INLINE enum drained drain(struct engine *engine, struct channel *channel)
 			link_give_credit(link);
 			return DRAINED_SOME;
 		}
+		if (is_plain && arrival.head.len <= frame_room(MESSAGE_WORDS))
+			count += arrive_in_burst(channel, FRAMES_PER_ROUND - 1 - count);
 	}
 	if (count)
 		link_give_credit(link);

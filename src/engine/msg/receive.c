@@ -148,7 +148,7 @@ bool receive_at_once(struct engine *engine, const struct request *request)
 			return false;
 		key.source = route->source;
 	}
-	if (clt_unlikely(unexpected->count)) {
+	if (unexpected->count) {
 		/* A copy, so that the key can stay in registers. */
 		struct match_entry *entry = match_find_message(
 			unexpected, &(struct match_key){ key.tag, key.ignore, key.source });
@@ -236,6 +236,23 @@ static int start_arriving(struct channel *channel, const struct arrival *arrival
 	channel->msg.arriving.len = total;
 	channel->msg.arriving.in_parts = len < total;
 	return add_part(channel, payload, len);
+}
+
+CLT_FLATTEN unsigned arrive_in_burst(struct channel *channel, unsigned most)
+{
+	struct engine *engine = channel->engine, *srx = engine->srx;
+	struct link *link = &channel->link;
+	struct arrival arrival;
+	unsigned count = 0;
+
+	for (; count < most && link_peek(link, &arrival) && arrival.head.len <= frame_room(MESSAGE_WORDS);
+	     count++) {
+		link_read_ahead(link, READ_AHEAD_SLOTS);
+		if (!arrive_plainly(engine, srx, channel, &arrival, false))
+			break;
+		link_consume(link);
+	}
+	return count;
 }
 
 static void expect_later_message(struct channel *channel, const struct match_queue *posted,

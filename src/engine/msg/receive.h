@@ -22,7 +22,7 @@ CLT_INLINE struct envelope envelope_of(const struct arrival *arrival, size_t len
 
 CLT_INLINE struct match_queue *posted_for(struct engine *srx, unsigned frame_flags)
 {
-	return &srx->queues.posted[frame_flags & FRAME_TAGGED];
+	return frame_flags & FRAME_TAGGED ? &srx->queues.posted[true] : &srx->queues.posted[false];
 }
 
 /* Whether a receive can take a message of that length in one copy, and end in one entry. */
@@ -80,12 +80,23 @@ CLT_INLINE bool fill_plainly(struct engine *engine, struct engine *srx, struct c
 CLT_INLINE bool arrive_plainly(struct engine *engine, struct engine *srx, struct channel *channel,
 			       const struct arrival *arrival, bool may_search)
 {
-	const void *payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
-	const struct envelope envelope = envelope_of(arrival, arrival->head.len);
+	struct envelope envelope;
+	const void *payload;
 
-	return clt_likely(arrival->head.kind == FRAME_MESSAGE && payload) &&
-	       fill_plainly(engine, srx, channel, &envelope, payload, may_search);
+	if (clt_unlikely(arrival->head.kind != FRAME_MESSAGE))
+		return false;
+	payload = link_arrival_payload(&channel->link, arrival, MESSAGE_WORDS);
+	if (clt_unlikely(!payload))
+		return false;
+	envelope = envelope_of(arrival, arrival->head.len);
+	return fill_plainly(engine, srx, channel, &envelope, payload, may_search);
 }
+
+/*
+ * Takes and consumes up to so many more of them, while they fit in their frames. Gives how many.
+ * On its own, this loop keeps its state in registers.
+ */
+CLT_NOINLINE unsigned arrive_in_burst(struct channel *channel, unsigned most);
 
 /* Frame handlers. */
 int arrive_message(struct channel *channel, const struct arrival *arrival);
