@@ -310,9 +310,8 @@ CLT_INLINE bool run_round(struct engine *engine)
 		if (awaits_answer)
 			link_poll_expected(&channel->link);
 		drain(engine, channel);
-		/* Polling flat out takes the line back from a peer that is about to write it. */
 		if (awaits_answer && !engine->completed)
-			clt_relax();
+			link_pause_polling(&channel->link);
 	}
 	engine->matched = false;
 	return clt_unlikely(engine->has_pending) && advance_busy(engine);
@@ -334,7 +333,7 @@ CLT_INLINE void prepare_context(struct iface *iface)
 		find_way_back(iface->hot[i]);
 	/* Contexts take a little longer to answer, so the line is left alone for longer. */
 	if (iface->hot_count == 1 && context_writer.burst)
-		clt_relax();
+		link_pause_polling(iface->hot[0]);
 }
 
 bool progress(struct engine *engine)

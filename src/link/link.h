@@ -387,6 +387,20 @@ CLT_INLINE void link_poll_expected(const struct link *link)
 			(const void *)((uintptr_t)link->rx.segment + link->rx.expected_at + at));
 }
 
+/*
+ * Polling flat out can take a line back from a peer that is about to write it. On Zen 3 that
+ * happens to the frame's own. On Zen 5 it takes a payload of several lines, and a pause otherwise
+ * adds a fifth to the latency.
+ */
+CLT_INLINE void link_pause_polling(const struct link *link)
+{
+#ifdef __x86_64__
+	if (link->rx.expected_len <= LINE_PAIR && !__builtin_cpu_is("amdfam19h"))
+		return;
+#endif
+	clt_relax();
+}
+
 static inline void link_read_ahead(const struct link *link, uint32_t slots)
 {
 	__builtin_prefetch(&link->rx.ring[(link->rx.consumed + slots) & link->rx.mask]);

@@ -245,7 +245,8 @@ CLT_FLATTEN unsigned arrive_in_burst(struct channel *channel, unsigned most)
 	struct arrival arrival;
 	unsigned count = 0;
 
-	for (; count < most && link_peek(link, &arrival) && arrival.head.len <= frame_room(MESSAGE_WORDS);
+	for (; count < most && link_peek(link, &arrival) &&
+	       arrival.head.len <= frame_room(MESSAGE_WORDS);
 	     count++) {
 		link_read_ahead(link, READ_AHEAD_SLOTS);
 		if (!arrive_plainly(engine, srx, channel, &arrival, false))
