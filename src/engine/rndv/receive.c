@@ -279,16 +279,21 @@ size_t rndv_read_end(struct channel *channel, struct op *op, size_t most)
 	return len;
 }
 
-/* A sender that writes its buffer again must first take back each line that we have read. */
-static uint64_t cost_of_read(struct channel *channel, const struct op *op, uint64_t ns)
+bool rndv_bytes_are_new(struct channel *channel, const struct op *op)
 {
 	uint64_t before = channel->rndv.last_read;
 	size_t len = op->rndv.remote.len;
 
-	if (!op->rndv.no_spare_core || op->flags & OP_AT_TARGET || len < sizeof(before))
-		return ns;
+	if (op->flags & OP_AT_TARGET || len < sizeof(before))
+		return false;
 	buffer_gather(&channel->rndv.last_read, &op->buffer, len - sizeof(before), sizeof(before));
-	return channel->rndv.last_read == before ? ns : ns + ns / 2;
+	return channel->rndv.last_read != before;
+}
+
+/* A sender that writes its buffer again must first take back each line that we have read. */
+static uint64_t cost_of_read(struct channel *channel, const struct op *op, uint64_t ns)
+{
+	return op->rndv.no_spare_core && rndv_bytes_are_new(channel, op) ? ns + ns / 2 : ns;
 }
 
 static bool read_as_tuned(struct channel *channel)

@@ -41,6 +41,9 @@ int rndv_read(struct channel *channel, const struct buffer *to, const struct buf
 /* Reads the last bytes that have yet to move. Returns how many, or 0 if it cannot. */
 size_t rndv_read_end(struct channel *channel, struct op *op, size_t most);
 
+/* Whether what has been read directly ends otherwise than the last time, and so is fresh data. */
+bool rndv_bytes_are_new(struct channel *channel, const struct op *op);
+
 /* Whether we have waited long enough for the peer's help. */
 bool rndv_sender_is_silent(struct channel *channel);
 
