@@ -58,6 +58,7 @@ CLT_INLINE void mailbox_post(struct coll_team *team, unsigned to, size_t len,
 		slot->place = team->claimed;
 	atomic_store_explicit(&slot->head, head.word, memory_order_release);
 	peer->out.posted = posted;
+	team->has_news = true;
 }
 
 /* Fills the room that has just been claimed. */
@@ -157,6 +158,12 @@ CLT_INLINE int mailbox_expect(struct coll_team *team, unsigned from, enum lane l
 	return message.len == len ? 0 : -EPROTO;
 }
 
+CLT_INLINE void mailbox_ack(struct coll_team *team, const struct inbox *in)
+{
+	atomic_store_explicit(in->ack, in->taken, memory_order_release);
+	team->has_news = true;
+}
+
 /*
  * Frees the message. A writer whose ring is full polls the ack, and would take the line from us for
  * every slot, so slots are given back a quarter of the ring at a time.
@@ -169,7 +176,7 @@ CLT_INLINE void mailbox_take(struct coll_team *team, unsigned from, enum lane la
 	if (len > SLOT_BYTES && !is_staged)
 		swap_give(&team->blocks.owned, in->peeked.index);
 	if (!(++in->taken & in->mask / 4) || is_staged)
-		atomic_store_explicit(in->ack, in->taken, memory_order_release);
+		mailbox_ack(team, in);
 }
 
 /* Frees an offer, whose sender waits to hear of it. */
@@ -180,7 +187,8 @@ static inline void mailbox_answer(struct coll_team *team, unsigned from, bool de
 	if (declines)
 		atomic_store_explicit(&CLT_CONTAINER(in->ack, struct acks, taken)->has_declined,
 				      true, memory_order_relaxed);
-	atomic_store_explicit(in->ack, ++in->taken, memory_order_release);
+	in->taken++;
+	mailbox_ack(team, in);
 }
 
 #endif

@@ -17,32 +17,21 @@ void coll_ask_for_wake_up(struct coll_team *team)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-/* Without this test, members that wait for a third would wake each other for ever. */
-static bool has_moved(struct coll_team *team)
-{
-	uint64_t before = team->moves;
-
-	team->moves = 0;
-	for (const struct peer *peer = team->peers; peer < team->peers + team->size; peer++)
-		team->moves += peer->out.posted + peer->in[LANE_PAIR].taken +
-			       peer->in[LANE_EVERYONE].taken;
-	return team->moves != before;
-}
-
 void coll_wake_sleepers(struct coll_team *team, void (*wake)(void *context, unsigned member),
 			void *context)
 {
 	_Atomic uint64_t *sleepers = sleepers_of(team);
-	bool has_news = false;
 
+	/* Without this test, members that wait for a third would wake each other for ever. */
+	if (!team->has_news)
+		return;
+	team->has_news = false;
 	atomic_thread_fence(memory_order_seq_cst);
 	for (unsigned word = 0; word * 64 < team->size; word++) {
 		uint64_t own = (uint64_t)(word == team->me / 64) << team->me % 64;
 
 		if (clt_likely(!(atomic_load(&sleepers[word]) & ~own)))
 			continue;
-		if (!has_news && !(has_news = has_moved(team)))
-			return;
 		for (uint64_t bits = atomic_fetch_and(&sleepers[word], own) & ~own; bits;
 		     bits &= bits - 1) {
 			unsigned member = word * 64 + (unsigned)__builtin_ctzll(bits);

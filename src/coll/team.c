@@ -321,7 +321,7 @@ static void find_mates(struct coll_team *team)
 			team->mates[team->mate_count++] = member;
 }
 
-bool team_has_lost_member(struct coll_team *team)
+static bool is_time_to_look(struct coll_team *team)
 {
 	uint64_t now = clt_now_ns();
 
@@ -330,6 +330,14 @@ bool team_has_lost_member(struct coll_team *team)
 	team->checked_ns = now;
 	if (team->is_crowded)
 		find_mates(team);
+	return true;
+}
+
+/* A look at a few members takes less time than one at the clock. */
+bool team_has_lost_member(struct coll_team *team)
+{
+	if ((team->is_crowded || team->is_large) && !is_time_to_look(team))
+		return false;
 	for (unsigned member = 0; member < team->size; member++) {
 		const struct member_head *head = head_of(team, member);
 

@@ -101,6 +101,7 @@ struct coll_team {
 	bool is_crowded, was_truncated;
 	bool is_large; /* it has many members, with a core each */
 	bool is_whole_host;
+	bool has_news; /* a message or an ack, since sleepers were last woken */
 	bool awaits_starts; /* the call lacks only what others send as they start it */
 	enum engine_copy copy;
 	size_t offer_floor; /* the shortest piece that may be offered */
@@ -129,14 +130,13 @@ struct coll_team {
 	char *area;
 	struct area_layout layout;
 	unsigned generation; /* the service's, which tells a parent's team */
-	uint64_t moves;      /* messages posted and taken, when sleepers were last woken */
 	bool is_exported;
 	struct export export;
 	struct clt_import import;
 	struct clt_liveness liveness;
 };
 
-/* Whether a member has gone without finishing the present call. It looks every few milliseconds. */
+/* Whether a member has gone without finishing the present call. It may be a few milliseconds late. */
 bool team_has_lost_member(struct coll_team *team);
 
 /* Whether one that shares this core is in another call, and so may have work to do. */
