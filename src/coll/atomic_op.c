@@ -1,6 +1,4 @@
 /* libfabric's operations as reductions. */
-#include <rdma/fi_errno.h>
-
 #include "coll/coll.h"
 
 static void combine(const struct coll_op *op, const void *left, const void *right, void *out,
@@ -11,10 +9,13 @@ static void combine(const struct coll_op *op, const void *left, const void *righ
 	atomic_combine(atomic->fi_op, atomic->fi_type, left, right, out, count);
 }
 
-int coll_atomic_op_init(struct coll_atomic_op *atomic, unsigned fi_op, unsigned fi_type)
+size_t coll_atomic_op_size(unsigned fi_op, unsigned fi_type)
 {
-	size_t size = fi_op <= FI_BXOR ? atomic_size(fi_op, fi_type) : 0;
+	return fi_op <= FI_BXOR ? atomic_size(fi_op, fi_type) : 0;
+}
 
+void coll_atomic_op_set(struct coll_atomic_op *atomic, unsigned fi_op, unsigned fi_type,
+			size_t size)
+{
 	*atomic = (struct coll_atomic_op){ { combine, size, true }, fi_op, fi_type };
-	return size ? 0 : -FI_EOPNOTSUPP;
 }

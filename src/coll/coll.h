@@ -61,8 +61,10 @@ struct coll_atomic_op {
 	unsigned fi_op, fi_type;
 };
 
-/* One of libfabric's operations, or -FI_EOPNOTSUPP if it is no reduction for that type. */
-int coll_atomic_op_init(struct coll_atomic_op *atomic, unsigned fi_op, unsigned fi_type);
+/* The size of an element, or 0 if that operation of libfabric's is no reduction for that type. */
+size_t coll_atomic_op_size(unsigned fi_op, unsigned fi_type);
+void coll_atomic_op_set(struct coll_atomic_op *atomic, unsigned fi_op, unsigned fi_type,
+			size_t size);
 
 #define COLL_EVERYONE ((unsigned)-1)
 
@@ -111,7 +113,8 @@ void coll_fail(struct coll_team *team, int error);
 /* At any time. What this member has finished stays good for the others. Takes NULL too. */
 void coll_close(struct coll_team *team);
 
-/* Whether it has many members, with a core each. All members get the same answer. */
+/* Whether members outnumber their cores, or are many with one each. All get the same answers. */
+bool coll_is_crowded(const struct coll_team *team);
 bool coll_is_large(const struct coll_team *team);
 
 /*

@@ -275,6 +275,11 @@ void coll_enable(struct coll_team *team, enum engine_copy copy)
 	team->offer_floor = offer_floor(team);
 }
 
+bool coll_is_crowded(const struct coll_team *team)
+{
+	return team->is_crowded;
+}
+
 bool coll_is_large(const struct coll_team *team)
 {
 	return team->is_large;

@@ -453,9 +453,9 @@ static void libfabric_operations_reduce(void **state)
 	struct coll_call calls[2];
 	struct coll_atomic_op op;
 
-	assert_int_equal(coll_atomic_op_init(&op, FI_BXOR, FI_DOUBLE), -FI_EOPNOTSUPP);
-	assert_int_equal(coll_atomic_op_init(&op, FI_CSWAP, FI_UINT64), -FI_EOPNOTSUPP);
-	assert_ok(coll_atomic_op_init(&op, FI_MAX, FI_DOUBLE));
+	assert_int_equal(coll_atomic_op_size(FI_BXOR, FI_DOUBLE), 0);
+	assert_int_equal(coll_atomic_op_size(FI_CSWAP, FI_UINT64), 0);
+	coll_atomic_op_set(&op, FI_MAX, FI_DOUBLE, coll_atomic_op_size(FI_MAX, FI_DOUBLE));
 	for (unsigned me = 0; me < 2; me++) {
 		calls[me] = (struct coll_call){ COLL_ALLREDUCE, .send.base = (char *)values[me],
 						.receive.base = (char *)values[me], .op = &op.op,

@@ -215,6 +215,10 @@ static void bad_calls_are_refused(void **state)
 	assert_int_equal(fi_barrier(a->ep, 1, NULL), -FI_EINVAL);
 	assert_int_equal(fi_barrier(a->ep, FI_ADDR_NOTAVAIL, NULL), -FI_EINVAL);
 	assert_int_equal(fi_barrier2(a->ep, group, FI_FENCE, NULL), -FI_EBADFLAGS);
+	/* This input overlaps the result, but is not the member's own piece of it. */
+	assert_int_equal(
+		fi_allgather(a->ep, (char *)x + 1, 2, NULL, x, NULL, group, FI_UINT8, 0, NULL),
+		-FI_EINVAL);
 	assert_int_equal(fi_broadcast(a->ep, x, 1, NULL, group, 2, FI_DOUBLE, 0, NULL), -FI_EINVAL);
 	assert_int_equal(fi_broadcast(a->ep, NULL, 1, NULL, group, 1, FI_DOUBLE, 0, NULL),
 			 -FI_EINVAL);

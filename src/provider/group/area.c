@@ -10,6 +10,8 @@ enum {
 	BYTES_PER_CALL = 2048, /* that count as one more */
 	AREA_LIMIT = 64,       /* at a time, in one process */
 	SPIN_NS = 4000000,     /* for the service threads, which wake no one */
+	/* They take about as long as the way out through the queue and back in. */
+	POLLS_PER_TURN = 32,
 };
 
 static atomic_uint areas_held;
@@ -98,7 +100,7 @@ static int vote(struct group *group)
 	struct coll_atomic_op all;
 	int status;
 
-	coll_atomic_op_init(&all, FI_LAND, FI_UINT8);
+	coll_atomic_op_set(&all, FI_LAND, FI_UINT8, sizeof(area->vote));
 	status = messages_run(group, &(struct coll_call){ .kind = COLL_ALLREDUCE,
 							  .send = side,
 							  .receive = side,
@@ -107,6 +109,7 @@ static int vote(struct group *group)
 		return status;
 	if (area->vote) {
 		coll_enable(area->team, group->groups->copy);
+		area->polls = coll_is_crowded(area->team) ? 0 : POLLS_PER_TURN;
 		clt_debug("%u members share an area for collectives", group->size);
 	} else {
 		area_release(group);
@@ -145,6 +148,8 @@ int area_run(struct group *group, const struct coll_call *call)
 	if (!area->team)
 		return messages_run(group, call);
 	status = area->is_running ? coll_advance(area->team) : coll_start(area->team, call);
+	for (unsigned polls = 0; status == -FI_EAGAIN && polls < area->polls; polls++)
+		status = coll_advance(area->team);
 	coll_wake_sleepers(area->team, wake, group);
 	area->is_running = status == -FI_EAGAIN;
 	if (area->is_running)

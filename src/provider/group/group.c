@@ -167,11 +167,24 @@ static bool find_member(const struct group *group, fi_addr_t addr, unsigned *mem
 	return false;
 }
 
-static struct coll_side side_of(const void *base, size_t len, bool has_piece_for_each)
+static void set_side(struct coll_side *side, const void *base, size_t len, bool has_piece_for_each)
 {
-	return (struct coll_side){ .base = (char *)base,
-				   .len = len,
-				   .stride = has_piece_for_each ? (ptrdiff_t)len : 0 };
+	side->base = (char *)base;
+	side->len = len;
+	side->stride = has_piece_for_each ? (ptrdiff_t)len : 0;
+	side->piece = NULL;
+}
+
+static size_t side_len(const struct group *group, const struct coll_side *side)
+{
+	return side->stride ? side->len * group->size : side->len;
+}
+
+static bool overlaps(const struct group *group, const struct coll_side *a,
+		     const struct coll_side *b)
+{
+	return (uintptr_t)a->base - (uintptr_t)b->base < side_len(group, b) ||
+	       (uintptr_t)b->base - (uintptr_t)a->base < side_len(group, a);
 }
 
 static int take_copy(struct call *call, size_t len)
@@ -189,25 +202,26 @@ static int describe(const struct group *group, const struct collective *given, s
 {
 	enum coll_kind kind = given->kind;
 	struct coll_call *call = &self->call;
-	size_t len = given->count * given->op.op.size, me = group->me;
+	size_t len = given->count * given->size, me = group->me;
 	bool spreads = kind == COLL_BROADCAST || kind == COLL_SCATTER;
 	bool collects = kind == COLL_REDUCE || kind == COLL_GATHER;
 	bool has_input, has_result;
 
-	*self = (struct call){
-		.call = { .kind = kind,
-			  .root = COLL_EVERYONE,
-			  .send = side_of(given->input, len,
-					  kind == COLL_REDUCE_SCATTER || kind == COLL_SCATTER ||
-						  kind == COLL_ALLTOALL),
-			  .receive = side_of(given->result, len,
-					     kind == COLL_GATHER || kind >= COLL_ALLGATHER),
-			  .op = &self->op.op,
-			  .count = given->count },
-		.op = given->op,
-		.flags = given->flags & FI_COMPLETION,
-		.context = given->context,
-	};
+	/* By fields, since filling whole structures would take a fifth of a short call's time. */
+	call->kind = kind;
+	call->root = COLL_EVERYONE;
+	call->in_place = false;
+	set_side(&call->send, given->input, len,
+		 kind == COLL_REDUCE_SCATTER || kind == COLL_SCATTER || kind == COLL_ALLTOALL);
+	set_side(&call->receive, given->result, len, kind == COLL_GATHER || kind >= COLL_ALLGATHER);
+	call->op = &self->op.op;
+	call->count = given->count;
+	call->starts = NULL;
+	coll_atomic_op_set(&self->op, given->op, given->type, given->size);
+	self->has_begun = false;
+	self->flags = given->flags & FI_COMPLETION;
+	self->context = given->context;
+	self->copy = NULL;
 	if ((spreads || collects) && !find_member(group, given->root, &call->root))
 		return object_refuse(-FI_EINVAL, "the root is not a member of the group");
 	has_input = len && (!spreads || call->root == me);
@@ -215,10 +229,15 @@ static int describe(const struct group *group, const struct collective *given, s
 	if ((has_input && !given->input) || (has_result && !given->result))
 		return object_refuse(-FI_EINVAL, "a buffer that this member needs is NULL");
 	if (has_input && given->flags & FI_INJECT)
-		return take_copy(self, call->send.stride ? len * group->size : len);
-	call->in_place = has_input && has_result &&
-			 call->send.base + me * call->send.stride ==
-				 call->receive.base + me * call->receive.stride;
+		return take_copy(self, side_len(group, &call->send));
+	if (!has_input || !has_result)
+		return 0;
+	call->in_place = call->send.base + me * call->send.stride ==
+			 call->receive.base + me * call->receive.stride;
+	if (!call->in_place && overlaps(group, &call->send, &call->receive) &&
+	    !(kind == COLL_REDUCE_SCATTER && given->input == given->result))
+		return object_refuse(-FI_EINVAL,
+				     "the input overlaps the result, but is not in place");
 	return 0;
 }
 

@@ -17,8 +17,8 @@ struct collective {
 	fi_addr_t group, root;
 	const void *input;
 	void *result;
-	size_t count;             /* for each member */
-	struct coll_atomic_op op; /* has an element's size, also if the call reduces nothing */
+	size_t count, size; /* elements for each member, and bytes in each */
+	unsigned op, type;
 	uint64_t flags;
 	void *context;
 };

@@ -51,6 +51,7 @@ struct area_state {
 	struct coll_team *team;
 	bool is_running; /* a call has started in the team */
 	uint8_t vote;
+	unsigned polls; /* of the team, before a call gives -FI_EAGAIN */
 	uint64_t work, due, cookie, attached_ns;
 };
 

@@ -7,16 +7,16 @@
 	(FI_COMPLETION | FI_INJECT | INFO_COMPLETION_LEVELS | FI_MORE | FI_COLLECTIVE | FI_SEND |  \
 	 FI_RECV)
 
-static int find_operation(enum coll_kind kind, unsigned op, unsigned type,
-			  struct coll_atomic_op *found)
+/* Gives whether the call takes that operation and type, and the size of an element. */
+static bool find_size(enum coll_kind kind, unsigned op, unsigned type, size_t *size)
 {
-	*found = (struct coll_atomic_op){ 0 };
 	if (kind == COLL_BARRIER)
-		return 0;
-	if (kind <= COLL_REDUCE_SCATTER)
-		return coll_atomic_op_init(found, op, type);
-	found->op.size = atomic_size(FI_ATOMIC_WRITE, type);
-	return found->op.size ? 0 : -FI_EOPNOTSUPP;
+		*size = 0;
+	else if (kind <= COLL_REDUCE_SCATTER)
+		*size = coll_atomic_op_size(op, type);
+	else
+		*size = atomic_size(FI_ATOMIC_WRITE, type);
+	return *size || kind == COLL_BARRIER;
 }
 
 static ssize_t post(struct fid_ep *fid, struct collective *call, unsigned op, unsigned type)
@@ -28,12 +28,14 @@ static ssize_t post(struct fid_ep *fid, struct collective *call, unsigned op, un
 		return unsupported("a collective call on an endpoint without FI_COLLECTIVE");
 	if (clt_unlikely(call->flags & ~CALL_FLAGS))
 		return refuse_flags("a collective call", call->flags, CALL_FLAGS);
-	if (clt_unlikely(find_operation(call->kind, op, type, &call->op)))
+	if (clt_unlikely(!find_size(call->kind, op, type, &call->size)))
 		return refuse_operation(op, type);
-	if (__builtin_mul_overflow(call->count, call->op.op.size, &len))
+	if (__builtin_mul_overflow(call->count, call->size, &len))
 		len = SIZE_MAX;
 	if (clt_unlikely(len >= ep->tx.bound))
 		return refuse_length(ep, FI_SEND, len, ep->tx.bound);
+	call->op = op;
+	call->type = type;
 	call->flags |= ep->tx.forced_flags;
 	return groups_post(ep->groups, call);
 }
@@ -139,7 +141,6 @@ int domain_query_collective(struct fid_domain *fid, enum fi_collective_op collec
 		[FI_REDUCE] = COLL_REDUCE,       [FI_SCATTER] = COLL_SCATTER,
 		[FI_GATHER] = COLL_GATHER,
 	};
-	struct coll_atomic_op found;
 	size_t size;
 
 	if (!(((struct domain *)fid)->caps & FI_COLLECTIVE))
@@ -152,9 +153,8 @@ int domain_query_collective(struct fid_domain *fid, enum fi_collective_op collec
 	else if (object_check_flags("fi_query_collective", flags, 0))
 		return -FI_EBADFLAGS;
 	if ((unsigned)collective >= CLT_COUNT(kinds) ||
-	    find_operation(kinds[collective], attr->op, attr->datatype, &found))
+	    !find_size(kinds[collective], attr->op, attr->datatype, &size))
 		return -FI_EOPNOTSUPP;
-	size = found.op.size;
 	attr->datatype_attr =
 		(struct fi_atomic_attr){ .count = size ? ENGINE_MESSAGE_LIMIT / size : 0,
 					 .size = size };
