@@ -212,7 +212,7 @@ CLT_INLINE struct staged link_stage_short(struct link *link, size_t len)
 {
 	struct staged staged;
 
-	if (len > MOST_EXPECTED && !link->tx.burst && swap_stage(link, &staged))
+	if (len > MOST_EXPECTED && !link->tx.burst && swap_stage(link, len, &staged))
 		return staged;
 	return link_stage(link, len);
 }

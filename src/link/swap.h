@@ -40,7 +40,7 @@ static inline void swap_give(uint64_t *owned, uint64_t index)
 }
 
 /* Like link_stage. False if this end has no block. */
-bool swap_stage(struct link *link, struct staged *staged);
+bool swap_stage(struct link *link, size_t len, struct staged *staged);
 
 /* After a frame longer than MOST_EXPECTED has been handled. The offset is its last word. */
 void swap_note_read(struct link *link, uint64_t offset);

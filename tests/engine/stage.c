@@ -29,7 +29,7 @@ static uint64_t read_clock(void)
 
 static char *block;
 
-#define swap_stage(link, staged) false
+#define swap_stage(link, len, staged) false
 #define link_payload(link, words, len) block
 #define link_stage(link, len) ((struct staged){ block, 0 })
 #define _mm_stream_si128 stream

@@ -103,7 +103,7 @@ void stage_any(struct link *link, struct stage_tuners *tuners, unsigned words,
 		buffer_gather(link_payload(link, words, len), buffer, offset, len);
 		return;
 	}
-	swapped = swap_stage(link, &staged);
+	swapped = swap_stage(link, len, &staged);
 	if (!swapped)
 		staged = link_stage(link, len);
 	/* A short copy is over before the reader can take the frame's line back. */
