@@ -40,6 +40,8 @@ static const char *const intel_mpi[] = { BENCH_INTEL "/bin/mpiexec.hydra", NULL 
 	"OMPI_MCA_pml=ucx", "OMPI_MCA_btl=self", "OMPI_MCA_pml_ucx_tls=any",                       \
 		"OMPI_MCA_pml_ucx_devices=any"
 
+#define QUIET "OMPI_MCA_orte_execute_quiet=1" /* about a worker that exits as unavailable */
+
 #define OMPI_OFI                                                                                   \
 	"OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi", "OMPI_MCA_mtl_ofi_provider_include=cleat",          \
 		"OMPI_MCA_btl=self", "FI_PROVIDER=cleat", "FI_CLEAT_INTERFACE=lo"
@@ -48,8 +50,7 @@ static const struct contender over_ofi = { "cleat", ROLE_CLEAT, "mpi",
 					   NULL,    open_mpi,   .environment = { OMPI_OFI } };
 
 static const struct contender mpi_contenders[] = {
-	{ "cleat", ROLE_CLEAT, "mpi", NULL, open_mpi,
-	  .environment = { "BENCH_PML=cleat", "OMPI_MCA_orte_execute_quiet=1" },
+	{ "cleat", ROLE_CLEAT, "mpi", NULL, open_mpi, .environment = { "BENCH_PML=cleat", QUIET },
 	  .through_command = true, .stand_in = &over_ofi },
 	{ "cleat-ofi", ROLE_PROVIDER, "mpi", NULL, open_mpi, .environment = { OMPI_OFI },
 	  .only_when_named = true },
@@ -145,6 +146,24 @@ static const struct contender multi_receive_contenders[] = {
 	{ "cleat", ROLE_CLEAT, "fabric", .argument = "cleat" },
 	{ "shm", ROLE_RIVAL, "fabric", "shm", .max_size = 4096 },
 	{ "sm2", ROLE_RIVAL, "fabric", .argument = "sm2" },
+	{ 0 }
+};
+
+#define UCX_CUDA "UCX_TLS=self,sm,cuda_copy,cuda_ipc", "UCX_WARN_INVALID_CONFIG=n"
+
+static const struct contender device_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "fabric", .argument = "cleat" },
+	{ "shm", ROLE_RIVAL, "fabric", .argument = "shm" },
+	{ "ucx", ROLE_OUTSIDER, "ucx", .environment = { UCX_CUDA } },
+	{ 0 }
+};
+
+static const struct contender mpi_device_contenders[] = {
+	{ "cleat", ROLE_CLEAT, "mpi", NULL, open_mpi, .environment = { "BENCH_PML=cleat", QUIET },
+	  .through_command = true },
+	{ "smcuda", ROLE_RIVAL, "mpi", NULL, open_mpi,
+	  .environment = { "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=^tcp,ofi,uct,openib", QUIET } },
+	{ "ucx", ROLE_RIVAL, "mpi", NULL, open_mpi, .environment = { OMPI_UCX, UCX_CUDA, QUIET } },
 	{ 0 }
 };
 
@@ -312,6 +331,14 @@ static const struct target shared_stream_targets[] = { { ONLY(PATTERN_STREAM), 2
 							 .whom = "shm" },
 						       { 0 } };
 
+static const struct target device_targets[] = {
+	{ ONLY(PATTERN_STREAM), 0, 4 * CLT_KIB, BOUND_FASTER, 2, ROLE_PEERS, .whom = "all" },
+	{ ONLY(PATTERN_STREAM), 64 * CLT_KIB, 4 * CLT_MIB, BOUND_FASTER, 1.5, ROLE_PEERS,
+	  .whom = "all" },
+	{ MESSAGES, 0, SIZE_MAX, BOUND_FASTER, 1, ROLE_PEERS, .whom = "all" },
+	{ 0 }
+};
+
 static const struct target match_targets[] = {
 	{ ONLY(PATTERN_UNEXPECTED), 0, 100000, BOUND_UNDER, .value = 200 },
 	{ ONLY(PATTERN_POSTED), 0, 100000, BOUND_UNDER, .value = 200 },
@@ -404,6 +431,10 @@ const struct suite suites[] = {
 	  FEW_SIZES, SIZES, .calls = "wildcards", .fresh = true },
 	{ "mpi-thread-safe", "MPI_THREAD_MULTIPLE", MPI_CONTENDERS, level_targets, MESSAGES,
 	  FEW_SIZES, SIZES, .calls = "thread-safe", .fresh = true },
+	{ "device", "libfabric, device memory", device_contenders, device_targets, MESSAGES, SIZES,
+	  FULL_SIZES, .calls = "device", .max_size = LONGEST_ON_DEVICE, .fresh = true },
+	{ "mpi-device", "MPI, device memory", mpi_device_contenders, device_targets, MESSAGES,
+	  SIZES, FULL_SIZES, .calls = "device", .max_size = LONGEST_ON_DEVICE, .fresh = true },
 	{ "start", "Starting", MPI_CONTENDERS, level_targets, STARTS, "8", .full_sizes = "8" },
 	{ 0 }
 };
@@ -418,6 +449,7 @@ const char *contender_about(const struct contender *contender)
 		{ "ucx", "UCX's shared memory" },
 		{ "ucx-2c", "UCX's shared memory, with cross-process copies off" },
 		{ "coll-sm", "Open MPI's own shared memory, with its coll/sm component" },
+		{ "smcuda", "Open MPI's own shared memory for CUDA" },
 		{ "intel", "Intel MPI's own shared memory" },
 		{ "mpich", "MPICH's default transport" },
 		{ "shm-2c", "libfabric's shm, with cross-process copies off" },

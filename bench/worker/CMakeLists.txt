@@ -1,5 +1,5 @@
-add_library(bench_worker STATIC payload.c trip.c worker.c)
-target_link_libraries(bench_worker PUBLIC bench_common cleat)
+add_library(bench_worker STATIC device.c payload.c trip.c worker.c)
+target_link_libraries(bench_worker PUBLIC bench_common cleat ${CMAKE_DL_LIBS})
 target_compile_options(bench_worker PRIVATE -O3)
 
 function(bench_worker name library)

@@ -8,8 +8,8 @@
  * BENCH_ENDPOINT may be "connected", "datagram", "scalable" or "shared" (contexts). BENCH_WAIT may
  * be "blocking", for fi_cq_sread, or "one-core", which also puts both ranks on one CPU.
  *
- * BENCH_CALLS may be "iovecs", "wildcards", "multi-receive", "thread-safe", "auto-progress" or
- * "two-queues" (FI_THREAD_COMPLETION, with a queue for each direction).
+ * BENCH_CALLS may be "iovecs", "wildcards", "multi-receive", "thread-safe", "auto-progress",
+ * "device" or "two-queues" (FI_THREAD_COMPLETION, with a queue for each direction).
  */
 #include <fcntl.h>
 #include <rdma/fabric.h>
@@ -33,10 +33,11 @@ struct transport {
 	struct fid_cq *cq, *send_cq;  /* the second only with two queues */
 	fi_addr_t peer;
 	size_t inject_size, in_flight, in_send_cq;
-	bool blocks, in_pieces;
+	bool blocks, calls_otherwise; /* than with one buffer on the host */
 	uint64_t ignore;
-	struct landing *landing; /* with multi-receive buffers */
-	struct fid *opened[10];  /* to close, from the last */
+	struct landing *landing;  /* with multi-receive buffers */
+	struct fid_mr *on_device; /* all of device_memory() */
+	struct fid *opened[10];   /* to close, from the last */
 	size_t opened_count;
 	struct fid_ep *named;
 	struct fid_eq *eq;
@@ -111,6 +112,20 @@ static void split(const void *buffer, size_t len, struct iovec pieces[PIECES])
 					    len * (i + 1) / PIECES - len * i / PIECES };
 }
 
+/* Control words are on the host. A provider with FI_MR_HMEM takes no inject of device memory. */
+static void post_with_device(struct transport *transport, bool sends, void *buffer, size_t len,
+			     int tag)
+{
+	void *desc = tag == TAG_DATA ? fi_mr_desc(transport->on_device) : NULL;
+
+	while (must_retry(transport, sends ? fi_tsend(transport->ep, buffer, len, desc,
+						      transport->peer, tag, transport)
+					   : fi_trecv(transport->receiver, buffer, len, desc,
+						      FI_ADDR_UNSPEC, tag, 0, transport)))
+		continue;
+	transport->in_flight++;
+}
+
 static CLT_NOINLINE void send_otherwise(struct transport *transport, const void *buffer, size_t len,
 					int tag)
 {
@@ -118,6 +133,10 @@ static CLT_NOINLINE void send_otherwise(struct transport *transport, const void 
 	struct iovec pieces[PIECES];
 	ssize_t result;
 
+	if (transport->on_device) {
+		post_with_device(transport, true, (void *)buffer, len, tag);
+		return;
+	}
 	split(buffer, len, pieces);
 	do {
 		if (inject)
@@ -137,6 +156,10 @@ static CLT_NOINLINE void recv_otherwise(struct transport *transport, void *buffe
 {
 	struct iovec pieces[PIECES];
 
+	if (transport->on_device) {
+		post_with_device(transport, false, buffer, len, tag);
+		return;
+	}
 	if (transport->landing) {
 		transport->in_flight += 1 - landing_expect(transport->landing, buffer);
 		return;
@@ -150,7 +173,7 @@ static CLT_NOINLINE void recv_otherwise(struct transport *transport, void *buffe
 
 CLT_INLINE bool calls_otherwise(const struct transport *transport)
 {
-	return clt_unlikely(transport->in_pieces || transport->landing);
+	return clt_unlikely(transport->calls_otherwise);
 }
 
 CLT_INLINE void transport_send(struct transport *transport, const void *buffer, size_t len, int tag,
@@ -306,6 +329,10 @@ static struct fi_info *find_provider(const char *name)
 	if (calls_use("auto-progress"))
 		hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (calls_use("device")) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	if (endpoint_is("shared"))
 		hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
 	hints->fabric_attr->prov_name = strdup(name);
@@ -337,6 +364,22 @@ static void open_domain(struct transport *transport, struct fi_info *info)
 	OPEN(fi_av_open(transport->domain, &av_attr, &transport->av, NULL), transport->av);
 	transport->inject_size = info->tx_attr->inject_size;
 	transport->virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+}
+
+/* A libfabric that was built without CUDA may offer FI_HMEM all the same. */
+static void register_device_memory(struct transport *transport)
+{
+	const struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ device_memory(),
+								    DEVICE_MEMORY_SIZE },
+					 .iov_count = 1,
+					 .access = FI_SEND | FI_RECV,
+					 .iface = FI_HMEM_CUDA,
+					 .device.cuda = device_number() };
+	int result = fi_mr_regattr(transport->domain, &attr, 0, &transport->on_device);
+
+	if (result == -FI_ENOSYS)
+		exit(WORKER_UNAVAILABLE);
+	OPEN(result, transport->on_device);
 }
 
 static void enable(struct transport *transport, struct fid_ep *ep, uint64_t directions)
@@ -505,6 +548,8 @@ int main(int argc, char **argv)
 	/* Forking has pinned it afresh. */
 	bench_pin(
 		(int)strtol(argv[is_set("BENCH_WAIT", "one-core") ? 2 : 2 + rank.index], NULL, 10));
+	if (calls_use("device"))
+		device_start(rank.index);
 	info = find_provider(argv[4]);
 	rank.transport = &transport;
 	rank.resident_base = resident_bytes();
@@ -519,7 +564,10 @@ int main(int argc, char **argv)
 	}
 	if (!endpoint_is("connected"))
 		meet_peer(&transport, &rank);
-	transport.in_pieces = calls_use("iovecs");
+	transport.calls_otherwise =
+		calls_use("iovecs") || calls_use("multi-receive") || calls_use("device");
+	if (calls_use("device"))
+		register_device_memory(&transport);
 	transport.ignore = calls_use("wildcards") ? UINT32_MAX : 0;
 	if (calls_use("multi-receive"))
 		transport.landing = landing_open(transport.receiver);

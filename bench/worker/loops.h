@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "common/measure.h"
+#include "worker/device.h"
 #include "worker/payload.h"
 #include "worker/worker.h"
 
@@ -215,19 +216,45 @@ static inline double lead_or_follow(const struct rank *rank, struct run *run, lo
 	return 0;
 }
 
+/*
+ * Writing or checking device memory takes longer than a message does. So the timed rounds' bytes
+ * are checked at their end, and one more round with new bytes as soon as it has completed.
+ */
+static inline double time_on_device(const struct rank *rank, struct run *run, loop_fn *loop,
+				    uint64_t budget_ns)
+{
+	static uint64_t round;
+	double time = 0;
+
+	for (int is_timed = true; is_timed >= 0; is_timed--, round++) {
+		device_write(&run->buffers, run->size, (2 * round + rank->index) * WINDOW);
+		if (is_timed)
+			time = lead_or_follow(rank, run, loop, budget_ns);
+		else
+			loop(run, 1);
+		if (loop != stream_out)
+			device_check(&run->buffers, run->size, (2 * round + !rank->index) * WINDOW);
+	}
+	return time;
+}
+
 /* Nanoseconds for each message. Messages that cross count once for latency, twice in a stream. */
 static inline double measure_messages(const struct rank *rank, const struct point *point)
 {
 	static loop_fn *const one_way[2][2] = { { stream_out, stream_in }, { ping, pong } };
-	bool latency = point->pattern == PATTERN_LATENCY;
+	bool latency = point->pattern == PATTERN_LATENCY, on_device = calls_use("device");
 	loop_fn *loop = point->both_ways ? exchange : one_way[latency][rank->index];
 	struct run run = { .transport = rank->transport,
-			   .buffers = buffers_create(point, rank->index),
+			   .buffers = on_device ? device_buffers(point)
+						: buffers_create(point, rank->index),
 			   .size = point->size,
-			   .checked = point->checked };
+			   .checked = point->checked && !on_device };
 	unsigned messages = run.buffers.window * (latency == point->both_ways ? 1 : 2);
-	double time = lead_or_follow(rank, &run, loop, point->budget_ns);
+	double time;
 
+	if (on_device)
+		return time_on_device(rank, &run, loop, point->budget_ns) / messages;
+	time = lead_or_follow(rank, &run, loop, point->budget_ns);
 	if (!run.checked && loop != stream_out)
 		payload_check(run.buffers.in, run.size, !rank->index);
 	buffers_destroy(&run.buffers);

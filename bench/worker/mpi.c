@@ -1,8 +1,9 @@
 /*
- * The worker for MPI. The environment picks the transport. BENCH_CALLS may be "iovecs", "wildcards"
- * or "thread-safe", and BENCH_PML=cleat insists on Cleat's component.
+ * The worker for MPI. The environment picks the transport. BENCH_CALLS may be "iovecs",
+ * "wildcards", "thread-safe" or "device", and BENCH_PML=cleat insists on Cleat's component.
  */
 #include <dlfcn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -41,6 +42,21 @@ static bool runs_on_cleat(void)
 	       strstr(basename(found.dli_fname), "cleat");
 }
 
+static bool takes_device_memory(void)
+{
+	int (*is_cuda_aware)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support");
+
+	return runs_on_cleat() || (is_cuda_aware && is_cuda_aware());
+}
+
+/* Open MPI's smcuda wants a context before MPI_Init. */
+static void start_device(void)
+{
+	const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+
+	device_start(rank ? (unsigned)strtoul(rank, NULL, 10) : 0);
+}
+
 static void serve(const struct rank *rank)
 {
 	measure_fn *patterns[PATTERN_COUNT] = { MESSAGE_PATTERNS,
@@ -65,11 +81,14 @@ int main(int argc, char **argv)
 	int granted, level = calls_use("thread-safe") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
 	struct rank rank;
 
+	if (calls_use("device"))
+		start_device();
 	MPI_Init_thread(&argc, &argv, level, &granted);
 	transport.init_ns = bench_now_ns() - start;
 	if (granted < level)
 		bench_fail("this MPI has no MPI_THREAD_MULTIPLE");
-	if (is_set("BENCH_PML", "cleat") && !runs_on_cleat()) {
+	if ((is_set("BENCH_PML", "cleat") && !runs_on_cleat()) ||
+	    (calls_use("device") && !takes_device_memory())) {
 		MPI_Finalize();
 		return WORKER_UNAVAILABLE;
 	}

@@ -16,6 +16,7 @@
 #define WORKER_UNAVAILABLE 77
 
 #define LONGEST_MULTI_RECEIVED ((size_t)65536)
+#define LONGEST_ON_DEVICE ((size_t)64 << 20)
 
 #define MAX_RANKS 512
 

@@ -121,6 +121,14 @@ CLT_INLINE void transport_access(struct transport *transport, enum pattern patte
 	}
 }
 
+static bool takes_cuda_memory(ucp_context_h context)
+{
+	ucp_context_attr_t attr = { .field_mask = UCP_ATTR_FIELD_MEMORY_TYPES };
+
+	MUST(ucp_context_query(context, &attr));
+	return attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+}
+
 static void open_worker(struct transport *transport)
 {
 	ucp_params_t params = { .field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -134,6 +142,8 @@ static void open_worker(struct transport *transport)
 	if (getenv("BENCH_ACCESS"))
 		params.features |= UCP_FEATURE_RMA | UCP_FEATURE_AMO64;
 	MUST(ucp_init(&params, NULL, &transport->context));
+	if (calls_use("device") && !takes_cuda_memory(transport->context))
+		exit(WORKER_UNAVAILABLE);
 	MUST(ucp_worker_create(transport->context, &worker_params, &transport->worker));
 	transport->send = transport->recv = request;
 	transport->send.cb.send = on_done;
@@ -160,6 +170,8 @@ int main(int argc, char **argv)
 	struct transport transport = { 0 };
 
 	rank.transport = &transport;
+	if (calls_use("device"))
+		device_start(rank.index);
 	open_worker(&transport);
 	meet_peer(&transport, &rank);
 	rank_serve(&rank, patterns);

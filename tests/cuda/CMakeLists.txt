@@ -36,3 +36,11 @@ if(TARGET cleat-fi AND NOT CMAKE_CROSSCOMPILING)
 		$<TARGET_FILE:test_hmem> * /run/netns/10.77.0.2)
 	set_tests_properties(hosts_hmem PROPERTIES LABELS hosts SKIP_RETURN_CODE 77)
 endif()
+
+if(TARGET cleat-fi AND NOT CLEAT_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+	add_test(NAME bench_device COMMAND cleat-bench --interface device --contenders cleat
+		--sizes 8,100001 --rounds 1 --time 1)
+	set_tests_properties(bench_device PROPERTIES RUN_SERIAL ON
+		ENVIRONMENT LD_LIBRARY_PATH=${stand_in_dir}
+		SKIP_REGULAR_EXPRESSION "two CPUs are needed;cleat is not available")
+endif()
