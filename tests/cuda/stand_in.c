@@ -52,8 +52,10 @@ static void in_parent(void)
 	pthread_mutex_unlock(&stand_in_lock);
 }
 
+/* The lock has another thread's ID, so only ThreadSanitizer takes note of the unlock. */
 static void in_child(void)
 {
+	pthread_mutex_unlock(&stand_in_lock);
 	stand_in_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	stand_in_totals = (struct stand_in_totals){ 0 };
 	memset(pieces, 0, sizeof(pieces));
@@ -430,7 +432,7 @@ static void answer(const struct piece *piece, unsigned type, enum pointer_attrib
 	}
 }
 
-static void answer_all(unsigned count, const enum pointer_attribute *attributes, void **values,
+static bool answer_all(unsigned count, const enum pointer_attribute *attributes, void **values,
 		       uintptr_t addr)
 {
 	LOCKED;
@@ -440,6 +442,12 @@ static void answer_all(unsigned count, const enum pointer_attribute *attributes,
 	for (unsigned i = 0; piece && i < count; i++)
 		answer(piece, device ? MEMORY_TYPE_DEVICE : MEMORY_TYPE_PINNED, attributes[i],
 		       values[i]);
+	return piece;
+}
+
+int cuPointerGetAttribute(void *value, enum pointer_attribute attribute, uintptr_t addr)
+{
+	return answer_all(1, &attribute, &value, addr) ? CUDA_OK : CUDA_BAD_VALUE;
 }
 
 /*
@@ -453,6 +461,10 @@ int cuPointerGetAttributes(unsigned count, const enum pointer_attribute *attribu
 		abort();
 	if (!base)
 		return CUDA_NOT_STARTED;
+	/* Its documentation lists none of these. */
+	for (unsigned i = 0; i < count; i++)
+		if (attributes[i] >= POINTER_MAPPING_SIZE)
+			return CUDA_BAD_VALUE;
 	if (stand_in_is_device_address(addr) || stand_in_pinned_count())
 		answer_all(count, attributes, values, addr);
 	return CUDA_OK;

@@ -60,6 +60,7 @@ int cuMemAddressReserve(uintptr_t *addr, size_t len, size_t alignment, uintptr_t
 			uint64_t flags); /* always the same range */
 int cuMemMap(uintptr_t addr, size_t len, size_t offset, uint64_t handle, uint64_t flags);
 int cuMemUnmap(uintptr_t addr, size_t len);
+int cuPointerGetAttribute(void *value, enum pointer_attribute attribute, uintptr_t addr);
 int cuPointerGetAttributes(unsigned count, const enum pointer_attribute *attributes, void **values,
 			   uintptr_t addr);
 
@@ -88,7 +89,6 @@ int cuDeviceCanAccessPeer(int *can, int device, int peer);
 int cuDeviceGetPCIBusId(char *text, int size, int device);
 int cuEventQuery(void *event);
 int cuIpcGetEventHandle(struct ipc_handle *handle, void *event);
-int cuPointerGetAttribute(void *value, enum pointer_attribute attribute, uintptr_t addr);
 int cuMemGetAddressRange_v2(uintptr_t *start, size_t *len, uintptr_t addr);
 
 int cuptiSubscribe(void **subscriber, cupti_callback *callback, void *context);

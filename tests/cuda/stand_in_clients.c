@@ -43,15 +43,6 @@ int cuIpcGetEventHandle(struct ipc_handle *handle, void *event)
 	return CUDA_OK;
 }
 
-int cuPointerGetAttribute(void *value, enum pointer_attribute attribute, uintptr_t addr)
-{
-	LOCKED;
-
-	if (!stand_in_piece_in(addr, 1) && !stand_in_pin_at(addr))
-		return CUDA_BAD_VALUE;
-	return cuPointerGetAttributes(1, &attribute, &value, addr);
-}
-
 int cuMemGetAddressRange_v2(uintptr_t *start, size_t *len, uintptr_t addr)
 {
 	return cuPointerGetAttribute(start, POINTER_START, addr)

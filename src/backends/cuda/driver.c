@@ -34,6 +34,7 @@ static struct library driver_library = {
 		     { "cuMemHostRegister_v2", &cuda.pin },
 		     { "cuMemHostUnregister", &cuda.unpin },
 		     { "cuPointerGetAttributes", &cuda.pointer_attributes },
+		     { "cuPointerGetAttribute", &cuda.pointer_attribute },
 		     { "cuMemHostAlloc", &cuda.alloc_pinned },
 		     { "cuMemFreeHost", &cuda.free_pinned },
 		     { "cuMemcpyAsync", &cuda.copy },

@@ -83,6 +83,8 @@ struct cuda_driver {
 	int (*unpin)(void *addr);
 	int (*pointer_attributes)(unsigned count, const enum pointer_attribute *attributes,
 				  void **values, uintptr_t addr);
+	/* It is slow where it fails. The other is not said to know of mappings and blocks. */
+	int (*pointer_attribute)(void *value, enum pointer_attribute attribute, uintptr_t addr);
 
 	/* For the copier. */
 	int (*alloc_pinned)(void **addr, size_t len, unsigned flags);

@@ -142,15 +142,13 @@ static struct pointer ask_about(uintptr_t addr)
  */
 static void narrow_to_mapping(uintptr_t addr, struct pointer *is)
 {
-	static const enum pointer_attribute bounds[] = { POINTER_MAPPING_START,
-							 POINTER_MAPPING_SIZE };
-	static const enum pointer_attribute physical = POINTER_BLOCK_ID;
 	uintptr_t start = 0, end = is->start + is->len;
 	uint64_t block = 0;
 	size_t len = 0;
 
-	cuda.pointer_attributes(CLT_COUNT(bounds), bounds, (void *[]){ &start, &len }, addr);
-	cuda.pointer_attributes(1, &physical, (void *[]){ &block }, addr);
+	cuda.pointer_attribute(&start, POINTER_MAPPING_START, addr);
+	cuda.pointer_attribute(&len, POINTER_MAPPING_SIZE, addr);
+	cuda.pointer_attribute(&block, POINTER_BLOCK_ID, addr);
 	is->start = clt_max(is->start, start);
 	is->len = addr - start < len ? clt_min(end, start + len) - is->start : 0;
 	is->id = clt_mix(is->id) + block;
