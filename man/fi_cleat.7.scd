@@ -88,7 +88,8 @@ a key. Traffic is not encrypted.
 
 # LIMITATIONS
 
-FI_HMEM, FI_MULTICAST and FABRIC_DIRECT builds are not supported.
+FI_MULTICAST and FABRIC_DIRECT builds are not supported. FI_HMEM is only for
+FI_HMEM_CUDA, does not go with FI_COLLECTIVE, and has not run on a GPU.
 What is refused is named in the log, at FI_LOG_LEVEL=warn. A forked child cannot
 use its parent's endpoints.
 

@@ -35,12 +35,18 @@ if(TARGET cleat-fi AND NOT CMAKE_CROSSCOMPILING)
 	add_test(NAME hosts_hmem COMMAND ${PROJECT_SOURCE_DIR}/scripts/hosts env -u FI_CLEAT_INNER
 		$<TARGET_FILE:test_hmem> * /run/netns/10.77.0.2)
 	set_tests_properties(hosts_hmem PROPERTIES LABELS hosts SKIP_RETURN_CODE 77)
+	# Checking every length takes a sanitizer several seconds.
+	if(CLEAT_SANITIZE)
+		set_property(TEST hmem hosts_hmem APPEND PROPERTY LABELS slow)
+		add_test(NAME hmem_briefly COMMAND test_hmem "a_*")
+		set_tests_properties(hmem_briefly PROPERTIES SKIP_RETURN_CODE 77)
+	endif()
 endif()
 
 if(TARGET cleat-fi AND NOT CLEAT_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
 	add_test(NAME bench_device COMMAND cleat-bench --interface device --contenders cleat
 		--sizes 8,100001 --rounds 1 --time 1)
-	set_tests_properties(bench_device PROPERTIES RUN_SERIAL ON
+	set_tests_properties(bench_device PROPERTIES RUN_SERIAL ON LABELS slow
 		ENVIRONMENT LD_LIBRARY_PATH=${stand_in_dir}
 		SKIP_REGULAR_EXPRESSION "two CPUs are needed;cleat is not available")
 endif()

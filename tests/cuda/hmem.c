@@ -23,7 +23,7 @@ const struct options with_hmem = { .caps = FI_HMEM | ONE_SIDED };
 const char *other_host;
 
 static void (*next_body)(struct endpoint *self, struct process *parent);
-static void *made[48];
+static _Thread_local void *made[48];
 
 /* libfabric 1.17's tcp leaks a few hundred bytes for each endpoint and each connection. */
 const char *__lsan_default_suppressions(void);

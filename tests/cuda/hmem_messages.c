@@ -1,5 +1,6 @@
 /* Messages from and to device memory. */
 #include "cuda/hmem.h"
+#include "support/scalable.h"
 
 enum {
 	BURST = 40
@@ -301,6 +302,56 @@ static void a_failed_copy_fails_both_ends_and_a_reset_mends_it(void **state)
 	child_finish(child);
 }
 
+static void pass_both_lengths(struct endpoint *from, struct endpoint *to, struct fid_ep *receiver)
+{
+	for (size_t len = STAGED; len <= LONG; len += LONG - STAGED) {
+		char *message = message_in(ON_DEVICE, len, len), *blank = blank_in(ON_DEVICE, len);
+
+		POST(fi_trecv(receiver, blank, len, NULL, FI_ADDR_UNSPEC, 1, 0, blank));
+		send_from(from, message, len, 1);
+		expect_done(to->rx, blank);
+		expect_in(blank, len, len);
+		forget(message);
+		forget(blank);
+	}
+}
+
+static void a_scalable_endpoint_and_a_shared_context(void **state)
+{
+	struct scalable scalable = scalable_open(&with_hmem);
+	struct options options = { .caps = FI_HMEM, .beside = scalable.host };
+	struct endpoint *member;
+	struct fid_ep *srx;
+
+	scalable_meet(&scalable, &scalable.name);
+	pass_both_lengths(scalable.tx[1], scalable.rx[1], scalable.rx[1]->ep);
+	assert_ok(fi_srx_context(scalable.host->domain, NULL, &srx, NULL));
+	options.shared[0] = &srx->fid;
+	member = endpoint_open(&options);
+	endpoint_insert(scalable.host, &member->name);
+	pass_both_lengths(scalable.host, member, srx);
+	endpoint_close(member);
+	assert_ok(fi_close(&srx->fid));
+	scalable_close(&scalable);
+}
+
+static void pass_in_a_thread(size_t index)
+{
+	struct endpoint *a, *b;
+
+	use_device(0);
+	open_pair(&(struct options){ .caps = FI_HMEM, .progress = index ? FI_PROGRESS_AUTO : 0 },
+		  &a, &b);
+	for (int i = 0; i < 5; i++)
+		pass_both_lengths(a, b, b->ep);
+}
+
+static void a_context_serves_several_threads(void **state)
+{
+	setenv("FI_CLEAT_COPY", "staged", 1);
+	run_threads(2, pass_in_a_thread);
+}
+
 static void hints_and_options(void **state)
 {
 	struct endpoint *self = endpoint_open(&with_hmem);
@@ -342,6 +393,8 @@ int message_tests(void)
 		TEST(a_send_follows_a_copy_that_returned_early),
 		TEST(no_context_need_be_current_and_no_capture_breaks),
 		TEST(a_send_past_its_allocation_is_refused),
+		TEST(a_scalable_endpoint_and_a_shared_context),
+		TEST(a_context_serves_several_threads),
 		TEST(hints_and_options),
 	};
 

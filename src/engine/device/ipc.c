@@ -37,6 +37,19 @@ struct device_ipc {
 	struct export exports[DEVICE_EXPORTS];
 };
 
+static atomic_bool is_exiting;
+
+/* A program may exit with an engine open. This comes before the driver's own handlers. */
+static void note_exit(void)
+{
+	is_exiting = true;
+}
+
+static void watch_for_exit(void)
+{
+	atexit(note_exit);
+}
+
 static void withdraw_freed(struct device_ipc *ipc)
 {
 	for (size_t i = 0; i < DEVICE_EXPORTS; i++)
@@ -75,7 +88,7 @@ static void close_imports(struct import *import)
 		int mode;
 
 		next = import->next_dropped;
-		if (import->start && stream_enter(import->stream, &mode)) {
+		if (import->start && !is_exiting && stream_enter(import->stream, &mode)) {
 			cuda.close_handle(import->start);
 			cuda_leave(mode);
 		}
@@ -97,7 +110,8 @@ static void *look(void *argument)
 				&ipc->stop, &ipc->lock,
 				&(struct timespec){ ns / 1000000000, ns % 1000000000 });
 		stops = ipc->thread.stopping;
-		withdraw_freed(ipc);
+		if (!is_exiting)
+			withdraw_freed(ipc);
 		dropped = drop_unwanted(ipc);
 		pthread_mutex_unlock(&ipc->lock);
 		close_imports(dropped);
@@ -107,11 +121,13 @@ static void *look(void *argument)
 
 static struct device_ipc *ipc_open(struct segment *segment)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct device_ipc *ipc = clt_alloc(sizeof(*ipc));
 	pthread_condattr_t monotonic;
 
 	if (!ipc)
 		return NULL;
+	pthread_once(&once, watch_for_exit);
 	ipc->listed = segment->device_exports;
 	pthread_mutex_init(&ipc->lock, NULL);
 	pthread_condattr_init(&monotonic);
