@@ -16,6 +16,8 @@
 /* After so many, a wait goes on in Open MPI's way, where one thread polls and the rest sleep. */
 #define PML_SHORT_WAIT_TURNS 256
 
+#define PML_IDLE_CALLS_BEFORE_REST 1024
+
 struct pml {
 	struct engine *engine; /* NULL unless this pml carries the job */
 	struct settings settings;
@@ -45,8 +47,13 @@ int pml_progress(void);
 /* The program has asked something of the engine, so each pml_progress polls it again. */
 static inline void pml_end_rest(void)
 {
-	if (clt_unlikely(atomic_load_explicit(&pml.idle_calls, memory_order_relaxed)))
-		atomic_store_explicit(&pml.idle_calls, 0, memory_order_relaxed);
+	unsigned calls = atomic_load_explicit(&pml.idle_calls, memory_order_relaxed);
+
+	if (clt_likely(!calls))
+		return;
+	atomic_store_explicit(&pml.idle_calls, 0, memory_order_relaxed);
+	if (calls >= PML_IDLE_CALLS_BEFORE_REST)
+		opal_progress_register(pml_progress);
 }
 
 /*

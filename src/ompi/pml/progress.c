@@ -3,8 +3,7 @@
 
 enum {
 	TURNS_PER_OPAL_PROGRESS = 64,
-	IDLE_CALLS_BEFORE_REST = 1024,
-	CALLS_PER_POLL_AT_REST = 16,
+	CALLS_PER_POLL_AT_REST = 4,
 };
 
 struct pml pml;
@@ -20,28 +19,36 @@ static unsigned count_up(atomic_uint *count)
 
 /*
  * Open MPI's own windows call opal_progress in each flush and in each turn of a wait, where polling
- * an idle engine would double their time.
+ * an idle engine would double their time. At rest this is among the callbacks of low priority,
+ * which Open MPI runs in one call of eight.
  */
 static bool is_at_rest(void)
 {
 	unsigned calls = count_up(&pml.idle_calls);
 
-	return calls > IDLE_CALLS_BEFORE_REST && calls % CALLS_PER_POLL_AT_REST;
+	if (calls == PML_IDLE_CALLS_BEFORE_REST)
+		opal_progress_register_lp(pml_progress);
+	return calls >= PML_IDLE_CALLS_BEFORE_REST && calls % CALLS_PER_POLL_AT_REST;
 }
 
-CLT_FLATTEN int pml_progress(void)
+/* It is apart so that a call at rest saves no registers. */
+static CLT_NOINLINE CLT_FLATTEN int poll_engine(void)
 {
-	size_t count;
+	size_t count = engine_poll(pml.engine);
 
-	if (clt_unlikely(windows_exist()) && !opal_progress_yield_when_idle && is_at_rest())
-		return 0;
-	count = engine_poll(pml.engine);
 	if (count)
 		pml_end_rest();
 	/* Where Open MPI knows of more ranks than cores, it yields by itself. */
 	if (!count && !opal_progress_yield_when_idle)
 		yield_policy_note_poll(&pml.yield_policy, &pml.progress_set);
 	return (int)count;
+}
+
+int pml_progress(void)
+{
+	if (clt_unlikely(windows_exist()) && !opal_progress_yield_when_idle && is_at_rest())
+		return 0;
+	return poll_engine();
 }
 
 /* Counted across waits, or a run of short ones would stall every non-blocking collective. */
