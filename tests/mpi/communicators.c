@@ -82,6 +82,22 @@ static void many_communicators_stay_apart(void)
 		MPI_Comm_free(&fillers[--count]);
 }
 
+/* ob1 has room for 65,535. */
+static void communicators_run_out_as_without_cleat(void)
+{
+	static MPI_Comm all[1 << 16];
+	size_t count = 0;
+
+	if (!getenv("CLEAT_TEST_FULL"))
+		return;
+	MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+	while (count < CLT_COUNT(all) && MPI_Comm_dup(MPI_COMM_SELF, &all[count]) == MPI_SUCCESS)
+		count++;
+	CHECK(count > 65000 && count < CLT_COUNT(all));
+	while (count)
+		MPI_Comm_free(&all[--count]);
+}
+
 /* The message may come before its receiver has finished making the communicator. */
 static void a_new_communicator_is_used_at_once(void)
 {
@@ -189,6 +205,7 @@ int main(int argc, char **argv)
 		CASE(a_freed_communicator_finishes_its_work),
 		CASE(an_intercommunicator_addresses_the_other_group),
 		CASE(many_communicators_stay_apart),
+		CASE(communicators_run_out_as_without_cleat),
 	};
 
 	return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, CLT_COUNT(cases));

@@ -245,6 +245,8 @@ static int take_over(bool enabled)
 	chosen.component.pmlm_finalize();
 	mca_pml_base_selected_component = mca_pml_cleat_component;
 	mca_pml = module;
+	/* A program may make communicators until that fails. */
+	mca_pml.pml_max_contextid = chosen.module.pml_max_contextid;
 	opal_progress_register(pml_progress);
 	return enable(enabled);
 }
