@@ -116,7 +116,7 @@ struct link_shm {
 	struct link_side side[2];
 	struct frame first_ring[2][FIRST_RING_SLOTS];
 	struct {
-		_Alignas(4096) char spare[SPARE_SIZE]; /* staging for when the pool has none */
+		_Alignas(4096) char spare[SPARE_SIZE]; /* staging beside the pool */
 		struct frame rings[RING_START(RING_LEVELS)];
 	} from[2];
 	_Alignas(4096) char swap[SWAP_BLOCKS][BLOCK_SIZE]; /* see swap.h */

@@ -64,8 +64,9 @@ struct link_reader {
 	uint16_t refusals;
 	uint32_t mask, consumed;
 	struct link_side *own;
-	const char *spare, *segment;        /* where the peer stages payloads */
-	uint32_t expected_at, expected_len; /* a guess at the next answer's, in the segment */
+	const char *spare, *segment; /* where the peer stages payloads */
+	uintptr_t expected_at;       /* a guess at the next answer's */
+	uint32_t expected_len;
 };
 
 struct link {
@@ -371,20 +372,20 @@ CLT_INLINE void link_fetch_payload(const struct link *link, const struct arrival
 /* The peer's next answer is likely to be as long as this one, and to be staged right after it. */
 CLT_INLINE void link_expect_another(struct link *link, const struct arrival *arrival)
 {
+	uint64_t offset = arrival_word(arrival, FRAME_WORDS - 1);
+	const char *base = offset < SPARE_SIZE ? link->rx.spare : link->rx.segment;
 	size_t len = arrival->head.len;
 
 	link->rx.expected_len =
 		len > frame_room(arrival->head.words) && len <= MOST_EXPECTED ? len : 0;
-	link->rx.expected_at =
-		arrival_word(arrival, FRAME_WORDS - 1) + clt_align_up(len, CLT_CACHE_LINE);
+	link->rx.expected_at = (uintptr_t)base + offset + clt_align_up(len, CLT_CACHE_LINE);
 }
 
 /* Polls those lines too, so that they cross together with their frame and not after it. */
 CLT_INLINE void link_poll_expected(const struct link *link)
 {
 	for (uint32_t at = 0; at < link->rx.expected_len; at += CLT_CACHE_LINE)
-		__builtin_prefetch(
-			(const void *)((uintptr_t)link->rx.segment + link->rx.expected_at + at));
+		__builtin_prefetch((const void *)(link->rx.expected_at + at));
 }
 
 /*

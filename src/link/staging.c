@@ -92,6 +92,15 @@ static bool needs_few_blocks(const struct link *link, size_t len)
 	return len <= MOST_PREPARED && link->tx.burst <= 1 && link->tx.staging.held >= 2;
 }
 
+/* Its peer gets the same pages each time. Otherwise each peer would fault the whole pool in. */
+static bool is_one_of_many(const struct link *link)
+{
+	const unsigned few = 4;
+
+	return !link->tx.burst && !link_is_remote(link) &&
+	       BLOCK_COUNT - link->iface->staging.free_count - link->tx.staging.held >= few;
+}
+
 static bool populate(struct staging *staging, unsigned count)
 {
 	for (struct block *block = STAILQ_FIRST(&staging->free); count--;
@@ -122,12 +131,13 @@ static void repay_swap(struct link *link)
 	}
 }
 
-static bool take_spare(struct link *link)
+static bool take_spare(struct link *link, size_t len)
 {
 	struct staging_cursor *cursor = &link->tx.staging;
 	char *spare = link->shm->from[link->side].spare;
 
-	if (link_is_unread(link, cursor->spare_until, link->tx.credit.consumed))
+	if (cursor->held || len > SPARE_SIZE ||
+	    link_is_unread(link, cursor->spare_until, link->tx.credit.consumed))
 		return false;
 	if (!cursor->spare_populated && clt_memfd_populate(spare, SPARE_SIZE))
 		return false;
@@ -143,16 +153,18 @@ bool staging_reserve(struct link *link, size_t len)
 
 	if (link->swap.repaid < link->swap.made)
 		repay_swap(link);
-	if (!may_take(link, count) || needs_few_blocks(link, len)) {
+	if (!may_take(link, count) || needs_few_blocks(link, len) || is_one_of_many(link)) {
 		link_refresh(link);
 		reclaim(link, link->tx.credit.consumed);
 		if (within_own_limit(link, count) && !may_take(link, count))
 			reclaim_from_all(staging);
 	}
+	if (is_one_of_many(link) && take_spare(link, len))
+		return true;
 	if (may_take(link, count))
 		return populate(staging, count);
 	link_ask_for_credit(link);
-	return !link->tx.staging.held && len <= SPARE_SIZE && take_spare(link);
+	return take_spare(link, len);
 }
 
 void staging_advance(struct link *link)

@@ -5,8 +5,17 @@
 
 enum {
 	MOST_FOR_IFACE = 128, /* more would not stay in a core's share of the caches */
-	MOST_FOR_SHORT = 16,  /* a short payload leaves most of its block unused */
+	MOST_FOR_SHORT = 16,
+	FRAMES_BEFORE_SHORT = 256,
 };
+
+/* A short payload leaves most of its block unused, and it takes many to repay the page faults. */
+static bool is_worth_a_block(const struct link *link, size_t len)
+{
+	if (len > MOST_PREPARED)
+		return link->iface->swap_blocks < MOST_FOR_IFACE;
+	return link->iface->swap_blocks < MOST_FOR_SHORT && link->tx.sequence > FRAMES_BEFORE_SHORT;
+}
 
 /* Each end makes its half. */
 static bool make_block(struct link *link, size_t len)
@@ -15,8 +24,7 @@ static bool make_block(struct link *link, size_t len)
 	unsigned index = link->side * (SWAP_BLOCKS / 2) + swap->made;
 
 	if (swap->made >= swap->earned || !link->hot || link_is_remote(link) ||
-	    link->iface->swap_blocks >= (len > MOST_PREPARED ? MOST_FOR_IFACE : MOST_FOR_SHORT) ||
-	    clt_memfd_populate(link->shm->swap[index], BLOCK_SIZE))
+	    !is_worth_a_block(link, len) || clt_memfd_populate(link->shm->swap[index], BLOCK_SIZE))
 		return false;
 	swap_give(&swap->owned, index);
 	swap->made++;

@@ -6,7 +6,7 @@
 #include "support/test.h"
 
 enum {
-	ENGINES = 3,
+	ENGINES = 8,
 	FLOOD = 2000,
 	FLOOD_LEN = 4000,
 	LONG = 300000,
@@ -242,9 +242,9 @@ static void only_traffic_both_ways_makes_blocks_of_swap(void **state)
 
 static void answers_of_a_few_lines_go_back_in_one_block(void **state)
 {
-	for (size_t i = 0; i < 100; i++) {
+	for (size_t i = 0; i < 1000; i++) {
 		memset(out, (int)i, MOST_PREPARED);
-		pass(i % 2, !(i % 2), MOST_EXPECTED + 1 + i * 20);
+		pass(i % 2, !(i % 2), MOST_EXPECTED + 1 + i * 2);
 	}
 	assert_int_equal(engines[0]->iface.swap_blocks + engines[1]->iface.swap_blocks, 1);
 }
@@ -265,6 +265,22 @@ static void fetching_a_stored_offer_leaves_other_messages_in_their_rings(void **
 	engine_poll(engines[0]);
 	assert_int_equal(engines[0]->stats.unexpected, stored);
 	assert_int_equal(await(&received)->entry.len, LONG);
+}
+
+static void an_exchange_with_many_peers_keeps_to_few_blocks(void **state)
+{
+	unsigned populated = 0;
+
+	for (size_t i = 0; i < 500; i++) {
+		size_t peer = 1 + i % (ENGINES - 1);
+
+		memset(out, (int)i, BLOCK_SIZE);
+		pass(0, peer, i % 3 ? BLOCK_SIZE : 1000);
+		pass(peer, 0, 1);
+	}
+	for (size_t i = 0; i < BLOCK_COUNT; i++)
+		populated += engines[0]->iface.staging.block[i].populated;
+	assert_in_range(populated, 1, 3 * ENGINES);
 }
 
 static size_t packed_bytes;
@@ -321,6 +337,7 @@ int main(void)
 		TEST(only_traffic_both_ways_makes_blocks_of_swap),
 		TEST(answers_of_a_few_lines_go_back_in_one_block),
 		TEST(fetching_a_stored_offer_leaves_other_messages_in_their_rings),
+		TEST(an_exchange_with_many_peers_keeps_to_few_blocks),
 		TEST(a_peer_cannot_have_a_message_packed_twice),
 		TEST(a_discard_leaves_the_news_of_a_broken_link_to_a_receive),
 	};
