@@ -10,10 +10,6 @@ target_link_libraries(verbs_write PRIVATE cleat-verbs example_loopback)
 add_executable(cuda_copy cuda_copy.c)
 target_link_libraries(cuda_copy PRIVATE cleat-cuda ${CMAKE_DL_LIBS})
 
-if(CMAKE_CROSSCOMPILING)
-	return()
-endif()
-
 if(TARGET cleat-fi)
 	add_executable(echo_service echo_service.c)
 	target_include_directories(echo_service PRIVATE ${PROJECT_SOURCE_DIR}/include)

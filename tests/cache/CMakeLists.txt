@@ -1,14 +1,14 @@
 add_library(test_counted STATIC counted.c)
 target_link_libraries(test_counted PUBLIC test_space)
 
-cleat_test(cache SOURCES cache.c LIBRARIES test_counted LABELS guest aarch64)
+cleat_test(cache SOURCES cache.c LIBRARIES test_counted LABELS guest)
 cleat_test(hazards SOURCES hazards.c LIBRARIES test_counted LABELS guest)
 cleat_test(host SOURCES host.c LIBRARIES test_counted LABELS guest)
 cleat_test(reaper SOURCES reaper.c LIBRARIES test_counted LABELS guest)
 cleat_test(model SOURCES model.c seeded.c LIBRARIES test_space LABELS guest)
 cleat_test(stale SOURCES stale.c replace.c LIBRARIES test_space test_ring cleat-uring LABELS guest)
 cleat_test(races SOURCES races.c LIBRARIES test_space test_ring cleat-uring LABELS guest)
-cleat_test(second_libc SOURCES second_libc.c LIBRARIES test_counted LABELS guest aarch64)
+cleat_test(second_libc SOURCES second_libc.c LIBRARIES test_counted LABELS guest)
 
 # Not linked with the library, so that dlclose would unload it.
 cleat_test(unload SOURCES unload.c ENVIRONMENT LIBCLEAT=${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libcleat.so)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
@@ -421,6 +422,8 @@ static void cycles_leave_memory_and_mappings_flat(void)
 
 	if (SANITIZED)
 		skip_isolated();
+	/* khugepaged would fill a whole huge page around any page that is in use. */
+	assert_int_equal(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
 	open_full_cache();
 	cycle(1000);
 	bytes = resident_bytes();

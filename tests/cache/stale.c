@@ -191,7 +191,8 @@ static void stale_if_the_kernel_alone_is_trusted(void)
 	setenv("CLEAT_SOURCES", "kernel", 1);
 	setenv("CLEAT_CACHE_TRUST", "kernel", 1);
 	try_all(CLEAT_MODE_KERNEL, DEFAULTS & ~HOOKS);
-	assert_true(run.stale > run.unseen);
+	/* Here every hit asks the kernel, so only guard regions can escape. They came in 6.13. */
+	assert_true(run.unseen ? run.stale > run.unseen : !run.stale);
 }
 
 static void stale_every_time_with_no_protection(void)

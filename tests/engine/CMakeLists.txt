@@ -9,15 +9,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND TARGET cleat-fi)
 	cleat_test(stage LIBRARIES harness SOURCES stage.c ${engine}/data/buffer.c ${engine}/data/tuner.c)
 endif()
 
-if(TARGET cleat_engine AND NOT CMAKE_CROSSCOMPILING)
+if(TARGET cleat_engine)
+	cleat_test(atomic SOURCES atomic.c LIBRARIES cleat_engine)
 	cleat_test(shortcuts SOURCES shortcuts.c LIBRARIES cleat_engine)
 	cleat_test(strided SOURCES strided.c LIBRARIES cleat_engine)
-endif()
-
-# Debian's cross compiler finds libfabric's headers in /usr/include, and the library is not needed.
-if(CMAKE_CROSSCOMPILING)
-	cleat_test(atomic LIBRARIES cleat LABELS aarch64
-		SOURCES atomic.c ${engine}/rma/atomic.c ${engine}/../base/lock.c)
-elseif(TARGET cleat_engine)
-	cleat_test(atomic SOURCES atomic.c LIBRARIES cleat_engine)
 endif()

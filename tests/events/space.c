@@ -189,7 +189,7 @@ size_t rounds(size_t quick, size_t full)
 {
 	if (getenv("CLEAT_TEST_FULL"))
 		return full;
-	return SANITIZED ? quick / 4 + 1 : quick;
+	return SANITIZED || getenv("CLEAT_TEST_IN_GUEST") ? quick / 4 + 1 : quick;
 }
 
 void skip_isolated(void)

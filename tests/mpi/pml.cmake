@@ -117,6 +117,7 @@ else()
 	cleat_client_test(pml_hosts_spawn mpi 5 ${spawn_away})
 	set(survive --enable-recovery)
 endif()
+set(survive ${survive} PARENT_SCOPE)
 
 foreach(name deaths collectives_deaths collectives_deaths_full)
 	string(REPLACE _full "" program ${name})
@@ -126,6 +127,12 @@ foreach(name deaths collectives_deaths collectives_deaths_full)
 endforeach()
 set_tests_properties(pml_collectives_deaths_full PROPERTIES LABELS "mpi;slow"
 	ENVIRONMENT CLEAT_TEST_FULL=1)
+
+if(CMAKE_CROSSCOMPILING)
+	set_property(TEST mpi_sends_2 pml_collectives_areas_3 pml_datatypes_2 pml_hosts_requests_2
+		pml_hosts_windows_2 pml_sends_2 APPEND PROPERTY LABELS aarch64)
+	return()
+endif()
 
 # The wrapper knows where the modules are, so CMake need not look for a Fortran compiler.
 get_filename_component(folder ${CLEAT_MPIEXEC} DIRECTORY)

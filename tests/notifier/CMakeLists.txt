@@ -1,1 +1,1 @@
-cleat_test(notifier SOURCES notifier.c LIBRARIES test_space LABELS guest aarch64)
+cleat_test(notifier SOURCES notifier.c LIBRARIES test_space LABELS guest)

@@ -39,8 +39,7 @@ foreach(restriction user filtered small-shm no-shm apart)
 	cleat_survival_test(provider_${restriction} slow ${confine} ${restriction} -- ${provider})
 endforeach()
 # The guest sets Yama's ptrace_scope to 1, which binds only an ordinary user.
-cleat_survival_test(provider_yama "slow;guest" CLEAT_TEST_IN_GUEST=1 CLEAT_TEST_PATIENCE=300
-	${confine} user -- ${provider})
+cleat_survival_test(provider_yama "slow;guest" ${confine} user -- ${provider})
 
 set(scale ${confine} user -- $<TARGET_FILE:cleat-scale-fabric> cleat)
 cleat_survival_test(scale "" ${scale} 48 8)
