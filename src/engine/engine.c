@@ -14,7 +14,7 @@
 
 const struct engine_tunables engine_default_tunables = {
 	.eager_size = 64 * CLT_KIB,
-	.remote_eager_size = ENGINE_EAGER_LIMIT,
+	.remote_eager_size = ENGINE_ZCOPY_LIMIT,
 	.unexpected_size = 256 * CLT_MIB,
 	.backlog_limit = 8192 * CLT_MIB,
 	.link_ahead = 16,

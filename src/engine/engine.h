@@ -17,6 +17,7 @@
 #define ENGINE_INJECT_LIMIT ((size_t)4096)
 #define ENGINE_LINK_AHEAD_LIMIT ((size_t)256)
 #define ENGINE_EAGER_LIMIT (256 * CLT_KIB) /* the most that eager_size may be */
+#define ENGINE_ZCOPY_LIMIT (2 * CLT_MIB)   /* and remote_eager_size */
 
 /* How large messages move. */
 enum engine_copy {
@@ -174,6 +175,7 @@ struct rma_op {
 	X(remote_links)      /* those with other hosts */                                          \
 	X(remote_packets)    /* received from other hosts */                                       \
 	X(remote_frames)     /* in those packets */                                                \
+	X(in_place_bytes)    /* of their eager messages, received with no copy */                  \
 	X(registration_hits) /* in the cache of the inner provider's registrations */              \
 	X(registration_misses)                                                                     \
 	X(lost_links) /* connections that ended other than by the peer's close */

@@ -7,6 +7,7 @@
 #include "engine/peer/departure.h"
 #include "engine/progress.h"
 #include "engine/rma/initiator.h"
+#include "engine/rndv/net.h"
 #include "engine/route.h"
 
 /* A slow path gets this copy, so that the fast path's request can stay in registers. */
@@ -77,6 +78,7 @@ static CLT_NOINLINE int transmit(struct engine *engine, const struct request *re
 	uint64_t direction = rma_op ? request->flags & ENGINE_RMA_FLAGS : FI_SEND;
 	struct channel *channel;
 	int error = route_find_channel(engine, request->addr, &channel);
+	bool polls = !error && rndv_net_is_in_a_run(channel, request->buffer.len);
 
 	if (!error && channel->states & CHANNEL_OPENING)
 		channel_confirm(channel);
@@ -84,7 +86,11 @@ static CLT_NOINLINE int transmit(struct engine *engine, const struct request *re
 		error = hmem_transmit(channel, request, rma_op);
 	else if (!error)
 		error = rma_op ? rma_on(channel, rma_op) : send_on(channel, request);
-	return error ? after_error(engine, request, direction, error) : 0;
+	if (error)
+		return after_error(engine, request, direction, error);
+	if (polls)
+		progress(engine);
+	return 0;
 }
 
 static CLT_NOINLINE CLT_FLATTEN ssize_t send_any(struct engine *engine,

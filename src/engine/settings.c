@@ -60,7 +60,7 @@ static void read_remote_settings(setting_source *source, struct settings *settin
 	settings->key = clt_setting_is_unset(key) ? 0 : clt_hash_bytes(key, strlen(key));
 	settings->tunables.remote_eager_size =
 		clt_setting_size(SETTING("FI_CLEAT_REMOTE_EAGER_SIZE"), ENGINE_INJECT_LIMIT,
-				 ENGINE_EAGER_LIMIT, settings->tunables.remote_eager_size);
+				 ENGINE_ZCOPY_LIMIT, settings->tunables.remote_eager_size);
 }
 
 void engine_read_settings(setting_source *source, struct settings *settings)

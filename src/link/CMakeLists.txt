@@ -3,7 +3,7 @@ target_sources(cleat_engine PRIVATE
 	ofi/bulk.c ofi/descriptors.c ofi/devices.c ofi/exit.c ofi/handshake.c ofi/inner.c
 	ofi/kallsyms.c
 	ofi/libfabric.c ofi/link.c ofi/memory.c ofi/net_thread.c ofi/ofi.c ofi/pack.c ofi/peer.c
-	ofi/secret.c ofi/sockets.c ofi/traffic.c ofi/unpack.c ofi/watch.c
+	ofi/rest.c ofi/secret.c ofi/sockets.c ofi/traffic.c ofi/unpack.c ofi/watch.c
 	shm/handshake.c shm/peer.c shm/shm.c)
 
 # Each version of a symbol takes other structures. The default one is that of the headers.

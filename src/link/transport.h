@@ -20,6 +20,7 @@ enum {
 	LINK_SHARES_MEMORY = 1, /* the peer maps the rings, so a written frame has arrived */
 	LINK_ZCOPY = 2,         /* it takes payloads by address: see link_put_zcopy */
 	LINK_BULK = 4,          /* it has the three bulk operations */
+	LINK_IN_PLACE = 8,      /* it has receive_in_place */
 };
 
 #define BULK_LIMIT (64 * CLT_MIB)
@@ -55,6 +56,12 @@ struct link_ops {
 	bool (*bulk_send)(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
 			  uint64_t key);
 	void (*bulk_withdraw)(struct link *link, uint64_t key);
+	/*
+	 * The payloads that follow the frame being read belong there, up to so many bytes. Those
+	 * that have yet to arrive may be put there, and their frames then point at them. With NULL,
+	 * they have no such place.
+	 */
+	void (*receive_in_place)(struct link *link, void *place, size_t most);
 
 	/*
 	 * The start of closing. Returns once the transport and the peer have no more use for the

@@ -118,7 +118,7 @@ static void detaching_waits_for_the_messages(void)
 
 static void a_full_buffer_refuses_and_is_used_again(void)
 {
-	int len = LARGEST_PATH_SIZE;
+	int len = 2 * LARGEST_PATH_SIZE; /* it waits for its receive between hosts too */
 	char *out = new_message(len, 0);
 	MPI_Request send;
 

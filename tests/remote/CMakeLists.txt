@@ -36,6 +36,11 @@ foreach(network ${networks})
 	set_tests_properties(stand_in_${network} PROPERTIES LABELS "hosts;slow")
 endforeach()
 
+set(roce ${CMAKE_CURRENT_SOURCE_DIR}/roce)
+cleat_hosts_test(roce ${roce} env FI_PROVIDER=cleat,verbs$<SEMICOLON>cleat
+	$<TARGET_FILE:test_remote> * verbs)
+set_tests_properties(roce PROPERTIES LABELS "roce;slow")
+
 cleat_hosts_test(hosts_doctor unshare --mount sh -c
 	"mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/unusable && $0 doctor"
 	$<TARGET_FILE:cleat-command>)
@@ -78,18 +83,31 @@ endforeach()
 cleat_hosts_mpi_test(windows ${one_sided} $<TARGET_FILE:mpi_windows> created_windows)
 cleat_hosts_mpi_test(floods_full ${two_sided} $<TARGET_FILE:mpi_floods>)
 
+set_property(TEST hosts_mpi_sends PROPERTY ENVIRONMENT FI_CLEAT_REMOTE_EAGER_SIZE=256k)
 set_property(TEST hosts_mpi_floods PROPERTY ENVIRONMENT FI_CLEAT_UNEXPECTED_SIZE=1M)
 set_property(TEST hosts_mpi_floods_full PROPERTY ENVIRONMENT CLEAT_TEST_FULL=1)
 set_property(TEST hosts_mpi_floods_full APPEND PROPERTY LABELS slow)
 set_property(TEST hosts_mpi_departures PROPERTY ENVIRONMENT OMPI_MCA_async_mpi_finalize=1)
 
-foreach(network ${networks})
+# cleat_network_mpi_tests(PREFIX LABELS COMMAND...): the command sets the network up.
+function(cleat_network_mpi_tests prefix labels)
+	set(run $<TARGET_FILE:cleat-command> run -- ${CLEAT_MPIEXEC} ${launch})
 	foreach(program collectives sends)
-		set(name stand_in_${network}_mpi_${program})
-		cleat_hosts_test(${name} ${with_stand_in} CLEAT_TEST_NETWORK=${network}
-			FI_CLEAT_INNER=${network} ${CMAKE_CURRENT_SOURCE_DIR}/both-links 4
-			$<TARGET_FILE:cleat-command> run -- ${CLEAT_MPIEXEC} -n 4 ${launch}
-			$<TARGET_FILE:mpi_${program}>)
-		set_tests_properties(${name} PROPERTIES PROCESSORS 4 LABELS "hosts;mpi;slow")
+		cleat_hosts_test(${prefix}_mpi_${program} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/both-links 4
+			${run} -n 4 $<TARGET_FILE:mpi_${program}>)
+		set_tests_properties(${prefix}_mpi_${program} PROPERTIES PROCESSORS 4 LABELS "${labels}")
 	endforeach()
+	# The rank that dies is alone on the second host.
+	if(survive)
+		cleat_hosts_test(${prefix}_mpi_deaths ${ARGN} FI_CLEAT_HOST_TIMEOUT=3
+			${run} ${survive} -n 3 $<TARGET_FILE:mpi_deaths>)
+		set_tests_properties(${prefix}_mpi_deaths PROPERTIES PROCESSORS 3 LABELS "${labels}"
+			PASS_REGULAR_EXPRESSION "the others went on" FAIL_REGULAR_EXPRESSION "not true")
+	endif()
+endfunction()
+
+foreach(network ${networks})
+	cleat_network_mpi_tests(stand_in_${network} "hosts;mpi;slow" ${with_stand_in}
+		CLEAT_TEST_NETWORK=${network} FI_CLEAT_INNER=${network})
 endforeach()
+cleat_network_mpi_tests(roce "roce;slow" ${roce} env FI_CLEAT_INNER=verbs)

@@ -19,7 +19,7 @@ static void run(struct endpoint *self, struct group_call call, unsigned me, int 
 	assert_int_equal(fi_cq_sread(self->tx, &entry, 1, NULL, patience_seconds() * 1000),
 			 error ? -FI_EAVAIL : 1);
 	if (error)
-		expect_error(self->tx, &call, error);
+		expect_loss(self->tx, &call, error);
 	else
 		group_check(&call);
 	free_buffers();
@@ -51,10 +51,13 @@ static void follow(struct process *parent)
 
 static void collectives_span_hosts_until_a_member_dies(void **state)
 {
-	struct process *children[] = { child_on(AWAY, follow), child_on(HOME, follow),
-				       child_on(AWAY, follow) };
-	struct endpoint *self = group_lead(children, SIZE - 1, blocking);
+	struct process *children[SIZE - 1];
+	struct endpoint *self;
 
+	hasten_deaths();
+	for (unsigned i = 0; i < SIZE - 1; i++)
+		children[i] = child_on(i % 2 ? HOME : AWAY, follow);
+	self = group_lead(children, SIZE - 1, blocking);
 	run_every_call(self, 0);
 	for (unsigned i = 0; i < SIZE - 1; i++)
 		await_cue(children[i]);
@@ -70,7 +73,7 @@ static void collectives_span_hosts_until_a_member_dies(void **state)
 int collective_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TCP_TEST(collectives_span_hosts_until_a_member_dies),
+		TEST(collectives_span_hosts_until_a_member_dies),
 	};
 
 	return cmocka_run_group_tests_name("collectives", tests, NULL, NULL);

@@ -8,9 +8,9 @@
 #include "remote/suite.h"
 
 enum {
-	STALLED = 10, /* more than there are receives at first */
-	LONGEST_LENT = 256 * CLT_KIB,
-	LENT_AT_ONCE = 8,
+	STALLED = 10,                 /* more than there are receives at first */
+	LONGEST_LENT = 176 * CLT_KIB, /* with no rest */
+	LENT_AT_ONCE = 12,
 	IDLE_MS = 500,
 	LONG_WAIT_S = 10,
 };
@@ -66,8 +66,6 @@ static int speed_up_and_clean_up(void **state)
 	return clean_up(state);
 }
 
-static struct name target_name;
-
 static void answer_one(struct process *parent)
 {
 	struct endpoint *self = open_towards(parent, NULL);
@@ -82,7 +80,9 @@ static void fill_connections(struct process *parent)
 {
 	char *buf = payload_new(LONGEST_LENT, 2);
 	struct endpoint *senders[STALLED];
+	struct name target_name;
 
+	hear(parent, &target_name, sizeof(target_name));
 	for (size_t i = 0; i < STALLED; i++) {
 		senders[i] = endpoint_open(NULL);
 		endpoint_insert(senders[i], &target_name);
@@ -98,13 +98,15 @@ static void fill_connections(struct process *parent)
 
 static void peers_that_stop_in_mid_packet_delay_no_one_else(void **state)
 {
-	struct process *target = child_on(AWAY, answer_one), *senders;
+	struct process *target = child_on(AWAY, answer_one);
+	struct process *senders = child_on(HOME, fill_connections);
 	struct endpoint *self = open_towards(target, NULL);
+	struct name target_name;
 	time_t start;
 
 	assert_ok(send_surely(self));
 	hear(target, &target_name, sizeof(target_name));
-	senders = child_on(HOME, fill_connections);
+	tell(senders, &target_name, sizeof(target_name));
 	await_cue(senders);
 	child_stop(target);
 	cue(senders);
@@ -150,8 +152,8 @@ int delay_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_short_timeout_spares_an_idle_link),
-		TCP_TEST_WITH(a_transfer_may_outlast_the_timeout, speed_up_and_clean_up),
-		TCP_TEST(peers_that_stop_in_mid_packet_delay_no_one_else),
+		TEST_WITH(0, a_transfer_may_outlast_the_timeout, speed_up_and_clean_up),
+		TEST(peers_that_stop_in_mid_packet_delay_no_one_else),
 		TEST(a_wake_up_that_meets_a_shortage_is_only_late),
 	};
 

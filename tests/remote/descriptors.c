@@ -27,21 +27,24 @@ static void greet_with_no_descriptor(struct process *parent)
 	greet(self);
 }
 
+static void make_first_contact(size_t calls)
+{
+	struct process *child = child_on(AWAY, greet_with_no_descriptor);
+	struct endpoint *self = open_towards(child, NULL);
+
+	await_cue(child);
+	tell(child, &(bool){ calls }, sizeof(bool));
+	if (calls)
+		receive_and_check(self, INLINE, 1);
+	else
+		assert_ok(send_surely(self));
+	greet(self);
+	child_finish(child);
+}
+
 static void a_first_contact_needs_no_free_descriptor(void **state)
 {
-	for (int calls = 0; calls < 2; calls++) {
-		struct process *child = child_on(AWAY, greet_with_no_descriptor);
-		struct endpoint *self = open_towards(child, NULL);
-
-		await_cue(child);
-		tell(child, &(bool){ calls }, sizeof(bool));
-		if (calls)
-			receive_and_check(self, INLINE, 1);
-		else
-			assert_ok(send_surely(self));
-		greet(self);
-		child_finish(child);
-	}
+	in_rounds(2, make_first_contact);
 }
 
 static void fail_with_no_reserve(struct process *parent)
@@ -72,8 +75,8 @@ static void a_lasting_shortage_of_descriptors_fails_with_its_cause(void **state)
 int descriptor_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TCP_TEST(a_first_contact_needs_no_free_descriptor),
-		TCP_TEST(a_lasting_shortage_of_descriptors_fails_with_its_cause),
+		TEST_NEEDING(CABLES, a_first_contact_needs_no_free_descriptor),
+		TEST_NEEDING(SOCKETS, a_lasting_shortage_of_descriptors_fails_with_its_cause),
 	};
 
 	return cmocka_run_group_tests_name("descriptors", tests, NULL, NULL);

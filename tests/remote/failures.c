@@ -26,19 +26,22 @@ static void send_and_idle(struct process *parent)
 	idle_until_cue(parent);
 }
 
-static void expect_failures(struct fid_cq *cq, size_t count, int error)
+static void expect_deaths(struct fid_cq *cq, size_t count)
 {
 	while (count--)
-		assert_int_equal(await_event(cq).entry.err, error);
+		expect_lost(await_event(cq).entry.err, FI_ECONNRESET);
 }
 
 /* The timeout is a minute, which the tests' patience does not last. */
 static void a_killed_peer_fails_its_operations_at_once(void **state)
 {
 	struct process *victim = child_on(AWAY, send_and_idle), *other = child_on(AWAY, stand_by);
-	struct endpoint *self = endpoint_open(NULL);
-	fi_addr_t bystander = meet(self, other);
+	struct endpoint *self;
+	fi_addr_t bystander;
 
+	hasten_deaths();
+	self = endpoint_open(NULL);
+	bystander = meet(self, other);
 	meet(self, victim);
 	await_cue(victim);
 	post_receive(self, BULK, 2);
@@ -47,10 +50,10 @@ static void a_killed_peer_fails_its_operations_at_once(void **state)
 	post_send(self, INLINE, 5, FI_COMPLETION | FI_DELIVERY_COMPLETE);
 	expect_nothing(self->rx);
 	child_kill(victim);
-	expect_failures(self->rx, 2, FI_ECONNRESET);
-	expect_failures(self->tx, 2, FI_ECONNRESET);
+	expect_deaths(self->rx, 2);
+	expect_deaths(self->tx, 2);
 	receive_and_check(self, COPIED, 1);
-	expect_error(self->tx, post_send(self, INLINE, 6, FI_COMPLETION), FI_ECONNREFUSED);
+	expect_loss(self->tx, post_send(self, INLINE, 6, FI_COMPLETION), FI_ECONNREFUSED);
 	check_bystander(self, other, bystander);
 }
 
@@ -204,6 +207,14 @@ static void receive_after_a_loss(struct process *parent)
 	char *buf = post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
 
 	await_cue(parent);
+	/* These deliver the call that was given up, and so that link fails first. */
+	if (network_has(MADE_UP)) {
+		expect_error(self->rx, buf, FI_ECONNABORTED);
+		reinsert_peer(self);
+		buf = post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
+	}
+	cue(parent);
+	await_cue(parent);
 	if (next_link == LOSER_IS_CALLED)
 		POST(fi_tinject(self->ep, NULL, 0, self->peer, 3));
 	expect_error(self->rx, buf, FI_ECONNABORTED);
@@ -213,33 +224,40 @@ static void receive_after_a_loss(struct process *parent)
 	await_cue(parent);
 }
 
+static void lose_the_first_message(size_t round)
+{
+	struct process *child;
+	struct endpoint *self;
+	char *buf;
+
+	next_link = round;
+	child = child_on(AWAY, receive_after_a_loss);
+	setenv("FI_CLEAT_TIMEOUT", "1", 1);
+	self = open_towards(child, NULL);
+	unsetenv("FI_CLEAT_TIMEOUT");
+	child_stop(child);
+	POST(fi_tinject(self->ep, "lost", INLINE / 2, self->peer, 7));
+	assert_int_equal(await_event(self->tx).entry.err, FI_ETIMEDOUT);
+	child_resume(child);
+	cue(child);
+	await_cue(child);
+	reinsert_peer(self);
+	cue(child);
+	if (next_link == LOSER_IS_CALLED)
+		receive_and_check(self, 0, 3);
+	buf = post_send(self, INLINE, 8, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	expect_error(self->tx, buf, FI_ECONNABORTED);
+	await_cue(child);
+	reinsert_peer(self);
+	assert_ok(send_surely(self));
+	cue(child);
+	child_finish(child);
+}
+
 /* The receiver has had no link that could fail. */
 static void messages_lost_before_a_link_opened_fail_the_next_link(void **state)
 {
-	for (next_link = 0; next_link < NEXT_LINKS; next_link++) {
-		struct process *child = child_on(AWAY, receive_after_a_loss);
-		struct endpoint *self;
-		char *buf;
-
-		setenv("FI_CLEAT_TIMEOUT", "1", 1);
-		self = open_towards(child, NULL);
-		unsetenv("FI_CLEAT_TIMEOUT");
-		child_stop(child);
-		POST(fi_tinject(self->ep, "lost", INLINE / 2, self->peer, 7));
-		expect_failures(self->tx, 1, FI_ETIMEDOUT);
-		child_resume(child);
-		reinsert_peer(self);
-		cue(child);
-		if (next_link == LOSER_IS_CALLED)
-			receive_and_check(self, 0, 3);
-		buf = post_send(self, INLINE, 8, FI_COMPLETION | FI_DELIVERY_COMPLETE);
-		expect_error(self->tx, buf, FI_ECONNABORTED);
-		await_cue(child);
-		reinsert_peer(self);
-		assert_ok(send_surely(self));
-		cue(child);
-		child_finish(child);
-	}
+	in_rounds(NEXT_LINKS, lose_the_first_message);
 }
 
 /* Gives the first error, and reads the queue only when it has an entry. */
@@ -285,28 +303,30 @@ static void open_and_close(struct process *parent)
 	open_towards(parent, NULL);
 }
 
+static void cancel_after_a_close(size_t have_spoken)
+{
+	struct process *child = child_on(AWAY, have_spoken ? greet_and_idle : open_and_close);
+	struct endpoint *self = open_towards(child, NULL);
+	char *in;
+
+	if (have_spoken) {
+		greet(self);
+		cue(child);
+	}
+	child_finish(child);
+	expect_nothing(self->rx);
+	in = post_receive_from(self, self->peer, INLINE, 1, 0);
+	for (int i = 0; i < 15; i++) {
+		usleep(20000);
+		progress();
+	}
+	assert_ok(fi_cancel(&self->ep->fid, in));
+	expect_error(self->rx, in, FI_ECANCELED);
+}
+
 static void a_receive_for_a_peer_that_closed_can_be_cancelled(void **state)
 {
-	for (int have_spoken = 0; have_spoken < 2; have_spoken++) {
-		struct process *child =
-			child_on(AWAY, have_spoken ? greet_and_idle : open_and_close);
-		struct endpoint *self = open_towards(child, NULL);
-		char *in;
-
-		if (have_spoken) {
-			greet(self);
-			cue(child);
-		}
-		child_finish(child);
-		expect_nothing(self->rx);
-		in = post_receive_from(self, self->peer, INLINE, 1, 0);
-		for (int i = 0; i < 15; i++) {
-			usleep(20000);
-			progress();
-		}
-		assert_ok(fi_cancel(&self->ep->fid, in));
-		expect_error(self->rx, in, FI_ECANCELED);
-	}
+	in_rounds(2, cancel_after_a_close);
 }
 
 /* Counts the connections that wait to be accepted on that host. */
@@ -446,7 +466,7 @@ static void send_across_a_restart(struct process *parent)
 	buf = post_send(self, RXM_RENDEZVOUS, 2, FI_COMPLETION | FI_DELIVERY_COMPLETE);
 	expect_nothing(self->tx);
 	cue(parent);
-	expect_error(self->tx, buf, FI_ECONNRESET);
+	expect_loss(self->tx, buf, FI_ECONNRESET);
 }
 
 static void succeed_and_call(struct process *parent)
@@ -526,9 +546,7 @@ static void a_close_does_not_wait_for_a_peer_that_dies(void **state)
 	struct endpoint *self;
 	pthread_t killer;
 
-	/* There only time tells of a death. */
-	if (network_is("verbs"))
-		setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	hasten_deaths();
 	self = open_towards(child, NULL);
 	greet(self);
 	child_stop(child);
@@ -542,17 +560,17 @@ static void a_close_does_not_wait_for_a_peer_that_dies(void **state)
 int failure_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TCP_TEST(a_killed_peer_fails_its_operations_at_once),
-		TCP_TEST_WITH(a_cut_link_times_out_in_mid_transfer, mend_and_clean_up),
-		TCP_TEST_WITH(a_broken_link_fails_both_ends_until_both_act, mend_and_clean_up),
-		TCP_TEST(messages_lost_before_a_link_opened_fail_the_next_link),
-		TCP_TEST(no_send_succeeds_long_after_a_death),
+		TEST(a_killed_peer_fails_its_operations_at_once),
+		TEST_WITH(SOCKETS, a_cut_link_times_out_in_mid_transfer, mend_and_clean_up),
+		TEST_WITH(SOCKETS, a_broken_link_fails_both_ends_until_both_act, mend_and_clean_up),
+		TEST(messages_lost_before_a_link_opened_fail_the_next_link),
+		TEST_NEEDING(SOCKETS, no_send_succeeds_long_after_a_death),
 		TEST(a_receive_for_a_peer_that_closed_can_be_cancelled),
-		TCP_TEST(a_paused_peer_is_probed_with_one_connection),
-		TCP_TEST(a_paused_peer_is_not_lost_without_proc),
+		TEST_NEEDING(SOCKETS, a_paused_peer_is_probed_with_one_connection),
+		TEST(a_paused_peer_is_not_lost_without_proc),
 		TEST(a_close_does_not_wait_for_a_peer_that_dies),
-		TCP_TEST(a_restarted_peer_is_reached_again),
-		TCP_TEST(a_restart_fails_a_send_that_is_under_way),
+		TEST_NEEDING(PORTS, a_restarted_peer_is_reached_again),
+		TEST_NEEDING(PORTS, a_restart_fails_a_send_that_is_under_way),
 		TEST(a_peer_that_closes_fails_the_receive_that_it_matched),
 	};
 

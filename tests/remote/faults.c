@@ -19,7 +19,7 @@
 
 enum {
 	WINDOW = 8,
-	LONGEST = 400000,
+	LONGEST = 2100000, /* a bulk transfer on every network */
 	STREAMS = 1024,
 	MESSAGES_AFTER_A_FAULT = 40,
 	TIMEOUT_MS = 1000,
@@ -74,9 +74,8 @@ static uint64_t draw(uint64_t below)
 
 static size_t length_of(union label label)
 {
-	static const size_t lengths[] = {
-		INLINE, INLINE, INLINE, 100, COPIED, 20000, LENT, LONGEST
-	};
+	static const size_t lengths[] = { INLINE, INLINE, INLINE,    100,    COPIED,
+					  20000,  LENT,   WITH_REST, LONGEST };
 
 	return lengths[clt_mix(label.bits) % CLT_COUNT(lengths)];
 }
@@ -376,9 +375,6 @@ static void run_each_way(const char *second_host)
 
 static void faults_between_hosts_leave_no_silent_gap(void **state)
 {
-	/* Its workers are known by port number. */
-	if (network_is("cxi") || network_is("efa"))
-		skip();
 	run_each_way(AWAY);
 }
 
@@ -390,8 +386,8 @@ static void faults_on_one_host_leave_no_silent_gap(void **state)
 int fault_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(faults_between_hosts_leave_no_silent_gap),
-		TCP_TEST(faults_on_one_host_leave_no_silent_gap),
+		TEST_NEEDING(PORTS, faults_between_hosts_leave_no_silent_gap),
+		TEST_NEEDING(PORTS, faults_on_one_host_leave_no_silent_gap),
 	};
 
 	return cmocka_run_group_tests_name("faults", tests, NULL, NULL);

@@ -164,21 +164,93 @@ void swap_names(struct process *children[2])
 	}
 }
 
-const char *stand_in(void)
-{
-	return getenv("CLEAT_TEST_NETWORK");
-}
-
 bool network_is(const char *name)
 {
-	return stand_in() && !strcmp(stand_in(), name);
+	return !strcmp(getenv("CLEAT_TEST_NETWORK") ?: "tcp", name);
 }
 
-void run_over_tcp(void **test)
+bool network_has(unsigned needs)
 {
-	if (stand_in())
+	unsigned offered = network_is("tcp")     ? PORTS | CABLES | SOCKETS
+			   : network_is("roce")  ? PORTS | CABLES | RXM
+			   : network_is("verbs") ? MADE_UP | PORTS | RXM
+			   : network_is("efa")   ? MADE_UP | LONG_NAMES
+						 : MADE_UP;
+
+	return !(needs & ~offered);
+}
+
+void hasten_deaths(void)
+{
+	if (network_has(RXM))
+		setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+}
+
+/* A device fails a packet to a lost peer. ofi_rxm takes none once its connection has gone. */
+void expect_lost(int error, int over_tcp)
+{
+	if (network_has(SOCKETS) ||
+	    (error != FI_ECONNABORTED && (error != FI_ETIMEDOUT || !network_has(RXM))))
+		assert_int_equal(error, over_tcp);
+}
+
+void expect_loss(struct fid_cq *cq, const void *context, int over_tcp)
+{
+	struct event event = await_event(cq);
+
+	assert_ptr_equal(event.entry.op_context, context);
+	expect_lost(event.entry.err, over_tcp);
+}
+
+const char *peer_in_text(void)
+{
+	return network_has(PORTS) ? "the endpoint at " AWAY : "on another host";
+}
+
+const char *cause_of_a_cut(void)
+{
+	return network_has(SOCKETS) ? "FI_CLEAT_HOST_TIMEOUT" : "failed a transfer";
+}
+
+static void (*round_body)(size_t round);
+static size_t next_round;
+
+static void run_round(struct process *parent)
+{
+	round_body(next_round);
+	clean_up(NULL);
+}
+
+void in_rounds(size_t count, void (*body)(size_t round))
+{
+	for (size_t round = 0; round < count; round++) {
+		struct process *child;
+
+		if (!network_is("roce")) {
+			body(round);
+			continue;
+		}
+		round_body = body;
+		next_round = round;
+		child = child_start(run_round);
+		waitid(P_PID, child->pid, &(siginfo_t){ 0 }, WEXITED | WNOWAIT);
+		child_finish(child);
+	}
+}
+
+static const struct test *next_test;
+
+static void run_next_test(size_t round)
+{
+	next_test->function(NULL);
+}
+
+void run_if_possible(void **test)
+{
+	next_test = *test;
+	if (!network_has(next_test->needs))
 		skip();
-	((CMUnitTestFunction)*test)(NULL);
+	in_rounds(1, run_next_test);
 }
 
 int main(int argc, char **argv)
@@ -190,13 +262,16 @@ int main(int argc, char **argv)
 		return 1;
 	}
 	close(home);
-	start_libfabric();
+	/* See in_rounds. */
+	if (!network_is("roce"))
+		start_libfabric();
 	inner = argc > 2 ? argv[2] : NULL;
 	clean_up(NULL);
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return message_tests() + access_tests() + name_tests() + failure_tests() + delay_tests() +
 		       descriptor_tests() + pause_tests() + fault_tests() + object_tests() +
-		       collective_tests() + (stand_in() ? network_tests() : stranger_tests()) !=
+		       collective_tests() +
+		       (network_has(SOCKETS) ? stranger_tests() : network_tests()) !=
 	       0;
 }

@@ -12,15 +12,15 @@ enum {
 	FLOOD = 2000,
 	PATIENCE_MS = 20000,
 	NAP_MS = 300,
+	REST_ROUNDS = 20,
 	THREADS = 3,
 	PER_THREAD = 2 * WAYS
 };
 
 /* Each side of every boundary between two ways of travelling. */
-static const size_t edges[] = {
-	0,     1,     40,    41,     4096,   4097,   8192,   8193,    16384,
-	16385, 65536, 65537, 262144, 262145, 524288, 524289, 1048577, BULK
-};
+static const size_t edges[] = { 0,      1,      40,     41,      4096,    4097,   8192,
+				8193,   16384,  16385,  65536,   65537,   180224, 180225,
+				262144, 262145, 524289, 2097152, 2097153, BULK };
 
 static void echo_edges(struct process *parent)
 {
@@ -58,6 +58,87 @@ static void every_length_arrives_whole(void **state)
 	assert_int_equal(stat_of(&stats, "lost_links"), 0);
 	assert_int_equal(stat_of(&stats, "staged_bytes"), 0);
 	assert_true(stat_of(&stats, "direct_bytes") >= BULK);
+}
+
+enum rest_case {
+	POSTED,
+	UNEXPECTED,
+	ENGINE_AWAY,
+	TRUNCATED,
+	REST_CASES
+};
+
+static void send_rests(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+
+	greet(self);
+	for (uint64_t tag = 0; tag < REST_CASES; tag++) {
+		await_cue(parent);
+		/* The second send shows that the first holds nothing up. */
+		send_and_wait(self, WITH_REST, tag);
+		expect_done(self->tx, post_send(self, INLINE, MARKER_TAG,
+						FI_COMPLETION | FI_TRANSMIT_COMPLETE));
+		cue(parent);
+	}
+}
+
+static void a_long_eager_message_arrives_whatever_its_receiver_does(void **state)
+{
+	struct process *child = child_on(AWAY, send_rests);
+	struct endpoint *self;
+	struct stats stats;
+
+	setenv("FI_CLEAT_STATS", "on", 1);
+	self = open_towards(child, NULL);
+	greet(self);
+	for (enum rest_case tag = 0; tag < REST_CASES; tag++) {
+		size_t room = tag == TRUNCATED ? WITH_REST / 2 : WITH_REST;
+		char *buf = blank_new(WITH_REST);
+
+		if (tag != UNEXPECTED)
+			POST(try_receive(self, FI_ADDR_UNSPEC, buf, room, tag, 0, FI_COMPLETION));
+		cue(child);
+		(tag == ENGINE_AWAY ? idle_until_cue : await_cue)(child);
+		if (tag == UNEXPECTED)
+			POST(try_receive(self, FI_ADDR_UNSPEC, buf, room, tag, 0, FI_COMPLETION));
+		expect_error(self->rx, buf, tag == TRUNCATED ? FI_ETRUNC : 0);
+		expect_payload(buf, room, tag);
+		expect_blank(buf + room, WITH_REST - room);
+		receive_and_check(self, INLINE, MARKER_TAG);
+	}
+	child_finish(child);
+	stats = endpoint_close_with_stats(self);
+	assert_int_equal(stat_of(&stats, "direct_bytes"), 0);
+}
+
+static void echo_rests(struct process *parent)
+{
+	struct endpoint *self = open_towards(parent, NULL);
+
+	for (uint64_t tag = 0; tag < REST_ROUNDS; tag++) {
+		receive_and_check(self, WITH_REST, tag);
+		send_and_wait(self, WITH_REST, tag);
+	}
+}
+
+static void a_polling_receiver_is_spared_the_copy(void **state)
+{
+	struct process *child = child_on(AWAY, echo_rests);
+	struct endpoint *self;
+	struct stats stats;
+
+	setenv("FI_CLEAT_STATS", "on", 1);
+	self = open_towards(child, NULL);
+	for (uint64_t tag = 0; tag < REST_ROUNDS; tag++) {
+		char *buf = post_receive(self, WITH_REST, tag);
+
+		send_and_wait(self, WITH_REST, tag);
+		expect_message(self, buf, WITH_REST, tag);
+	}
+	child_finish(child);
+	stats = endpoint_close_with_stats(self);
+	assert_true(stat_of(&stats, "in_place_bytes") > WITH_REST / 2);
 }
 
 static void echo_by_staging(struct process *parent)
@@ -215,21 +296,22 @@ static void inject_and_exit(struct process *parent)
 	exit(0);
 }
 
+static void outlive_a_sender(size_t exits)
+{
+	struct process *child = child_on(AWAY, exits ? inject_and_exit : inject_and_close);
+	struct endpoint *self = open_towards(child, NULL);
+
+	self->paused = true;
+	child_finish(child);
+	self->paused = false;
+	self->peer = FI_ADDR_UNSPEC;
+	receive_burst(self);
+	endpoint_close(self);
+}
+
 static void injects_outlive_their_sender(void **state)
 {
-	void (*const endings[])(struct process *) = { inject_and_close, inject_and_exit };
-
-	for (size_t i = 0; i < CLT_COUNT(endings); i++) {
-		struct process *child = child_on(AWAY, endings[i]);
-		struct endpoint *self = open_towards(child, NULL);
-
-		self->paused = true;
-		child_finish(child);
-		self->paused = false;
-		self->peer = FI_ADDR_UNSPEC;
-		receive_burst(self);
-		endpoint_close(self);
-	}
+	in_rounds(2, outlive_a_sender);
 }
 
 static void idle_then_receive(struct process *parent)
@@ -426,6 +508,8 @@ int message_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(every_length_arrives_whole),
+		TEST_NEEDING(SOCKETS, a_long_eager_message_arrives_whatever_its_receiver_does),
+		TEST_NEEDING(SOCKETS, a_polling_receiver_is_spared_the_copy),
 		TEST(a_peer_without_bulk_transfers_is_pulled_from),
 		TEST(one_wildcard_sees_each_host_in_order),
 		TEST(pieces_and_truncation_keep_to_their_buffers),

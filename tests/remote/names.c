@@ -62,23 +62,25 @@ static void serve_at_port(struct process *parent)
 	serve_one(self);
 }
 
-static void host_and_port_work_with_the_jobs_key(void **state)
+static void use_host_and_port(size_t i)
 {
 	static const uint32_t formats[] = { FI_FORMAT_UNSPEC, FI_SOCKADDR_IN, FI_ADDR_STR };
+	struct process *child;
 
+	format = formats[i];
+	child = child_on(AWAY, serve_at_port);
+	/* The same port here is another endpoint. */
+	open_with(look_up(HOME, PORT, FI_SOURCE));
+	await_cue(child);
+	be_served(open_with(look_up(AWAY, PORT, 0)));
+	child_finish(child);
+	close_endpoints();
+}
+
+static void host_and_port_work_with_the_jobs_key(void **state)
+{
 	setenv("FI_CLEAT_KEY", KEY, 1);
-	for (size_t i = 0; i < CLT_COUNT(formats); i++) {
-		struct process *child;
-
-		format = formats[i];
-		child = child_on(AWAY, serve_at_port);
-		/* The same port here is another endpoint. */
-		open_with(look_up(HOME, PORT, FI_SOURCE));
-		await_cue(child);
-		be_served(open_with(look_up(AWAY, PORT, 0)));
-		child_finish(child);
-		close_endpoints();
-	}
+	in_rounds(3, use_host_and_port);
 	format = FI_FORMAT_UNSPEC;
 }
 
@@ -89,7 +91,8 @@ static void expect_refusal(struct endpoint *self)
 
 static void wait_and_serve(struct process *parent)
 {
-	struct endpoint *self = open_with(look_up(AWAY, PORT, FI_SOURCE));
+	struct endpoint *self = network_has(PORTS) ? open_with(look_up(AWAY, PORT, FI_SOURCE))
+						   : endpoint_open(NULL);
 	char *buf = post_receive_from(self, FI_ADDR_UNSPEC, INLINE, 0, ANY_TAG);
 
 	tell(parent, &self->name, sizeof(self->name));
@@ -151,7 +154,8 @@ static void a_wrong_token_is_refused(void **state)
 	endpoint_insert(self, &wrong);
 	expect_refusal(self);
 	/* With no key in the job, host and port admit no one. */
-	expect_refusal(open_with(look_up(AWAY, PORT, 0)));
+	if (network_has(PORTS))
+		expect_refusal(open_with(look_up(AWAY, PORT, 0)));
 	self = endpoint_open(NULL);
 	endpoint_insert(self, &name);
 	admit(child, self);
@@ -307,13 +311,13 @@ static void the_provider_and_interface_can_be_named(void **state)
 int name_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TCP_TEST(host_and_port_work_with_the_jobs_key),
-		TCP_TEST(a_wrong_key_is_refused),
-		TCP_TEST(a_wrong_token_is_refused),
-		TCP_TEST(a_listener_without_a_key_admits_only_its_token),
+		TEST_NEEDING(PORTS, host_and_port_work_with_the_jobs_key),
+		TEST_NEEDING(PORTS, a_wrong_key_is_refused),
+		TEST(a_wrong_token_is_refused),
+		TEST_NEEDING(PORTS, a_listener_without_a_key_admits_only_its_token),
 		TEST(a_string_carries_the_whole_address),
-		TCP_TEST(a_local_program_opens_no_port),
-		TCP_TEST(the_provider_and_interface_can_be_named),
+		TEST_NEEDING(SOCKETS, a_local_program_opens_no_port),
+		TEST(the_provider_and_interface_can_be_named),
 	};
 
 	return cmocka_run_group_tests_name("names", tests, NULL, NULL);

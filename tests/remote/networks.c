@@ -1,4 +1,4 @@
-/* What only an RDMA network brings. These run over a stand-in for one: see stand_in/stand_in.h. */
+/* What only an RDMA network brings. These run over soft-RoCE and the stand-ins. */
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 #include "link/address.h"
 #include "remote/stand_in/stand_in.h"
 #include "remote/suite.h"
+#include "support/syscalls.h"
 
 enum {
 	ONE_PACKET = 40000, /* which cxi sends only when the peer asks for it */
@@ -18,16 +19,6 @@ enum {
 	REUSES = 200,
 	BEYOND_SEGMENTS = 128 * CLT_KIB + 1,
 };
-
-/* A device fails a beat to a dead peer. ofi_rxm takes none, and so only time tells. */
-static void expect_loss(struct fid_cq *cq, const void *context)
-{
-	struct event event = await_event(cq);
-
-	assert_ptr_equal(event.entry.op_context, context);
-	if (event.entry.err != FI_ETIMEDOUT || !network_is("verbs"))
-		assert_int_equal(event.entry.err, FI_ECONNABORTED);
-}
 
 static void a_packet_that_waits_for_a_dead_peer_fails(void **state)
 {
@@ -46,7 +37,7 @@ static void a_packet_that_waits_for_a_dead_peer_fails(void **state)
 	buf = post_send(self, ONE_PACKET, 1, FI_COMPLETION | FI_DELIVERY_COMPLETE);
 	expect_nothing(self->tx);
 	child_kill(victim);
-	expect_loss(self->tx, buf);
+	expect_loss(self->tx, buf, FI_ECONNRESET);
 	/* By then the peer's address has left the inner provider. */
 	for (int i = 0; i < 15; i++) {
 		usleep(20000);
@@ -65,7 +56,7 @@ static void receive_in_part(struct process *parent)
 	expect_nothing(self->rx);
 	cue(parent);
 	idle_until_cue(parent);
-	expect_loss(self->rx, buf);
+	expect_loss(self->rx, buf, FI_ECONNRESET);
 }
 
 static void send_in_part(struct process *parent)
@@ -80,7 +71,7 @@ static void send_in_part(struct process *parent)
 	expect_nothing(self->tx);
 	cue(parent);
 	idle_until_cue(parent);
-	expect_loss(self->tx, buf);
+	expect_loss(self->tx, buf, FI_ECONNRESET);
 }
 
 /* The survivor closes its endpoint too. */
@@ -121,13 +112,16 @@ static void send_from_one_address(struct process *parent, int sharing)
 	}
 	await_cue(parent);
 	stats = endpoint_close_with_stats(self);
+	print_message("%d sends made %d registrations\n", REUSES,
+		      (int)stat_of(&stats, "registration_misses"));
+	fflush(stdout);
 	assert_in_range(stat_of(&stats, "registration_misses"), !network_is("cxi"), 9);
 	assert_int_equal(stat_of(&stats, "registration_hits"), 0);
 }
 
 static void send_without_userfaultfd(struct process *parent)
 {
-	setenv("CLEAT_SOURCES", "hooks", 1);
+	refuse_syscall(SYS_userfaultfd, EPERM);
 	send_from_one_address(parent, MAP_PRIVATE);
 }
 
@@ -136,23 +130,24 @@ static void send_shared_memory(struct process *parent)
 	send_from_one_address(parent, MAP_SHARED);
 }
 
+static void receive_from_one_address(size_t is_shared)
+{
+	struct process *child =
+		child_on(AWAY, is_shared ? send_shared_memory : send_without_userfaultfd);
+	struct endpoint *self = open_towards(child, NULL);
+
+	greet(self);
+	for (uint64_t tag = 0; tag < REUSES; tag++)
+		receive_and_check(self, REUSED, tag);
+	cue(child);
+	child_finish(child);
+	endpoint_close_with_stats(self);
+}
+
 static void a_buffer_that_cannot_be_retained_is_seldom_registered(void **state)
 {
-	void (*const senders[])(struct process *) = { send_without_userfaultfd,
-						      send_shared_memory };
-
 	setenv("FI_CLEAT_STATS", "on", 1);
-	for (size_t i = 0; i < CLT_COUNT(senders); i++) {
-		struct process *child = child_on(AWAY, senders[i]);
-		struct endpoint *self = open_towards(child, NULL);
-
-		greet(self);
-		for (uint64_t tag = 0; tag < REUSES; tag++)
-			receive_and_check(self, REUSED, tag);
-		cue(child);
-		child_finish(child);
-		endpoint_close_with_stats(self);
-	}
+	in_rounds(2, receive_from_one_address);
 }
 
 static void send_beyond_segments(struct process *parent)
@@ -167,8 +162,6 @@ static void a_message_that_ofi_rxm_would_not_copy_is_a_bulk_transfer(void **stat
 	struct process *child;
 	struct stats stats;
 
-	if (!network_is("verbs"))
-		skip();
 	setenv("FI_CLEAT_STATS", "on", 1);
 	child = child_on(AWAY, send_beyond_segments);
 	self = open_towards(child, NULL);
@@ -228,11 +221,8 @@ static void open_on_four_devices(struct process *parent)
 	expect_to_open_on("far-rdm");
 }
 
-/* Only efa's names have room to show the device. */
 static void endpoints_take_turns_on_the_nearest_devices(void **state)
 {
-	if (!network_is("efa"))
-		skip();
 	child_finish(child_on(HOME, open_on_four_devices));
 }
 
@@ -274,9 +264,9 @@ int network_tests(void)
 		TEST(a_packet_that_waits_for_a_dead_peer_fails),
 		TEST(either_end_survives_a_death_in_mid_transfer),
 		TEST(a_buffer_that_cannot_be_retained_is_seldom_registered),
-		TEST(a_message_that_ofi_rxm_would_not_copy_is_a_bulk_transfer),
-		TEST(endpoints_take_turns_on_the_nearest_devices),
-		TEST(tcp_is_taken_only_after_every_device_and_never_in_silence),
+		TEST_NEEDING(RXM, a_message_that_ofi_rxm_would_not_copy_is_a_bulk_transfer),
+		TEST_NEEDING(LONG_NAMES, endpoints_take_turns_on_the_nearest_devices),
+		TEST_NEEDING(MADE_UP, tcp_is_taken_only_after_every_device_and_never_in_silence),
 	};
 
 	return cmocka_run_group_tests_name("networks", tests, NULL, NULL);

@@ -69,7 +69,7 @@ static void reject_then_accept(struct process *parent)
 static void connections_are_refused_made_and_ended(void **state)
 {
 	/* The second round, by port number, ends with a death that only tcp tells at once. */
-	for (int round = 0; round < (stand_in() ? 1 : 2); round++) {
+	for (int round = 0; round < (network_has(SOCKETS) ? 2 : 1); round++) {
 		struct endpoint *client;
 		struct process *child;
 		struct name name;

@@ -18,6 +18,11 @@ void inner_op_give_back(struct inner_op *op)
 {
 }
 
+struct inner_op *rest_prepare_send(struct peer *peer, uint32_t sequence, struct iovec bytes)
+{
+	return NULL;
+}
+
 static bool next_is_awaited(struct peer *peer)
 {
 	struct packet *packet = aligned_alloc(CLT_CACHE_LINE, sizeof(*packet) + PACKET_SIZE);
@@ -25,7 +30,7 @@ static bool next_is_awaited(struct peer *peer)
 
 	*packet = (struct packet){ .op.iov[0].iov_base = &packet->head };
 	pack(peer, packet);
-	is_awaited = packet->is_awaited;
+	is_awaited = packet->op.is_awaited;
 	free(packet);
 	return is_awaited;
 }

@@ -207,8 +207,10 @@ static void a_sender_that_must_stay_says_so_and_loses_nothing(void **state)
 		child_finish(pairs[i].sender);
 	}
 	text = output_release();
-	for (size_t i = 0; i < CLT_COUNT(pairs); i++, text++)
-		assert_non_null(text = strstr(text, "is waiting for the endpoint at " AWAY));
+	for (size_t i = 0; i < CLT_COUNT(pairs); i++) {
+		assert_non_null(text = strstr(text, "is waiting for"));
+		assert_non_null(text = strstr(text, peer_in_text()));
+	}
 	assert_null(strstr(text, "is waiting for"));
 }
 
@@ -301,6 +303,30 @@ static int mend_and_clean_up(void **state)
 	return clean_up(state);
 }
 
+/* Frames for a wrong hardware address vanish. */
+static void cut_off_away(void)
+{
+	assert_ok(run_on(HOME, "ip neigh replace " AWAY " dev eth0 lladdr 02:00:00:00:00:01"));
+}
+
+static void a_host_that_is_cut_off_fails_only_its_own_operations(void **state)
+{
+	struct process *victim = child_on(AWAY, greet_and_idle), *other = child_on(THIRD, stand_by);
+	struct endpoint *self;
+	fi_addr_t bystander;
+	char *awaited;
+
+	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	self = endpoint_open(NULL);
+	bystander = meet(self, other);
+	meet(self, victim);
+	awaited = post_receive_from(self, self->peer, INLINE, 1, 0);
+	cut_off_away();
+	expect_loss(self->tx, post_send(self, BULK, 2, FI_COMPLETION), FI_ETIMEDOUT);
+	expect_loss(self->rx, awaited, FI_ETIMEDOUT);
+	check_bystander(self, other, bystander);
+}
+
 static void lose_a_send(void (*send)(struct process *parent))
 {
 	struct process *child = child_on(AWAY, receive_after_the_senders_exit), *sender;
@@ -312,10 +338,10 @@ static void lose_a_send(void (*send)(struct process *parent))
 	output_capture();
 	sender = child_on(HOME, send);
 	await_cue(sender);
-	assert_ok(run_on(HOME, "ip neigh replace " AWAY " dev eth0 lladdr 02:00:00:00:00:01"));
+	cut_off_away();
 	cue(sender);
 	child_finish(sender);
-	expect_one_line(AWAY, "FI_CLEAT_HOST_TIMEOUT");
+	expect_one_line(AWAY, cause_of_a_cut());
 }
 
 static void a_send_that_is_lost_during_an_exit_is_reported(void **state)
@@ -416,7 +442,7 @@ static void a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused(void
 	child_kill(child);
 	event = await_event(self->rx);
 	kill(heir, SIGKILL);
-	assert_int_equal(event.entry.err, FI_ECONNRESET);
+	expect_lost(event.entry.err, FI_ECONNRESET);
 }
 
 static void a_receive_for_a_peer_that_died_unmet_fails_in_the_end(void **state)
@@ -428,25 +454,29 @@ static void a_receive_for_a_peer_that_died_unmet_fails_in_the_end(void **state)
 	self = open_towards(child, NULL);
 	child_kill(child);
 	output_capture();
-	expect_error(self->rx, post_receive_from(self, self->peer, INLINE, 1, 0), FI_ECONNREFUSED);
-	expect_one_line(AWAY, "died or closed");
+	expect_loss(self->rx, post_receive_from(self, self->peer, INLINE, 1, 0), FI_ECONNREFUSED);
+	if (!network_has(RXM))
+		expect_one_line(peer_in_text(), "died or closed");
 }
 
 int pause_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_paused_peer_outlasts_the_timeout_for_its_host),
-		TCP_TEST(a_sender_leaves_once_a_paused_peers_kernel_has_its_messages),
-		TCP_TEST(a_sender_that_must_stay_says_so_and_loses_nothing),
+		TEST_NEEDING(SOCKETS, a_sender_leaves_once_a_paused_peers_kernel_has_its_messages),
+		TEST(a_sender_that_must_stay_says_so_and_loses_nothing),
 		TEST(no_one_stays_for_a_send_that_never_completed),
 		TEST(a_close_beside_a_paused_peer_leaves_no_thread),
-		TCP_TEST_WITH(a_send_that_is_lost_during_an_exit_is_reported, mend_and_clean_up),
-		TCP_TEST_WITH(a_send_that_is_lost_after_the_last_poll_is_reported,
-			      mend_and_clean_up),
+		TEST_WITH(CABLES, a_send_that_is_lost_during_an_exit_is_reported,
+			  mend_and_clean_up),
+		TEST_WITH(CABLES, a_send_that_is_lost_after_the_last_poll_is_reported,
+			  mend_and_clean_up),
+		TEST_WITH(CABLES, a_host_that_is_cut_off_fails_only_its_own_operations,
+			  mend_and_clean_up),
 		TEST(every_domain_answers_while_an_exit_waits),
-		TCP_TEST(a_close_takes_a_receive_back_from_a_paused_sender),
-		TCP_TEST(a_receive_for_a_peer_that_died_unmet_fails_in_the_end),
-		TCP_TEST(a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused),
+		TEST(a_close_takes_a_receive_back_from_a_paused_sender),
+		TEST(a_receive_for_a_peer_that_died_unmet_fails_in_the_end),
+		TEST(a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused),
 	};
 
 	return cmocka_run_group_tests_name("pauses", tests, NULL, NULL);

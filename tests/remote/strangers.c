@@ -277,6 +277,7 @@ enum fault {
 	RECORDS_PAST_END,
 	CREDIT_NEVER_EARNED,
 	UNKNOWN_FRAME,
+	REST_TOO_LONG,
 	OVERRUN,
 	FAULTS
 };
@@ -294,6 +295,7 @@ static void send_faulty(const struct forger *forger, enum fault fault)
 	packet.records[0].head = frame_head_pack(head);
 	packet.head.records_size += fault == RECORDS_PAST_END ? 8 : 0;
 	packet.head.credit.consumed = fault == CREDIT_NEVER_EARNED;
+	packet.head.rest_blocks = fault == REST_TOO_LONG ? MOST_REST_BLOCKS + 1 : 0;
 	send_messages(forger, packet, count);
 }
 

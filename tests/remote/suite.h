@@ -11,13 +11,29 @@
 #define AWAY "10.77.0.2"
 #define THIRD "10.77.0.3"
 
-#define TEST(function) cmocka_unit_test_teardown(function, clean_up)
+/* What a network has. A test that needs more is skipped. */
+enum {
+	PORTS = 1,      /* its names are IP addresses and port numbers */
+	SOCKETS = 2,    /* it is tcp, whose kernel speaks for a paused or dead process */
+	CABLES = 4,     /* it notices a host that is cut off, which no stand-in does */
+	RXM = 8,        /* it is verbs under ofi_rxm */
+	MADE_UP = 16,   /* it is a stand-in, whose devices the test can choose */
+	LONG_NAMES = 32 /* they have room to show the device */
+};
 
-/* One that needs sockets, port numbers or tcp's word on a peer. It is skipped over a stand-in. */
-#define TCP_TEST(function) TCP_TEST_WITH(function, clean_up)
-#define TCP_TEST_WITH(function, teardown)                                                          \
+struct test {
+	CMUnitTestFunction function;
+	unsigned needs;
+};
+
+#define TEST(function) TEST_NEEDING(0, function)
+#define TEST_NEEDING(needs, function) TEST_WITH(needs, function, clean_up)
+#define TEST_WITH(needs, function, teardown)                                                       \
 	{                                                                                          \
-#function, run_over_tcp, NULL, teardown, function                                  \
+		.name = #function, run_if_possible, NULL, teardown, &(struct test)                 \
+		{                                                                                  \
+			function, needs                                                            \
+		}                                                                                  \
 	}
 
 /* One length for each way that a message travels between hosts. */
@@ -30,13 +46,20 @@ enum {
 };
 
 enum {
+	WITH_REST = 300001,  /* over tcp: see link/ofi/rest.c */
 	STUCK = 12 * CLT_MIB /* more than the kernel's buffers hold */
 };
 
 extern const size_t way_lengths[WAYS];
 
 int clean_up(void **state);
-void run_over_tcp(void **test);
+void run_if_possible(void **test);
+
+/*
+ * For rounds that each start children. verbs lists a process's addresses once, so one that has used
+ * it can start no child on another host. Over soft-RoCE, each round therefore has its own process.
+ */
+void in_rounds(size_t count, void (*body)(size_t round));
 
 /* A child on that host. */
 struct process *child_on(const char *host, void (*body)(struct process *parent));
@@ -67,9 +90,20 @@ void check_bystander(struct endpoint *self, struct process *child, fi_addr_t add
 /* For two children that call open_towards, to have each other as peer. */
 void swap_names(struct process *children[2]);
 
-/* The provider that tcp stands in for, or NULL. */
-const char *stand_in(void);
+/* CLEAT_TEST_NETWORK names a stand-in, or "roce". Without it the network is tcp. */
 bool network_is(const char *name);
+bool network_has(unsigned needs);
+
+/* Before an endpoint opens. Under ofi_rxm only time tells of a death, so this makes it short. */
+void hasten_deaths(void);
+
+/* For an operation with a lost peer. Only tcp always tells why it was lost. */
+void expect_lost(int error, int over_tcp);
+void expect_loss(struct fid_cq *cq, const void *context, int over_tcp);
+
+/* What a line on standard error calls a peer on AWAY, and says of one that is cut off. */
+const char *peer_in_text(void);
+const char *cause_of_a_cut(void);
 
 int message_tests(void);
 int access_tests(void);

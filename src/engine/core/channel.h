@@ -123,6 +123,9 @@ static inline bool fragments_next(struct fragments *self, struct channel *channe
 
 	self->at += self->len;
 	self->len = clt_min(self->step, buffer->len - self->at);
+	/* Only whole blocks are received in place, so the odd bytes go first. */
+	if (!self->at && self->zcopy && channel->link.caps & LINK_IN_PLACE)
+		self->len = (buffer->len - 1) % BLOCK_SIZE + 1;
 	if (!self->len)
 		return false;
 	if (self->zcopy)

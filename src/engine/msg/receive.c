@@ -181,20 +181,39 @@ static void finish_arriving(struct channel *channel)
 		receive_complete(channel, op);
 }
 
-static int add_part(struct channel *channel, const void *payload, size_t len)
+/* Where the next byte of the arriving message goes, if all that remain follow it there. */
+static char *place_of_rest(const struct channel *channel)
 {
+	const struct op *op = channel->msg.arriving.op;
 	size_t at = channel->msg.arriving.at;
 
+	if (!op)
+		return (char *)channel->msg.arriving.message->payload + at;
+	return op->buffer.count == 1 && op->buffer.len >= channel->msg.arriving.len
+		       ? (char *)op->buffer.iov[0].iov_base + at
+		       : NULL;
+}
+
+static int add_part(struct channel *channel, const void *payload, size_t len)
+{
+	struct link *link = &channel->link;
+	size_t at = channel->msg.arriving.at, left = channel->msg.arriving.len - at - len;
+	bool is_in_place = link->caps & LINK_IN_PLACE && payload == place_of_rest(channel);
+
 	/* The writer is ahead, so the next frame can cross during this copy. */
-	if (at + len < channel->msg.arriving.len)
-		link_read_ahead(&channel->link, 1);
-	if (channel->msg.arriving.op)
+	if (left)
+		link_read_ahead(link, 1);
+	if (is_in_place)
+		channel->engine->stats.in_place_bytes += len;
+	else if (channel->msg.arriving.op)
 		unstage(&channel->tuners, &channel->msg.arriving.op->buffer, at, payload, len);
 	else
 		copy_out(channel->msg.arriving.message->payload + at, payload, len);
 	channel->msg.arriving.at += len;
-	if (channel->msg.arriving.at == channel->msg.arriving.len)
+	if (!left)
 		finish_arriving(channel);
+	else if (link->caps & LINK_IN_PLACE && !is_in_place)
+		link->ops->receive_in_place(link, place_of_rest(channel), left);
 	return FRAME_TAKEN;
 }
 
@@ -220,7 +239,8 @@ static int start_arriving(struct channel *channel, const struct arrival *arrival
 	struct envelope envelope = envelope_of(arrival, total);
 	size_t len = arrival->head.len;
 
-	if (!payload || is_arriving(channel) || len > total || total > ENGINE_EAGER_LIMIT)
+	if (!payload || is_arriving(channel) || len > total ||
+	    total > (link_is_remote(&channel->link) ? ENGINE_ZCOPY_LIMIT : ENGINE_EAGER_LIMIT))
 		return -EPROTO;
 	channel->msg.arriving.op = posted_take(channel, &envelope);
 	if (!channel->msg.arriving.op) {

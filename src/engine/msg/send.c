@@ -174,6 +174,8 @@ static bool is_buffered(const struct channel *channel, const struct request *req
 static bool needs_rndv(const struct channel *channel, const struct request *request)
 {
 	if (request->flags & FI_MATCH_COMPLETE || request->buffer.len > eager_size(channel) ||
+	    (request->buffer.len > ENGINE_EAGER_LIMIT &&
+	     !eager_zcopy_suits(channel, &request->buffer)) ||
 	    (request->flags & FI_HMEM && device_prefers_rndv(channel, request->buffer.len)))
 		return true;
 	return channel->link.tx.credit.pressure && request->buffer.len > INLINE_SIZE &&

@@ -2,9 +2,10 @@
  * What the engine does only on links between hosts, to keep copies out of long messages.
  *
  * An eager message is zero-copy: its frames point into the program's buffer, and it completes when
- * the transport has returned that. A rendezvous is a bulk transfer: in place of CTS the receiver
- * sends BULK_CTS, and the transport carries the bytes from buffer to buffer, a piece at a time from
- * the end. A sender that cannot do so answers DECLINE, and then gets a CTS as usual.
+ * the transport has returned that. Only such a one may be longer than ENGINE_EAGER_LIMIT. A
+ * rendezvous is a bulk transfer: in place of CTS the receiver sends BULK_CTS, and the transport
+ * carries the bytes from buffer to buffer, a piece at a time from the end. A sender that cannot do
+ * so answers DECLINE, and then gets a CTS as usual.
  */
 #ifndef ENGINE_RNDV_NET_H
 #define ENGINE_RNDV_NET_H
@@ -13,6 +14,7 @@
 
 enum {
 	NET_LONGEST_COPIED = 8 * CLT_KIB,
+	NET_LONGEST_UNPOLLED = 128 * CLT_KIB,
 	NET_MOST_ZCOPY_FRAMES = 256, /* unconsumed; it bounds what a receiver has to hold */
 };
 
@@ -34,6 +36,13 @@ static inline bool eager_zcopy_has_room(struct link *link)
 		return true;
 	link_ask_for_credit(link);
 	return false;
+}
+
+/* Whether a send is to poll. In a run of long ones, the earlier would wait for the run to end. */
+static inline bool rndv_net_is_in_a_run(const struct channel *channel, size_t len)
+{
+	return len > NET_LONGEST_UNPOLLED && link_is_remote(&channel->link) &&
+	       channel->states & (STATE_BIT(OP_EAGER_ZCOPY) | STATE_BIT(OP_RTS_SENT));
 }
 
 /* What a send with these flags has to hear from the other host. */

@@ -39,30 +39,38 @@ static struct inner_op *prepare(struct peer *peer, enum inner_op_kind kind, cons
 }
 
 /* A format's leading zeros are bits that do not count, and tcp keeps one more for itself. */
-static uint64_t draw_key(struct ofi *ofi)
+uint64_t bulk_key(const struct ofi *ofi, uint64_t random)
 {
 	uint64_t format = ofi->inner.info->ep_attr->mem_tag_format;
 
-	return ofi_draw(ofi) >> (format ? __builtin_clzll(format) : 0) >> 1 | BULK_KEY_BIT;
+	return random >> (format ? __builtin_clzll(format) : 0) >> 1 | BULK_KEY_BIT;
 }
 
-static ssize_t receive(struct inner_op *bulk_recv)
+static bool add_sink(struct inner_op *bulk_recv)
 {
-	return fi_trecvv(bulk_recv->peer->ofi->inner.ep, bulk_recv->iov, bulk_recv->desc,
-			 bulk_recv->count, FI_ADDR_UNSPEC, bulk_recv->key, 0, &bulk_recv->context);
+	bulk_recv->sink = clt_alloc_raw(bulk_recv->len);
+	return bulk_recv->sink &&
+	       inner_op_borrow(bulk_recv, (struct iovec){ bulk_recv->sink, bulk_recv->len },
+			       CLEAT_READ | CLEAT_WRITE);
 }
 
-static bool post_bulk_recv(struct peer *peer, struct inner_op *bulk_recv)
+static bool receive(struct inner_op *bulk_recv)
 {
-	struct ofi *ofi = peer->ofi;
+	return (bulk_recv->count || add_sink(bulk_recv)) &&
+	       !fi_trecvv(bulk_recv->peer->ofi->inner.ep, bulk_recv->iov, bulk_recv->desc,
+			  bulk_recv->count, FI_ADDR_UNSPEC, bulk_recv->key, 0, &bulk_recv->context);
+}
 
-	bulk_recv->key = draw_key(ofi);
-	if (receive(bulk_recv)) {
-		inner_op_free(ofi, bulk_recv);
+bool bulk_start_recv(struct inner_op *bulk_recv)
+{
+	struct peer *peer = bulk_recv->peer;
+
+	if (!receive(bulk_recv)) {
+		inner_op_free(peer->ofi, bulk_recv);
 		return false;
 	}
 	TAILQ_INSERT_TAIL(&peer->in.bulk_recvs, bulk_recv, node);
-	ofi->outstanding++;
+	peer->ofi->outstanding++;
 	return true;
 }
 
@@ -75,7 +83,11 @@ bool ofi_bulk_recv(struct link *link, const struct iovec *iov, size_t count, uin
 
 	clt_lock(&peer->ofi->lock);
 	bulk_recv = prepare(peer, INNER_BULK_RECV, iov, count, owner);
-	posted = bulk_recv && post_bulk_recv(peer, bulk_recv);
+	if (bulk_recv) {
+		bulk_recv->key = bulk_key(peer->ofi, ofi_draw(peer->ofi));
+		bulk_recv->until = link->tx.sequence + 1;
+	}
+	posted = bulk_recv && bulk_start_recv(bulk_recv);
 	if (posted)
 		*key = bulk_recv->key;
 	clt_unlock(&peer->ofi->lock);
@@ -117,7 +129,7 @@ void ofi_withdraw(struct link *link, uint64_t key)
 
 static void recall_bulk_recv(struct inner_op *bulk_recv)
 {
-	if (!bulk_recv->recalled && !bulk_recv->done)
+	if (!bulk_recv->recalled && !bulk_recv->done && !bulk_recv->sink)
 		receive_cancel(bulk_recv->peer->ofi, bulk_recv);
 	bulk_recv->recalled = true;
 }
@@ -187,27 +199,29 @@ static bool divert(struct inner_op *bulk_recv)
 	if (!bulk_recv->recalled || bulk_recv->sink || bulk_recv->withdrawn || peer->error ||
 	    peer->in.closed)
 		return false;
-	bulk_recv->sink = clt_alloc_raw(bulk_recv->len);
 	bulk_recv->count = 0;
-	if (bulk_recv->sink &&
-	    inner_op_borrow(bulk_recv, (struct iovec){ bulk_recv->sink, bulk_recv->len },
-			    CLEAT_READ | CLEAT_WRITE) &&
-	    !receive(bulk_recv))
+	if (receive(bulk_recv))
 		return true;
 	inner_op_give_back(bulk_recv);
 	return false;
 }
 
-/* Until a cancelled receive is posted again with its sink, its transfer looks like a stray. */
-static bool is_diverting(const struct ofi *ofi)
+/*
+ * A transfer looks like a stray until its receive has been posted, or posted again with a sink. The
+ * rest of a packet behind a gap is one: it would keep the gap from being noticed.
+ */
+static bool owes_a_receive(const struct ofi *ofi)
 {
 	const struct inner_op *bulk_recv;
 	const struct peer *peer;
 
-	LIST_FOREACH (peer, &ofi->peers, node)
+	LIST_FOREACH (peer, &ofi->peers, node) {
+		if (rest_is_unplaced(peer))
+			return true;
 		TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
 			if (bulk_recv->recalled && !bulk_recv->sink && !bulk_recv->done)
 				return true;
+	}
 	return false;
 }
 
@@ -217,7 +231,8 @@ void bulk_discard_stray(struct ofi *ofi)
 					   .ignore = UINT64_MAX >> 1,
 					   .context = &ofi->discard.context };
 
-	if (!ofi->inner.is_tcp || ofi->is_discarding || is_diverting(ofi))
+	ofi->seeks_strays = false;
+	if (!ofi->inner.is_tcp || ofi->is_discarding || owes_a_receive(ofi))
 		return;
 	ofi->discard.kind = INNER_DISCARD;
 	ofi->is_discarding =
@@ -264,8 +279,12 @@ void bulk_received(struct inner_op *bulk_recv, size_t len, int error)
 	}
 	if (!error) {
 		peer->in.heard_at = peer->active_at = ofi->now;
-		peer->in.bulk_received++;
+		peer->in.bulk_received += bulk_recv != peer->in.rest.op;
 		peer->in.gap_ticks = 0;
+	}
+	if (bulk_recv == peer->in.rest.op && !bulk_recv->failed) {
+		TAILQ_REMOVE(&peer->in.bulk_recvs, bulk_recv, node);
+		unpack_rest(peer);
 	}
 	count_bulk_recvs(peer);
 }

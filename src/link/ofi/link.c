@@ -174,5 +174,6 @@ const struct link_ops ofi_link_ops = { .notify = notify,
 				       .bulk_recv = ofi_bulk_recv,
 				       .bulk_send = ofi_bulk_send,
 				       .bulk_withdraw = ofi_withdraw,
+				       .receive_in_place = ofi_receive_in_place,
 				       .let_go = ofi_let_go,
 				       .close = close_link };

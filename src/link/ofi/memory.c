@@ -127,7 +127,8 @@ void inner_op_revoke(struct inner_op *op)
 void inner_op_free(struct ofi *ofi, struct inner_op *op)
 {
 	inner_op_give_back(op);
-	if (op->kind == INNER_BULK_RECV || op->kind == INNER_BULK_SEND) {
+	if (op->kind == INNER_BULK_RECV || op->kind == INNER_BULK_SEND ||
+	    op->kind == INNER_REST_SEND) {
 		free(op->sink);
 		clt_pool_put(&ofi->bulk_ops, op);
 	} else if (packet_of(op)->is_copy || ofi->spare_count == MOST_SPARE) {

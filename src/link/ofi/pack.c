@@ -8,6 +8,7 @@ enum {
 	WEIGHT_BEFORE_ASKING = 1024 * CLT_KIB,
 	STAGED_WEIGHT = 16,
 	MOST_RECORDS_SIZE = 60 * CLT_KIB, /* more would only keep the receiver waiting */
+	FEWEST_REST_BLOCKS = 11,          /* copying fewer costs less than a second send */
 };
 
 /* A packet being filled. Zero-copy payloads that are adjacent in memory make one run. */
@@ -24,19 +25,19 @@ static size_t iov_limit(const struct ofi *ofi)
 	return clt_min(ofi->inner.info->tx_attr->iov_limit, INNER_IOV_LIMIT);
 }
 
-static bool peek(const struct peer *peer, struct frame_head *head)
+static bool peek(const struct peer *peer, const struct ring_cursor *cursor, struct frame_head *head)
 {
-	const struct frame *frame = cursor_slot(peer, NEAR, &peer->out.ring);
+	const struct frame *frame = cursor_slot(peer, NEAR, cursor);
 
 	*head = frame_head_unpack(atomic_load_explicit(&frame->head, memory_order_acquire));
-	return head->stamp == frame_stamp(peer->out.ring.sequence);
+	return head->stamp == frame_stamp(cursor->sequence);
 }
 
 bool pack_has_frames(const struct peer *peer)
 {
 	struct frame_head head;
 
-	return !peer->in.closed && !peer->out.closed && peek(peer, &head);
+	return !peer->in.closed && !peer->out.closed && peek(peer, &peer->out.ring, &head);
 }
 
 static bool owes_answer(const struct peer *peer)
@@ -148,7 +149,46 @@ static void attach_tail(struct packer *packer)
 	}
 }
 
-static void add_frames(struct peer *peer, struct packet *packet)
+/* Where the payload is, if the frame is a whole zero-copy block of that kind and no more. */
+static char *bare_block(const struct peer *peer, const struct ring_cursor *cursor, unsigned kind)
+{
+	struct frame_head head;
+	uint64_t place;
+
+	if (!peek(peer, cursor, &head) || head.kind != kind || head.flags || head.words ||
+	    head.len != BLOCK_SIZE)
+		return NULL;
+	place = cursor_slot(peer, NEAR, cursor)->word[FRAME_WORDS - 1];
+	return place & LINK_BY_ADDRESS ? (char *)(place & ~LINK_BY_ADDRESS) : NULL;
+}
+
+/* Takes the next frames, if their payloads are adjacent and worth a transfer of their own. */
+static struct inner_op *take_rest(struct peer *peer, struct packet_head *head, unsigned kind)
+{
+	struct ring_cursor cursor = peer->out.ring;
+	char *start = bare_block(peer, &cursor, kind);
+	struct inner_op *rest = NULL;
+	size_t blocks = 0;
+
+	for (; start && blocks < MOST_REST_BLOCKS &&
+	       bare_block(peer, &cursor, kind) == start + blocks * BLOCK_SIZE;
+	     blocks++)
+		cursor.sequence++;
+	if (blocks >= FEWEST_REST_BLOCKS)
+		rest = rest_prepare_send(peer, head->sequence,
+					 (struct iovec){ start, blocks * BLOCK_SIZE });
+	if (!rest)
+		return NULL;
+	head->rest_blocks = blocks;
+	head->rest_kind = kind;
+	peer->out.ring = cursor;
+	peer->out.weight += rest->len;
+	rest->until = cursor.sequence;
+	rest->is_awaited = true;
+	return rest;
+}
+
+static struct inner_op *add_frames(struct peer *peer, struct packet *packet)
 {
 	struct ofi *ofi = peer->ofi;
 	struct packer packer = {
@@ -157,14 +197,22 @@ static void add_frames(struct peer *peer, struct packet *packet)
 		.room = ofi->packet_size - sizeof(packet->head) - CLT_CACHE_LINE,
 		.most_runs = clt_max(iov_limit(ofi) - 1, 1),
 	};
+	bool may_have_rest = takes_rests(ofi) && !peer->out.closing;
+	struct inner_op *rest = NULL;
 	struct frame_head head;
 
-	while (!peer->in.closed && peek(peer, &head) && add_frame(&packer, head))
-		continue;
+	while (!peer->in.closed && peek(peer, &peer->out.ring, &head)) {
+		if (may_have_rest && packer.records_size &&
+		    (rest = take_rest(peer, &packet->head, head.kind)))
+			break;
+		if (!add_frame(&packer, head))
+			break;
+		packet->op.until = peer->out.ring.sequence;
+	}
 	packet->head.records_size = packer.records_size;
 	packet->op.len = packet->op.iov[0].iov_len += packer.records_size;
 	/* The end of a zero-copy message may be short enough to travel in its frame. */
-	packet->is_awaited = packer.tail_size || peer->out.after_tail;
+	packet->op.is_awaited = packer.tail_size || peer->out.after_tail;
 	if (packer.tail_size)
 		attach_tail(&packer);
 	if (packer.records_size) {
@@ -172,6 +220,7 @@ static void add_frames(struct peer *peer, struct packet *packet)
 		peer->active_at = ofi->now;
 		ofi->idle_polls = 0;
 	}
+	return rest;
 }
 
 /* A request for an answer covers all frames written before it, so it goes with the last. */
@@ -206,10 +255,10 @@ static void add_answers(struct peer *peer, struct packet_head *head)
 		peer->in.asks = 0;
 }
 
-void pack(struct peer *peer, struct packet *packet)
+struct inner_op *pack(struct peer *peer, struct packet *packet)
 {
 	struct packet_head *head = &packet->head;
-	struct inner_op *op = &packet->op;
+	struct inner_op *op = &packet->op, *rest = NULL;
 
 	*head = (struct packet_head){ .version = PACKET_VERSION,
 				      .kind = peer->out.due,
@@ -218,21 +267,22 @@ void pack(struct peer *peer, struct packet *packet)
 							  : peer->out.sequence++ };
 	op->kind = INNER_SEND;
 	op->peer = peer;
+	op->until = peer->out.ring.sequence;
 	op->iov[0].iov_len = sizeof(*head);
 	peer->out.sent_at = peer->ofi->now;
 	if (head->kind == PACKET_FRAMES) {
-		add_frames(peer, packet);
+		rest = add_frames(peer, packet);
 		peer->out.closed = may_close(peer);
 		head->flags = take_asks(peer) | (peer->out.closed ? PACKET_LAST : 0);
 	} else {
 		memcpy(packet->body, &peer->handshake, sizeof(peer->handshake));
 		op->len = op->iov[0].iov_len += sizeof(peer->handshake);
-		packet->is_awaited = false;
+		op->is_awaited = false;
 		head->flags = peer->is_doubted ? LINK_ASK_ARRIVAL : 0;
 		peer->out.due = PACKET_FRAMES;
 		peer->out.closed |= head->kind == PACKET_REFUSAL;
 	}
-	packet->until = peer->out.ring.sequence;
 	if (peer->shm)
 		add_answers(peer, head);
+	return rest;
 }

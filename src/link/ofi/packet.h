@@ -43,11 +43,12 @@ struct packet_head {
 	uint32_t arrived; /* frames that the sender of this packet has received */
 	uint32_t records_size;
 	uint32_t bulk_sent; /* bulk transfers that have left it, which could be lost unnoticed */
-	uint32_t reserved;
+	uint16_t rest_blocks, rest_kind; /* the frames that follow the tail: see rest.c */
 };
 
 enum {
-	RECORD_IN_TAIL = 1
+	RECORD_IN_TAIL = 1,
+	MOST_REST_BLOCKS = 128,
 };
 
 struct handshake {

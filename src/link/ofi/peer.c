@@ -118,16 +118,15 @@ int peer_create(struct ofi *ofi, const struct address *name, struct peer **creat
 }
 
 /*
- * ofi_rxm copies whatever fits eight of its buffers, and so every packet, at both ends. It lets the
- * device move a longer bulk transfer. A packet's worth stays eager, as MPI programs count on that.
+ * Only tcp receives an eager message in place. ofi_rxm copies whatever fits eight of its buffers at
+ * both ends, and lets the device move a longer bulk transfer. It does not tell their size: its
+ * inject_size may be the device's.
  */
 static size_t longest_eager(const struct ofi *ofi)
 {
-	const size_t segments = 8;
-
-	if (!ofi->inner.is_rxm || ofi->inner.is_tcp)
+	if (takes_rests(ofi))
 		return SIZE_MAX;
-	return clt_max(segments * ofi->inner.info->tx_attr->inject_size, ofi->packet_size);
+	return ofi->inner.is_rxm && !ofi->inner.is_tcp ? 128 * CLT_KIB : 256 * CLT_KIB;
 }
 
 int peer_add_link(struct peer *peer, struct iface *iface)
@@ -150,7 +149,7 @@ int peer_add_link(struct peer *peer, struct iface *iface)
 	atomic_store(&peer->shm->side[NEAR].wants, WANT_FRAME_BELL);
 	atomic_store(&peer->shm->side[FAR].wants, WANT_FRAME_BELL | WANT_CREDIT_BELL);
 	link_init(link, peer->shm, NEAR);
-	link->caps = LINK_ZCOPY | LINK_BULK;
+	link->caps = LINK_ZCOPY | LINK_BULK | (takes_rests(peer->ofi) ? LINK_IN_PLACE : 0);
 	link->eager_size = clt_min(iface->config.remote_eager_size, longest_eager(peer->ofi));
 	link->ops = &ofi_link_ops;
 	link->transport = peer;
@@ -246,12 +245,24 @@ bool peer_has_frames_under_way(const struct peer *peer)
 	       (pack_has_frames(peer) || peer->out.arrived != peer->out.ring.sequence);
 }
 
+/* No send depends on a frame that asks for a bulk transfer. */
+static bool has_only_requests_under_way(const struct peer *peer)
+{
+	uint32_t unconfirmed = peer->out.ring.sequence - peer->out.arrived;
+	const struct inner_op *bulk_recv;
+
+	TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
+		unconfirmed -= bulk_recv != peer->in.rest.op &&
+			       !sequence_reached(peer->out.arrived, bulk_recv->until);
+	return !unconfirmed && !pack_has_frames(peer);
+}
+
 /* Only injects complete before a link opens. What the peer's kernel has taken is safe. */
 bool peer_needs_this_process(const struct peer *peer)
 {
 	const struct inner *inner = &peer->ofi->inner;
 
-	if (!peer_has_frames_under_way(peer))
+	if (!peer_has_frames_under_way(peer) || has_only_requests_under_way(peer))
 		return false;
 	if (peer->state == PEER_CALLING)
 		return peer->out.has_injects;
@@ -265,7 +276,9 @@ static void stop_bulk(struct peer *peer)
 	struct inner_op *bulk_recv;
 
 	inner_ops_free(peer->ofi, &peer->out.bulk_sends);
-	peer->ofi->expects_strays |= !peer->in.closed && !TAILQ_EMPTY(&peer->in.bulk_recvs);
+	peer->ofi->expects_strays |=
+		!peer->in.closed && (!TAILQ_EMPTY(&peer->in.bulk_recvs) || peer->in.rest.len ||
+				     !TAILQ_EMPTY(&peer->in.early));
 	TAILQ_FOREACH (bulk_recv, &peer->in.bulk_recvs, node)
 		if (!bulk_recv->done)
 			receive_cancel(peer->ofi, bulk_recv);
@@ -290,6 +303,7 @@ static void cut_off(struct peer *peer)
 	traffic_unqueue(peer);
 	inner_ops_free(ofi, &peer->out.packed);
 	inner_ops_free(ofi, &peer->in.early);
+	rest_give_up(peer);
 	watch_stop_probing(peer);
 	leave_route(peer);
 }

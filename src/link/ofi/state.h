@@ -42,6 +42,7 @@ enum inner_op_kind {
 	INNER_SEND,
 	INNER_BULK_RECV,
 	INNER_BULK_SEND,
+	INNER_REST_SEND,
 	INNER_DISCARD,
 };
 
@@ -56,7 +57,10 @@ struct inner_op {
 	TAILQ_ENTRY(inner_op) node;
 	size_t count, len;
 	uint64_t key, owner; /* of a bulk transfer */
-	void *sink;          /* takes the bytes of a bulk receive that was recalled */
+	uint32_t until;  /* the sequence number after its last frame, or after the one that asks for
+			    it */
+	bool is_awaited; /* it may hold the last frame of a zero-copy message */
+	void *sink;      /* takes the bytes of a bulk receive that has no other place for them */
 	struct iovec iov[INNER_IOV_LIMIT];
 	void *desc[INNER_IOV_LIMIT];
 	struct cleat_region *region[INNER_IOV_LIMIT];
@@ -67,9 +71,7 @@ TAILQ_HEAD(inner_op_list, inner_op);
 struct packet {
 	struct inner_op op;
 	struct fid_mr *mr;
-	bool is_copy;    /* of a short one, and no larger */
-	bool is_awaited; /* it may hold the last frame of a zero-copy message */
-	uint32_t until;  /* the sequence number after its last frame */
+	bool is_copy; /* of a short one, and no larger */
 	_Alignas(CLT_CACHE_LINE) struct packet_head head;
 	char body[];
 };
@@ -84,6 +86,16 @@ struct inner_route {
 /* The transport's place in one of a link's rings. */
 struct ring_cursor {
 	uint32_t sequence, level, level_start;
+};
+
+/* The rest of the latest packet: see rest.c. */
+struct rest {
+	size_t len; /* 0 unless it is awaited */
+	uint64_t key;
+	unsigned kind, flags; /* of its frames, and of its packet */
+	unsigned pumps_left;  /* until it gets a sink */
+	struct inner_op *op;  /* NULL until it has a place */
+	LIST_ENTRY(peer) node;
 };
 
 enum peer_state {
@@ -154,6 +166,7 @@ struct peer {
 		size_t early_count;
 		struct inner_op_list unread; /* packets that frames in the ring point into */
 		struct inner_op_list bulk_recvs;
+		struct rest rest;
 	} in;
 
 	struct {
@@ -198,7 +211,8 @@ struct ofi {
 	size_t failures;
 	struct clt_pool bulk_ops;
 	bool expects_strays; /* a bulk receive was given up, but its sender may be alive */
-	bool is_discarding;
+	bool seeks_strays, is_discarding;
+	LIST_HEAD(, peer) unplaced; /* those whose rest has no place yet */
 	struct inner_op discard;
 
 	/* A clock in milliseconds that stands still while the process is stopped. */
@@ -248,6 +262,16 @@ static inline bool ofi_is_own(const struct ofi *ofi)
 static inline uint64_t peer_silence_since(const struct peer *peer, uint64_t since)
 {
 	return peer->ofi->now - clt_max(peer->in.heard_at, since);
+}
+
+static inline bool takes_rests(const struct ofi *ofi)
+{
+	return ofi->inner.is_tcp && !ofi->inner.is_rxm;
+}
+
+static inline bool rest_is_unplaced(const struct peer *peer)
+{
+	return peer->in.rest.len && !peer->in.rest.op;
 }
 
 static inline struct packet *packet_of(struct inner_op *op)
@@ -347,12 +371,25 @@ void handshake_note_loss(struct peer *peer);
 /* pack.c */
 bool pack_has_frames(const struct peer *peer);
 bool pack_has_pending(const struct peer *peer);
-/* Fills a packet with all that is waiting and fits. */
-void pack(struct peer *peer, struct packet *packet);
+/* Fills a packet with all that is waiting and fits. Gives its rest, or NULL. */
+struct inner_op *pack(struct peer *peer, struct packet *packet);
 
 /* unpack.c */
 void unpack(struct ofi *ofi, struct packet *packet);
 void unpack_release(struct peer *peer);
+/* The rest has arrived. Takes its inner op. */
+void unpack_rest(struct peer *peer);
+
+/* rest.c */
+/* Gives the inner op that sends those bytes behind that packet, or NULL. */
+struct inner_op *rest_prepare_send(struct peer *peer, uint32_t sequence, struct iovec bytes);
+/* No later packet is unpacked until it has arrived. */
+void rest_await(struct peer *peer, const struct packet_head *head);
+void ofi_receive_in_place(struct link *link, void *place, size_t most);
+/* Once in each pump. Returns whether any still waits for its engine. */
+bool rests_age(struct ofi *ofi);
+/* One that has a place ends as any bulk receive does. */
+void rest_give_up(struct peer *peer);
 
 /* bulk.c. The first four are operations of transport.h. */
 bool ofi_bulk_recv(struct link *link, const struct iovec *iov, size_t count, uint64_t owner,
@@ -361,9 +398,16 @@ bool ofi_bulk_send(struct link *link, const struct iovec *iov, size_t count, uin
 		   uint64_t key);
 void ofi_withdraw(struct link *link, uint64_t key);
 void ofi_recall(struct iface *iface, uint64_t owner);
+/* Makes a tag that the inner provider takes. */
+uint64_t bulk_key(const struct ofi *ofi, uint64_t random);
+/* One with no buffer gets a sink. Frees the inner op if it fails. */
+bool bulk_start_recv(struct inner_op *bulk_recv);
 /* For a link that is closing. Returns whether a transfer still has a program's buffer. */
 bool bulk_let_go(struct peer *peer);
-/* Drops a transfer for a lost link or a dead process, which would hold up its connection. */
+/*
+ * Drops a transfer for a lost link or a dead process, which would hold up its connection. Every
+ * completion must have been read, since any packet may announce one.
+ */
 void bulk_discard_stray(struct ofi *ofi);
 void bulk_received(struct inner_op *bulk_recv, size_t len, int error);
 

@@ -65,15 +65,15 @@ static void note_posted(struct peer *peer, struct inner_op *op, unsigned *count)
 	++*count;
 }
 
-/* For a packet that has left, as have all before it. */
-static void note_returned(const struct peer *peer, const struct packet *packet)
+/* For a packet or a rest that has left, as have all before it. */
+static void note_returned(const struct peer *peer, const struct inner_op *op)
 {
 	struct link *link = peer->link;
 
 	if (!link || peer->error || peer->is_damaged)
 		return;
-	atomic_store_explicit(&link->returned, packet->until, memory_order_release);
-	if (packet->is_awaited)
+	atomic_store_explicit(&link->returned, op->until, memory_order_release);
+	if (op->is_awaited)
 		iface_ring(link);
 }
 
@@ -102,7 +102,7 @@ static bool post_packet(struct peer *peer, struct packet *packet)
 		return false;
 	TAILQ_REMOVE(&peer->out.packed, op, node);
 	if (inject) {
-		note_returned(peer, packet);
+		note_returned(peer, op);
 		inner_op_free(peer->ofi, op);
 	} else {
 		note_posted(peer, op, &peer->out.packets_posted);
@@ -110,18 +110,34 @@ static bool post_packet(struct peer *peer, struct packet *packet)
 	return true;
 }
 
+/* Posts the first of the list. */
+static bool post_tagged(struct peer *peer, struct inner_op_list *list, unsigned *count)
+{
+	struct inner_op *op = TAILQ_FIRST(list);
+
+	if (!was_taken(peer, fi_tsendv(peer->ofi->inner.ep, op->iov, op->desc, op->count,
+				       peer->route->addr, op->key, &op->context)))
+		return false;
+	TAILQ_REMOVE(list, op, node);
+	note_posted(peer, op, count);
+	return true;
+}
+
 /* A HELLO that is repeated goes ahead of the frames of a link that has closed meanwhile. */
 bool traffic_pack(struct peer *peer)
 {
 	struct packet *packet = packet_get(peer->ofi);
+	struct inner_op *rest;
 
 	if (!packet)
 		return false;
-	pack(peer, packet);
+	rest = pack(peer, packet);
 	if (packet->head.kind == PACKET_HELLO)
 		TAILQ_INSERT_HEAD(&peer->out.packed, &packet->op, node);
 	else
 		TAILQ_INSERT_TAIL(&peer->out.packed, &packet->op, node);
+	if (rest)
+		TAILQ_INSERT_TAIL(&peer->out.packed, rest, node);
 	return true;
 }
 
@@ -137,15 +153,17 @@ static bool send_packets(struct peer *peer)
 {
 	while (has_room_for_packet(peer) &&
 	       (!TAILQ_EMPTY(&peer->out.packed) || pack_has_pending(peer))) {
-		struct packet *packet;
+		struct inner_op *op;
 
 		if ((TAILQ_EMPTY(&peer->out.packed) || peer->out.due == PACKET_HELLO) &&
 		    !traffic_pack(peer))
 			return false;
-		packet = packet_of(TAILQ_FIRST(&peer->out.packed));
-		if (peer->state == PEER_CALLING && packet->head.kind != PACKET_HELLO)
+		op = TAILQ_FIRST(&peer->out.packed);
+		if (peer->state == PEER_CALLING && packet_of(op)->head.kind != PACKET_HELLO)
 			break;
-		if (!post_packet(peer, packet))
+		if (op->kind == INNER_REST_SEND
+			    ? !post_tagged(peer, &peer->out.packed, &peer->out.packets_posted)
+			    : !post_packet(peer, packet_of(op)))
 			return false;
 	}
 	return true;
@@ -153,17 +171,11 @@ static bool send_packets(struct peer *peer)
 
 static bool post_bulk_sends(struct peer *peer)
 {
-	struct inner_op *op;
-
 	/* A new connection may lead to a successor, which has posted no receive for them. */
-	while ((op = TAILQ_FIRST(&peer->out.bulk_sends)) && !peer->is_doubted &&
-	       peer->out.bulk_sends_posted < MOST_BULK_SENDS) {
-		if (!was_taken(peer, fi_tsendv(peer->ofi->inner.ep, op->iov, op->desc, op->count,
-					       peer->route->addr, op->key, &op->context)))
+	while (!TAILQ_EMPTY(&peer->out.bulk_sends) && !peer->is_doubted &&
+	       peer->out.bulk_sends_posted < MOST_BULK_SENDS)
+		if (!post_tagged(peer, &peer->out.bulk_sends, &peer->out.bulk_sends_posted))
 			return false;
-		TAILQ_REMOVE(&peer->out.bulk_sends, op, node);
-		note_posted(peer, op, &peer->out.bulk_sends_posted);
-	}
 	return true;
 }
 
@@ -193,8 +205,8 @@ static void retire_sent(struct peer *peer)
 	struct inner_op *op;
 
 	while ((op = TAILQ_FIRST(&peer->out.posted)) && op->done) {
-		if (op->kind == INNER_SEND)
-			note_returned(peer, packet_of(op));
+		if (op->kind != INNER_BULK_SEND)
+			note_returned(peer, op);
 		TAILQ_REMOVE(&peer->out.posted, op, node);
 		inner_op_free(peer->ofi, op);
 	}
@@ -210,7 +222,7 @@ static void finish_send(struct inner_op *op, int error)
 	if (error && !(peer->state == PEER_CALLING && peer->ofi->inner.is_tcp))
 		peer_damage(peer);
 	peer->out.bulk_sent += op->kind == INNER_BULK_SEND;
-	peer->out.packets_posted -= op->kind == INNER_SEND;
+	peer->out.packets_posted -= op->kind != INNER_BULK_SEND;
 	peer->out.bulk_sends_posted -= op->kind == INNER_BULK_SEND;
 	peer->ofi->outstanding--;
 	op->done = true;
@@ -273,6 +285,13 @@ static void finish_receive(struct ofi *ofi, struct inner_op *op, size_t len, int
 		inner_op_free(ofi, op);
 }
 
+/* Where there was one stray, another is likely. */
+static void finish_discard(struct ofi *ofi, int error)
+{
+	ofi->is_discarding = false;
+	ofi->seeks_strays |= !error;
+}
+
 /* An injected packet that fails has no inner op. The gap that it leaves ends its link. */
 static void finish(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 {
@@ -283,7 +302,7 @@ static void finish(struct ofi *ofi, struct inner_op *op, size_t len, int error)
 	else if (op->kind == INNER_BULK_RECV)
 		bulk_received(op, len, error);
 	else if (op->kind == INNER_DISCARD)
-		ofi->is_discarding = false;
+		finish_discard(ofi, error);
 	else
 		finish_send(op, error);
 }
@@ -334,15 +353,20 @@ static size_t read_completions(struct ofi *ofi)
  */
 static bool read_batches(struct ofi *ofi)
 {
+	bool awaits_place = !LIST_EMPTY(&ofi->unplaced) && rests_age(ofi);
 	size_t count, batches = 0;
 
 	do {
 		post_receives(ofi);
 		count = read_completions(ofi);
 	} while ((count == BATCH || (count && ofi->must_reap)) && ++batches < BATCHES_PER_PUMP);
-	if (ofi->must_reap && !count)
+	if (count || awaits_place)
+		return true;
+	if (ofi->must_reap)
 		peers_reap(ofi);
-	return count || batches;
+	if (ofi->seeks_strays)
+		bulk_discard_stray(ofi);
+	return batches;
 }
 
 /* Only a receive that is not filling can be cancelled, and the newest is the last to fill. */

@@ -40,8 +40,7 @@ void unpack_release(struct peer *peer)
 	uint32_t consumed = side_credit(peer, NEAR).consumed;
 	struct inner_op *op;
 
-	while ((op = TAILQ_FIRST(&peer->in.unread)) &&
-	       sequence_reached(consumed, packet_of(op)->until)) {
+	while ((op = TAILQ_FIRST(&peer->in.unread)) && sequence_reached(consumed, op->until)) {
 		TAILQ_REMOVE(&peer->in.unread, op, node);
 		inner_op_free(peer->ofi, op);
 	}
@@ -90,6 +89,20 @@ static void keep_packet(struct unpacker *unpacker)
 	unpacker->kept = true;
 }
 
+static bool may_publish(struct peer *peer, unsigned kind)
+{
+	return (has_slot(peer) && (kind != FRAME_GROW || peer->in.ring.level + 1 < RING_LEVELS)) ||
+	       refuse(peer, "it overruns the ring");
+}
+
+static void publish(struct peer *peer, struct frame *frame, struct frame_head head)
+{
+	head.stamp = frame_stamp(peer->in.ring.sequence);
+	atomic_store_explicit(&frame->head, frame_head_pack(head), memory_order_release);
+	cursor_step(&peer->in.ring, head.kind);
+	peer->iface->net_counts.frames++;
+}
+
 static bool unpack_frame(struct unpacker *unpacker)
 {
 	struct peer *peer = unpacker->peer;
@@ -100,8 +113,8 @@ static bool unpack_frame(struct unpacker *unpacker)
 
 	if (payload_at == SIZE_MAX)
 		return refuse(peer, "a frame does not fit it");
-	if (!has_slot(peer) || (head.kind == FRAME_GROW && peer->in.ring.level + 1 == RING_LEVELS))
-		return refuse(peer, "it overruns the ring");
+	if (!may_publish(peer, head.kind))
+		return false;
 	memcpy(frame->word, unpacker->packet->body + words_at, head.words * sizeof(uint64_t));
 	if (head.len <= frame_room(head.words)) {
 		memcpy(frame->word + head.words, unpacker->packet->body + payload_at, head.len);
@@ -110,10 +123,7 @@ static bool unpack_frame(struct unpacker *unpacker)
 		frame->word[FRAME_WORDS - 1] =
 			(uintptr_t)(unpacker->packet->body + payload_at) | LINK_BY_ADDRESS;
 	}
-	head.stamp = frame_stamp(peer->in.ring.sequence);
-	atomic_store_explicit(&frame->head, frame_head_pack(head), memory_order_release);
-	cursor_step(&peer->in.ring, head.kind);
-	peer->iface->net_counts.frames++;
+	publish(peer, frame, head);
 	return true;
 }
 
@@ -135,7 +145,7 @@ static void unpack_frames(struct peer *peer, struct packet *packet)
 	peer->iface->net_counts.packets++;
 	peer->active_at = peer->ofi->now;
 	peer->ofi->idle_polls = 0;
-	unpacker.packet->until = peer->in.ring.sequence;
+	unpacker.packet->op.until = peer->in.ring.sequence;
 	if (unpacker.kept)
 		TAILQ_INSERT_TAIL(&peer->in.unread, &unpacker.packet->op, node);
 	else
@@ -199,7 +209,11 @@ static void take_packet(struct peer *peer, struct packet *packet)
 		unpack_frames(peer, packet);
 	else
 		inner_op_free(peer->ofi, &packet->op);
-	if (good)
+	if (head.rest_blocks > (takes_rests(peer->ofi) ? MOST_REST_BLOCKS : 0))
+		refuse(peer, "its rest is too long");
+	else if (good && head.rest_blocks)
+		rest_await(peer, &head);
+	else if (good)
 		take_flags(peer, head.flags);
 }
 
@@ -218,11 +232,18 @@ static void keep_early(struct peer *peer, struct packet *packet)
 		peer_fail(peer, ECONNABORTED, "packets from it were lost");
 }
 
+/* After a bad packet the others could only be misread. After a gap they would hide it. */
+static bool is_listened_to(const struct peer *peer)
+{
+	return peer->error != EPROTO && peer->state != PEER_ENDED && !peer->follows_gap;
+}
+
 static struct packet *next_early(struct peer *peer)
 {
 	struct inner_op *op = TAILQ_FIRST(&peer->in.early);
 
-	if (!op || packet_of(op)->head.sequence != peer->in.sequence)
+	if (!op || packet_of(op)->head.sequence != peer->in.sequence || peer->in.rest.len ||
+	    !is_listened_to(peer))
 		return NULL;
 	TAILQ_REMOVE(&peer->in.early, op, node);
 	peer->in.early_count--;
@@ -230,10 +251,41 @@ static struct packet *next_early(struct peer *peer)
 	return packet_of(op);
 }
 
-/* After a bad packet the rest could only be misread. After a gap they would hide it. */
-static bool is_listened_to(const struct peer *peer)
+static void take_early(struct peer *peer)
 {
-	return peer->error != EPROTO && !peer->follows_gap;
+	for (struct packet *packet; (packet = next_early(peer));)
+		take_packet(peer, packet);
+}
+
+static void publish_rest(struct peer *peer, const struct rest *rest)
+{
+	const struct frame_head head = { .kind = rest->kind, .len = BLOCK_SIZE };
+	uintptr_t start = (uintptr_t)rest->op->iov[0].iov_base;
+
+	for (size_t at = 0; at < rest->len && may_publish(peer, head.kind); at += BLOCK_SIZE) {
+		struct frame *frame = cursor_slot(peer, FAR, &peer->in.ring);
+
+		frame->word[FRAME_WORDS - 1] = (start + at) | LINK_BY_ADDRESS;
+		publish(peer, frame, head);
+	}
+	peer_ring(peer, WANT_FRAME_BELL);
+}
+
+void unpack_rest(struct peer *peer)
+{
+	const struct rest rest = peer->in.rest;
+
+	peer->in.rest = (struct rest){ 0 };
+	if (peer->link && is_listened_to(peer))
+		publish_rest(peer, &rest);
+	rest.op->until = peer->in.ring.sequence;
+	if (peer->link && rest.op->sink)
+		TAILQ_INSERT_TAIL(&peer->in.unread, rest.op, node);
+	else
+		inner_op_free(peer->ofi, rest.op);
+	if (is_listened_to(peer))
+		take_flags(peer, rest.flags);
+	take_early(peer);
 }
 
 /* A socket address has no version that its insertion could have refused. */
@@ -259,11 +311,13 @@ void unpack(struct ofi *ofi, struct packet *packet)
 		handshake_answer(ofi, packet);
 	if (peer)
 		peer_hear(peer);
-	if (!peer || !is_listened_to(peer))
+	if (!peer || !is_listened_to(peer)) {
+		ofi->expects_strays |= is_ours && head->rest_blocks;
 		inner_op_free(ofi, &packet->op);
-	else if (head->sequence != peer->in.sequence)
+	} else if (head->sequence != peer->in.sequence || peer->in.rest.len) {
 		keep_early(peer, packet);
-	else
-		for (; packet; packet = is_listened_to(peer) ? next_early(peer) : NULL)
-			take_packet(peer, packet);
+	} else {
+		take_packet(peer, packet);
+		take_early(peer);
+	}
 }

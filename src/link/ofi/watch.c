@@ -258,8 +258,7 @@ static void tick(struct ofi *ofi)
 			sever(peer);
 		probe(peer);
 	}
-	if (!LIST_EMPTY(&ofi->peers) || ofi->expects_strays)
-		bulk_discard_stray(ofi);
+	ofi->seeks_strays = !LIST_EMPTY(&ofi->peers) || ofi->expects_strays;
 	/* Only these complete a cancel at once, which the test of the receives needs. */
 	ofi->doubts_receives = ofi->inner.is_tcp || ofi->inner.is_rxm;
 }

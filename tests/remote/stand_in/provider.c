@@ -45,7 +45,7 @@ static const struct network networks[] = {
 	  .addr_format = FI_SOCKADDR_IN,
 	  .name_size = sizeof(struct sockaddr_in),
 	  .iov_limit = 4,
-	  .inject_size = 16 * CLT_KIB,
+	  .inject_size = 192,
 	  .tag_format = UINT64_MAX >> 1,
 	  .mr_mode = MR_VERBS,
 	  .mr_flags = MR_NOCACHE,
@@ -156,6 +156,8 @@ static int close_object(fid_t fid)
 		if (device->place.sin_port)
 			presence_set(&device->place, false);
 		fi_close(&device->tcp.ep->fid);
+		if (device->tcp.tagged_ep)
+			fi_close(&device->tcp.tagged_ep->fid);
 		transfers_end(device);
 		return 0;
 	}
@@ -181,6 +183,21 @@ static int bind_object(fid_t ep, fid_t object, uint64_t flags)
 			  flags);
 }
 
+static void open_tagged_endpoint(struct device *device)
+{
+	struct sockaddr_in *source = device->tcp.info->src_addr, name;
+	struct fid_ep **ep = &device->tcp.tagged_ep;
+	size_t len = sizeof(name);
+
+	source->sin_port = 0;
+	require(!fi_endpoint(device->tcp.domain, device->tcp.info, ep, NULL) &&
+			!fi_ep_bind(*ep, &device->tcp.av->fid, 0) &&
+			!fi_ep_bind(*ep, &device->tcp.cq->fid, FI_TRANSMIT | FI_RECV) &&
+			!fi_enable(*ep) && !fi_getname(&(*ep)->fid, &name, &len),
+		"have tcp to run over");
+	presence_set_tagged_port(&device->place, name.sin_port);
+}
+
 static int control_object(fid_t fid, int command, void *argument)
 {
 	struct device *device = fid->context;
@@ -192,9 +209,11 @@ static int control_object(fid_t fid, int command, void *argument)
 	error = fi_enable(device->tcp.ep);
 	if (!error)
 		error = fi_getname(&device->tcp.ep->fid, &device->place, &len);
-	if (!error)
-		presence_set(&device->place, true);
-	return error;
+	if (error)
+		return error;
+	presence_set(&device->place, true);
+	open_tagged_endpoint(device);
+	return 0;
 }
 
 static struct fid fid_of(struct device *device)

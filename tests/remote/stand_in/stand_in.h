@@ -87,6 +87,7 @@ struct device {
 		struct fid_av *av;
 		struct fid_cq *cq;
 		struct fid_ep *ep;
+		struct fid_ep *tagged_ep; /* so that packets pass a long transfer, as on a device */
 	} tcp;
 	char name[16];
 	struct sockaddr_in place;
@@ -122,6 +123,8 @@ enum presence {
 };
 void presence_set(const struct sockaddr_in *place, bool is_there);
 enum presence presence_of(const struct sockaddr_in *place);
+void presence_set_tagged_port(const struct sockaddr_in *place, in_port_t port);
+in_port_t presence_tagged_port(const struct sockaddr_in *place);
 
 /* transfers.c */
 extern struct fi_ops_msg message_ops;

@@ -59,16 +59,29 @@ static void complete(struct device *device, struct op *op, int error)
 		destroy(device, op);
 }
 
+static struct fid_ep *carrier_of(const struct device *device, const struct op *op)
+{
+	return op->is_tagged ? device->tcp.tagged_ep : device->tcp.ep;
+}
+
+static ssize_t hand_to_tcp(struct device *device, struct op *op)
+{
+	struct sockaddr_in place = device->addresses[op->addr].place;
+	fi_addr_t to = device->addresses[op->addr].tcp;
+
+	if (!op->is_tagged)
+		return fi_sendv(device->tcp.ep, op->iov, NULL, op->count, to, op);
+	place.sin_port = presence_tagged_port(&place);
+	require(fi_av_insert(device->tcp.av, &place, 1, &to, 0, NULL) == 1, "insert few addresses");
+	return fi_tsendv(device->tcp.tagged_ep, op->iov, NULL, op->count, to, op->tag, op);
+}
+
 /* tcp takes nothing while it connects, but a device does. */
 static void start_send(struct device *device, struct op *op)
 {
-	fi_addr_t to = device->addresses[op->addr].tcp;
-	struct fid_ep *ep = device->tcp.ep;
-
 	if (peer_of(device, op) == GONE)
 		complete(device, op, FI_EHOSTUNREACH);
-	else if (op->is_tagged ? fi_tsendv(ep, op->iov, NULL, op->count, to, op->tag, op)
-			       : fi_sendv(ep, op->iov, NULL, op->count, to, op))
+	else if (hand_to_tcp(device, op))
 		device->addresses[op->addr].is_blocked = true;
 	else
 		op->state = OP_POSTED;
@@ -101,7 +114,7 @@ static void advance_sends(struct device *device)
 
 static ssize_t start_receive(struct device *device, struct op *op)
 {
-	struct fid_ep *ep = device->tcp.ep;
+	struct fid_ep *ep = carrier_of(device, op);
 	ssize_t result = op->is_tagged
 				 ? fi_trecvv(ep, op->iov, NULL, op->count, op->addr, op->tag, 0, op)
 				 : fi_recvv(ep, op->iov, NULL, op->count, op->addr, op);
@@ -203,7 +216,7 @@ ssize_t transfers_cancel(fid_t ep, void *context)
 	enter(device);
 	TAILQ_FOREACH (op, &device->ops, node)
 		if (op->context == context && !op->is_send && op->state == OP_POSTED)
-			fi_cancel(&device->tcp.ep->fid, op);
+			fi_cancel(&carrier_of(device, op)->fid, op);
 	return leave(device, 0);
 }
 
