@@ -75,7 +75,7 @@ static void a_lasting_shortage_of_descriptors_fails_with_its_cause(void **state)
 int descriptor_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST_NEEDING(CABLES, a_first_contact_needs_no_free_descriptor),
+		TEST_NEEDING(SOCKETS, a_first_contact_needs_no_free_descriptor),
 		TEST_NEEDING(SOCKETS, a_lasting_shortage_of_descriptors_fails_with_its_cause),
 	};
 

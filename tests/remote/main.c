@@ -177,7 +177,7 @@ bool network_has(unsigned needs)
 			   : network_is("efa")   ? MADE_UP | LONG_NAMES
 						 : MADE_UP;
 
-	return !(needs & ~offered);
+	return !(needs & ~(offered | (network_is("roce") ? 0 : PASSING)));
 }
 
 void hasten_deaths(void)

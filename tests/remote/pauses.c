@@ -32,6 +32,7 @@ static void a_paused_peer_outlasts_the_timeout_for_its_host(void **state)
 {
 	struct process *idle, *busy, *unmet;
 	struct endpoint *to_idle, *to_busy, *to_unmet;
+	bool must_meet = network_is("roce"); /* while it connects, a pause looks like a lost host */
 	char *awaited;
 
 	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
@@ -44,20 +45,24 @@ static void a_paused_peer_outlasts_the_timeout_for_its_host(void **state)
 	greet(to_idle);
 	awaited = post_receive_from(to_idle, to_idle->peer, INLINE, 1, 0);
 	expect_done(to_busy->tx, post_send(to_busy, LENT, 0, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
+	if (must_meet)
+		expect_done(to_unmet->tx,
+			    post_send(to_unmet, LENT, 0, FI_COMPLETION | FI_TRANSMIT_COMPLETE));
 	child_stop(idle);
 	child_stop(busy);
 	child_stop(unmet);
 	for (size_t tag = 0; tag < BACKLOG; tag++) {
 		if (tag)
 			post_send(to_busy, LENT, tag, FI_COMPLETION);
-		post_send(to_unmet, LENT, tag, FI_COMPLETION);
+		if (tag || !must_meet)
+			post_send(to_unmet, LENT, tag, FI_COMPLETION);
 	}
 	usleep(PAUSE_US);
 	child_resume(idle);
 	child_resume(busy);
 	child_resume(unmet);
 	expect_many_done(to_busy->tx, BACKLOG - 1);
-	expect_many_done(to_unmet->tx, BACKLOG);
+	expect_many_done(to_unmet->tx, BACKLOG - must_meet);
 	child_finish(busy);
 	child_finish(unmet);
 	assert_ok(send_surely(to_idle));

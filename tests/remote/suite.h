@@ -13,12 +13,13 @@
 
 /* What a network has. A test that needs more is skipped. */
 enum {
-	PORTS = 1,      /* its names are IP addresses and port numbers */
-	SOCKETS = 2,    /* it is tcp, whose kernel speaks for a paused or dead process */
-	CABLES = 4,     /* it notices a host that is cut off, which no stand-in does */
-	RXM = 8,        /* it is verbs under ofi_rxm */
-	MADE_UP = 16,   /* it is a stand-in, whose devices the test can choose */
-	LONG_NAMES = 32 /* they have room to show the device */
+	PORTS = 1,       /* its names are IP addresses and port numbers */
+	SOCKETS = 2,     /* it is tcp, whose kernel speaks for a paused or dead process */
+	CABLES = 4,      /* it notices a host that is cut off, which no stand-in does */
+	RXM = 8,         /* it is verbs under ofi_rxm */
+	MADE_UP = 16,    /* it is a stand-in, whose devices the test can choose */
+	LONG_NAMES = 32, /* they have room to show the device */
+	PASSING = 64,    /* a peer is heard during a long transfer, which one queue pair prevents */
 };
 
 struct test {
