@@ -2,7 +2,7 @@
 #include "coll/mailbox.h"
 
 enum {
-	READ_AHEAD = 1024 /* bytes of a message, after which the processor has seen the pattern */
+	READ_AHEAD = 2048 /* bytes of a message, after which the processor has seen the pattern */
 };
 
 static uint32_t read_ack(struct coll_team *team, unsigned reader, enum lane lane)

@@ -276,7 +276,6 @@ static CLT_NOINLINE int await_answers(struct coll_team *team)
 	struct move_state *state = &team->move;
 
 	team->advance = await_answers;
-	team->awaits_starts = false;
 	for (unsigned member = 0; member < team->size; member++) {
 		struct peer *peer = &team->peers[member];
 
@@ -340,7 +339,7 @@ static int receive_advance(struct coll_team *team)
 
 	while (cursor->turn < cursor->end && receive_some(team))
 		;
-	team->awaits_starts = cursor->piece.len <= BRIEF_LEN;
+	team->awaits_starts = !is_rooted(team->call) && cursor->piece.len <= BRIEF_LEN;
 	return status_of(team);
 }
 

@@ -12,7 +12,9 @@
 enum {
 	PAIR_SLOTS_IN_ALL = 1024, /* of one member, unless that leaves a ring too few */
 	CHECK_EVERY_NS = 4000000,
-	CROWD_SCATTER_FLOOR = 3 * STAGING_SIZE, /* of all pieces together */
+	/* From these on, a crowd's root would wait for room in staging at every other piece. */
+	CROWD_OFFER_MEMBERS = 16,
+	CROWD_OFFER_LEN = STAGING_SIZE / 4,
 	LONGEST_READ = 1 << 30,                 /* the kernel cuts one of 2 GiB short */
 };
 
@@ -262,7 +264,7 @@ static size_t offer_floor(const struct coll_team *team)
 		return SIZE_MAX;
 	if (team->is_large || team->copy == ENGINE_COPY_DIRECT)
 		return COLL_STAGED_LIMIT + 1;
-	return team->size >= COLL_MANY_MEMBERS ? CROWD_SCATTER_FLOOR / team->size : SIZE_MAX;
+	return team->size >= CROWD_OFFER_MEMBERS ? CROWD_OFFER_LEN : SIZE_MAX;
 }
 
 void coll_enable(struct coll_team *team, enum engine_copy copy)

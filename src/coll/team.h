@@ -102,7 +102,7 @@ struct coll_team {
 	bool is_large; /* it has many members, with a core each */
 	bool is_whole_host;
 	bool has_news; /* a message or an ack, since sleepers were last woken */
-	bool awaits_starts; /* the call lacks only what others send as they start it */
+	bool awaits_starts; /* every member lacks only what the others send as they start the call */
 	enum engine_copy copy;
 	size_t offer_floor; /* the shortest piece that may be offered */
 	int error;          /* that has broken the team */

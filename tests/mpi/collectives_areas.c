@@ -124,25 +124,40 @@ static int lowest_free_descriptor(void)
 	return fd;
 }
 
-/* Each makes enough calls to ask for an area. */
+/* Each makes enough calls to ask for an area. It prints how the time for one changes. */
+static void make_communicators(MPI_Comm *comms, int count, bool frees)
+{
+	double start = MPI_Wtime(), first = 0, last = 0;
+
+	for (int i = 0, tenth = count / 10; i < count;) {
+		comms[i] = used_comm(40);
+		if (frees)
+			MPI_Comm_free(&comms[i]);
+		if (++i % tenth)
+			continue;
+		last = (MPI_Wtime() - start) * 1e6 / tenth;
+		first = i == tenth ? last : first;
+		start = MPI_Wtime();
+	}
+	if (rank == 0)
+		printf("%d %s: %.1f us each in the first tenth, %.1f in the last\n", count,
+		       frees ? "made and freed" : "held", first, last);
+}
+
 static void many_communicators_hold_little(void)
 {
-	int count = getenv("CLEAT_TEST_FULL") ? 10000 : 100;
+	int count = getenv("CLEAT_TEST_FULL") ? 10000 : 50;
 	MPI_Comm *comms = calloc((size_t)count, sizeof(MPI_Comm));
 	int before = areas(), descriptor = lowest_free_descriptor();
 
-	for (int i = 0; i < count; i++)
-		comms[i] = used_comm(40);
-	CHECK(areas() <= AREA_LIMIT && lowest_free_descriptor() <= descriptor + ranks);
+	make_communicators(comms, count, true);
+	CHECK(areas() == before);
+	make_communicators(comms, count, false);
+	CHECK(areas() <= before + 1 && lowest_free_descriptor() <= descriptor + ranks);
 	for (int i = 0; i < count; i++) {
 		add_up(comms[i], 2);
 		MPI_Comm_free(&comms[i]);
 	}
-	for (int i = 0; i < count; i++) {
-		comms[0] = used_comm(40);
-		MPI_Comm_free(&comms[0]);
-	}
-	CHECK(areas() <= before + 1 && lowest_free_descriptor() <= descriptor + ranks);
 	free(comms);
 }
 
