@@ -1,2 +1,2 @@
 target_sources(cleat_engine PRIVATE
-	atomic_op.c coll.c halving.c mailbox.c move.c reduce.c sleep.c steps.c team.c tree.c)
+	atomic_op.c coll.c crowd.c halving.c mailbox.c move.c reduce.c sleep.c steps.c team.c tree.c)

@@ -4,8 +4,7 @@
 #include "coll/algorithms.h"
 
 enum {
-	POLLS_PER_IDLE = 64,
-	MOST_CROWDED_POLLS = 32, /* they take about as long as a switch between members */
+	POLLS_PER_IDLE = 64
 };
 
 static int begin(struct coll_team *team, const struct coll_call *call)
@@ -13,7 +12,8 @@ static int begin(struct coll_team *team, const struct coll_call *call)
 	if (clt_unlikely(team->error))
 		return team->error;
 	team->call = call;
-	team->awaits_starts = false;
+	if (team->is_crowded)
+		crowd_note_call(team);
 	return call->kind <= COLL_REDUCE_SCATTER ? reduce_start(team) : move_start(team);
 }
 
@@ -55,25 +55,13 @@ int coll_advance(struct coll_team *team)
 	return status == -FI_EAGAIN ? status : end(team, status);
 }
 
-/*
- * Members that wait for the same starts would only hand the core round. If the last of them keeps
- * it, that one goes straight on to its next call, which saves a switch.
- */
-static bool gives_way(const struct coll_team *team, unsigned polls)
-{
-	if (!team->is_crowded || !team->awaits_starts || !team->is_whole_host)
-		return team->is_crowded;
-	atomic_store_explicit(&team->head->awaiting, team->finished + 1, memory_order_relaxed);
-	return polls > MOST_CROWDED_POLLS || team_has_busy_mate(team);
-}
-
 int coll_run(struct coll_team *team, const struct coll_call *call, void (*idle)(bool gives_way),
 	     bool serves)
 {
 	int status = begin(team, call);
 
 	for (unsigned polls = 1; status == -FI_EAGAIN; polls++) {
-		bool yields = gives_way(team, polls);
+		bool yields = team->is_crowded && !crowd_keeps_core(team, polls);
 		bool is_due = yields || (polls % POLLS_PER_IDLE == 0 && !team->is_crowded);
 
 		/* A pause would add a tenth to a short call, so the first polls have none. */

@@ -339,7 +339,7 @@ static int receive_advance(struct coll_team *team)
 
 	while (cursor->turn < cursor->end && receive_some(team))
 		;
-	team->awaits_starts = !is_rooted(team->call) && cursor->piece.len <= BRIEF_LEN;
+	team->crowd.awaits_starts = !is_rooted(team->call) && cursor->piece.len <= BRIEF_LEN;
 	return status_of(team);
 }
 

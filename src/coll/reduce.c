@@ -298,7 +298,8 @@ static int reduce_advance(struct coll_team *team)
 			state->send_round++;
 		if (state->send_round == state->round)
 			return -FI_EAGAIN;
-		team->awaits_starts = state->rounds == 1 && !is_sliced(team) && team->call->kind != COLL_REDUCE;
+		team->crowd.awaits_starts =
+			state->rounds == 1 && !is_sliced(team) && team->call->kind != COLL_REDUCE;
 		if (state->phase == PHASE_ADD && (status = add_round(team)))
 			return status;
 		if (is_sliced(team)) {

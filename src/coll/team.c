@@ -15,7 +15,7 @@ enum {
 	/* From these on, a crowd's root would wait for room in staging at every other piece. */
 	CROWD_OFFER_MEMBERS = 16,
 	CROWD_OFFER_LEN = STAGING_SIZE / 4,
-	LONGEST_READ = 1 << 30,                 /* the kernel cuts one of 2 GiB short */
+	LONGEST_READ = 1 << 30, /* the kernel cuts one of 2 GiB short */
 };
 
 static struct area_layout area_layout(unsigned size)
@@ -32,16 +32,6 @@ static struct area_layout area_layout(unsigned size)
 	layout.blocks = layout.staging + STAGING_SIZE;
 	layout.part_size = layout.blocks + (size == 2 ? PAIR_BLOCKS / 2 * PAIR_BLOCK_SIZE : 0);
 	return layout;
-}
-
-static char *part_of(const struct coll_team *team, unsigned member)
-{
-	return team->area + member * team->layout.part_size;
-}
-
-static struct member_head *head_of(const struct coll_team *team, unsigned member)
-{
-	return (struct member_head *)part_of(team, member);
 }
 
 static struct acks *acks_of(const struct coll_team *team, unsigned reader, unsigned writer)
@@ -127,7 +117,7 @@ static void free_team(struct coll_team *team)
 {
 	free(team->staging.messages);
 	free(team->scratch);
-	free(team->mates);
+	free(team->crowd.mates);
 	free(team->peers);
 	free(team);
 }
@@ -152,12 +142,12 @@ static int new_team(unsigned size, unsigned me, struct coll_team **made)
 	coll_allreduce_steps(size, me, &team->allreduce_steps);
 	team->generation = clt_service_generation();
 	team->peers = clt_alloc(size * sizeof(*team->peers));
-	team->mates = clt_alloc_raw(size * sizeof(*team->mates));
+	team->crowd.mates = clt_alloc_raw(size * sizeof(*team->crowd.mates));
 	team->scratch = clt_alloc_raw(COLL_ELEMENT_LIMIT *
 				      ((size_t)__builtin_ctz(coll_tree_width(size)) + 2));
 	team->staging.messages = clt_alloc_raw(staged * sizeof(struct staged_message));
 	team->staging.mask = staged - 1;
-	error = team->peers && team->mates && team->scratch && team->staging.messages
+	error = team->peers && team->crowd.mates && team->scratch && team->staging.messages
 			? clt_service_hold()
 			: -FI_ENOMEM;
 	if (error)
@@ -272,7 +262,7 @@ void coll_enable(struct coll_team *team, enum engine_copy copy)
 	stop_export(team);
 	team->is_crowded = head_of(team, 0)->is_host_crowded || team->size > count_cores(team);
 	team->is_large = !team->is_crowded && team->size >= COLL_MANY_MEMBERS;
-	team->is_whole_host = head_of(team, 0)->is_whole_host;
+	team->crowd.is_whole_host = head_of(team, 0)->is_whole_host;
 	team->copy = copy;
 	team->offer_floor = offer_floor(team);
 }
@@ -316,18 +306,6 @@ void coll_close(struct coll_team *team)
 	free_team(team);
 }
 
-static void find_mates(struct coll_team *team)
-{
-	int core = sched_getcpu();
-
-	if (atomic_load_explicit(&team->head->core, memory_order_relaxed) != core)
-		atomic_store_explicit(&team->head->core, core, memory_order_relaxed);
-	team->mate_count = 0;
-	for (unsigned member = 0; member < team->size; member++)
-		if (member != team->me && atomic_load(&head_of(team, member)->core) == core)
-			team->mates[team->mate_count++] = member;
-}
-
 static bool is_time_to_look(struct coll_team *team)
 {
 	uint64_t now = clt_now_ns();
@@ -336,7 +314,7 @@ static bool is_time_to_look(struct coll_team *team)
 		return false;
 	team->checked_ns = now;
 	if (team->is_crowded)
-		find_mates(team);
+		crowd_find_mates(team);
 	return true;
 }
 
@@ -352,14 +330,6 @@ bool team_has_lost_member(struct coll_team *team)
 		    atomic_load(&head->finished) <= team->finished)
 			return true;
 	}
-	return false;
-}
-
-bool team_has_busy_mate(const struct coll_team *team)
-{
-	for (unsigned i = 0; i < team->mate_count; i++)
-		if (atomic_load(&head_of(team, team->mates[i])->awaiting) != team->finished + 1)
-			return true;
 	return false;
 }
 

@@ -3,7 +3,7 @@
 #define COLL_TEAM_H
 
 #include "coll/area.h"
-#include "coll/coll.h"
+#include "coll/crowd.h"
 #include "engine/data/stage.h"
 #include "shared/export.h"
 #include "shared/import.h"
@@ -100,9 +100,7 @@ struct coll_team {
 	enum lane everyone_lane;
 	bool is_crowded, was_truncated;
 	bool is_large; /* it has many members, with a core each */
-	bool is_whole_host;
 	bool has_news; /* a message or an ack, since sleepers were last woken */
-	bool awaits_starts; /* every member lacks only what the others send as they start the call */
 	enum engine_copy copy;
 	size_t offer_floor; /* the shortest piece that may be offered */
 	int error;          /* that has broken the team */
@@ -126,7 +124,7 @@ struct coll_team {
 	struct coll_steps allreduce_steps, reduce_steps;
 
 	uint64_t cookie, checked_ns;
-	unsigned *mates, mate_count; /* the other members that were last seen on this core */
+	struct crowd crowd;
 	char *area;
 	struct area_layout layout;
 	unsigned generation; /* the service's, which tells a parent's team */
@@ -136,11 +134,19 @@ struct coll_team {
 	struct clt_liveness liveness;
 };
 
-/* Whether a member has gone without finishing the present call. It may be a few milliseconds late. */
-bool team_has_lost_member(struct coll_team *team);
+static inline char *part_of(const struct coll_team *team, unsigned member)
+{
+	return team->area + member * team->layout.part_size;
+}
 
-/* Whether one that shares this core is in another call, and so may have work to do. */
-bool team_has_busy_mate(const struct coll_team *team);
+static inline struct member_head *head_of(const struct coll_team *team, unsigned member)
+{
+	return (struct member_head *)part_of(team, member);
+}
+
+/* Whether a member has gone without finishing the present call. It may be a few milliseconds late.
+ */
+bool team_has_lost_member(struct coll_team *team);
 
 /* Copies from a member's own memory. False if that cannot be done, or the member has gone. */
 bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct offer offer);

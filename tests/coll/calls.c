@@ -468,6 +468,42 @@ static void libfabric_operations_reduce(void **state)
 	members_close(teams, 2);
 }
 
+/* Members 0 and 1 share a core, and member 2 has another. */
+static void a_member_keeps_its_core_only_if_it_is_next(void **state)
+{
+	static const struct coll_call barrier = { .kind = COLL_BARRIER };
+	struct coll_team **teams = members_form(3, true);
+	char byte = 0;
+	struct coll_call broadcast = broadcast_of(&byte, 1);
+
+	for (unsigned me = 0; me < 3; me++) {
+		teams[me]->head->core = me == 2;
+		teams[me]->crowd.is_whole_host = true;
+		teams[me]->crowd.mates[0] = !me;
+		teams[me]->crowd.mate_count = me < 2;
+	}
+	for (unsigned me = 0; me < 2; me++) {
+		assert_int_equal(coll_start(teams[me], &barrier), -FI_EAGAIN);
+		assert_int_equal(crowd_keeps_core(teams[me], 1), me == 1);
+	}
+	assert_false(crowd_keeps_core(teams[1], 1000));
+	assert_ok(coll_start(teams[2], &barrier));
+	for (unsigned me = 0; me < 2; me++)
+		assert_ok(coll_advance(teams[me]));
+	for (unsigned turn = 0; turn < 2; turn++) {
+		broadcast.root = turn ? 1 : 2;
+		for (unsigned i = 0; i < 3; i++)
+			assert_ok(coll_start(teams[(broadcast.root + i) % 3], &broadcast));
+	}
+	broadcast.root = 2;
+	for (unsigned me = 0; me < 2; me++) {
+		assert_int_equal(coll_start(teams[me], &broadcast), -FI_EAGAIN);
+		assert_int_equal(crowd_keeps_core(teams[me], 1), me == 1);
+	}
+	assert_false(crowd_keeps_core(teams[1], 1000));
+	members_close(teams, 3);
+}
+
 static void yield(bool gives_way)
 {
 	sched_yield();
@@ -542,6 +578,7 @@ int main(void)
 		cmocka_unit_test(a_long_piece_is_cut_and_the_team_goes_on),
 		cmocka_unit_test(an_old_message_frees_no_staging),
 		cmocka_unit_test(libfabric_operations_reduce),
+		cmocka_unit_test(a_member_keeps_its_core_only_if_it_is_next),
 		cmocka_unit_test(a_shortage_gives_an_error),
 	};
 
