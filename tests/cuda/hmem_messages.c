@@ -2,6 +2,8 @@
 #include "cuda/hmem.h"
 #include "support/scalable.h"
 
+#define SLICE (32 * CLT_KIB)
+
 enum {
 	BURST = 40
 };
@@ -188,6 +190,33 @@ static void a_burst_takes_few_calls_and_few_waits(void **state)
 	assert_in_range(stand_in_count().waits - before.waits, 1, 8);
 }
 
+/* In a process that has pinned nothing yet. */
+static void send_slices(struct endpoint *self, struct process *parent)
+{
+	char *from = blank_in(ON_DEVICE, BURST * SLICE);
+
+	for (size_t i = 0; i < BURST; i++)
+		refill(from + i * SLICE, SLICE, i);
+	send_from(self, from, SLICE, 0);
+	await_cue(parent);
+	for (size_t i = 1; i < BURST; i++)
+		POST(try_send(self, from + i * SLICE, SLICE, i, FI_COMPLETION));
+	await_cue(parent);
+}
+
+static void a_burst_from_one_array_may_outgrow_a_pinned_block(void **state)
+{
+	struct process *child;
+	struct endpoint *self = start_peer(send_slices, &child);
+
+	receive_in(self, ON_HOST, SLICE, 0);
+	cue(child);
+	for (size_t i = 1; i < BURST; i++)
+		receive_in(self, ON_HOST, SLICE, i);
+	cue(child);
+	child_finish(child);
+}
+
 static void sends_that_wait_for_their_receives_pin_little(void **state)
 {
 	const size_t len = 32 * CLT_KIB, count = 300;
@@ -225,15 +254,55 @@ static void staged_copies_are_long(void **state)
 	assert_int_equal(stand_in_pageable_bytes() - pageable_bytes, 2 * (LONGEST + GUARD));
 }
 
-static void a_send_follows_a_copy_that_returned_early(void **state)
+/* The last of that many pieces has the bytes. */
+static void send_after_early_return(enum kind kind, size_t pieces)
 {
-	char *first = message_in(ON_DEVICE, STAGED, 1), *second = blank_in(ON_DEVICE, STAGED);
+	char *second = blank_in(kind, STAGED), *got = blank_in(ON_HOST, 1 + STAGED);
+	const struct iovec iov[] = { { blank_in(kind, 1), 1 }, { second, STAGED } };
 	struct endpoint *a, *b;
 
 	open_linked_pair(&a, &b);
-	assert_ok(cuMemcpyDtoD_v2((uintptr_t)second, (uintptr_t)first, STAGED));
-	send_from(a, second, STAGED, 1);
-	receive_in(b, ON_HOST, STAGED, 1);
+	for (uint64_t seed = 1; seed <= 2; seed++) {
+		char *first = message_in(ON_DEVICE, STAGED, seed);
+
+		assert_ok(cuMemcpyDtoD_v2((uintptr_t)second, (uintptr_t)first, STAGED));
+		POST(fi_sendv(a->ep, iov + 2 - pieces, NULL, pieces, a->peer, second));
+		POST(fi_recv(b->ep, got + 2 - pieces, STAGED + pieces - 1, NULL, FI_ADDR_UNSPEC,
+			     got));
+		expect_done(b->rx, got);
+		expect_done(a->tx, second);
+		expect_in(got + 1, STAGED, seed);
+	}
+}
+
+/* Each case starts with a context that has no flag. */
+static void a_send_follows_a_copy_that_returned_early(void **state)
+{
+	for (int i = 0; i < 3; i++) {
+		assert_ok(cuDevicePrimaryCtxReset_v2(0));
+		send_after_early_return(i == 1 ? IN_POOL : ON_DEVICE, 1 + (i == 2));
+		clean_up(state);
+	}
+}
+
+static void a_buffer_that_was_taken_back_and_freed_is_not_copied(void **state)
+{
+	char *from = message_in(ON_DEVICE, LONG, 1), *to = blank_in(ON_DEVICE, LONG);
+	struct endpoint *a, *b;
+
+	open_linked_pair(&a, &b);
+	POST(try_send(a, from, LONG, 1, FI_COMPLETION));
+	progress();
+	POST(try_receive(b, FI_ADDR_UNSPEC, to, LONG, 1, 0, FI_COMPLETION));
+	b->paused = true;
+	progress(); /* answers the CTS */
+	endpoint_close(a);
+	forget(from);
+	b->paused = false;
+	assert_int_not_equal(await_event(b->rx).entry.err, 0);
+	open_pair(&with_hmem, &a, &b);
+	POST(try_send(a, message_in(ON_HOST, STAGED, 2), STAGED, 2, FI_COMPLETION));
+	receive_in(b, ON_DEVICE, STAGED, 2);
 }
 
 static void no_context_need_be_current_and_no_capture_breaks(void **state)
@@ -379,6 +448,7 @@ int message_tests(void)
 {
 	const struct CMUnitTest with_peers[] = {
 		TEST(every_pair_of_memories_at_every_length),
+		TEST(a_burst_from_one_array_may_outgrow_a_pinned_block),
 		TEST(a_failed_copy_fails_both_ends_and_a_reset_mends_it),
 	};
 	const struct CMUnitTest in_one_process[] = {
@@ -391,6 +461,7 @@ int message_tests(void)
 		TEST(sends_that_wait_for_their_receives_pin_little),
 		TEST(staged_copies_are_long),
 		TEST(a_send_follows_a_copy_that_returned_early),
+		TEST(a_buffer_that_was_taken_back_and_freed_is_not_copied),
 		TEST(no_context_need_be_current_and_no_capture_breaks),
 		TEST(a_send_past_its_allocation_is_refused),
 		TEST(a_scalable_endpoint_and_a_shared_context),

@@ -30,6 +30,7 @@ struct stand_in_totals stand_in_totals;
 static struct piece pieces[MOST_ALLOCATIONS];
 
 static int contexts[DEVICES] = { 0, 1 }; /* each holds its device's ordinal */
+static unsigned context_flags[DEVICES];
 static _Thread_local int *stack[4];
 static _Thread_local unsigned depth;
 static _Thread_local bool calling_back;
@@ -59,6 +60,7 @@ static void in_child(void)
 	stand_in_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	stand_in_totals = (struct stand_in_totals){ 0 };
 	memset(pieces, 0, sizeof(pieces));
+	memset(context_flags, 0, sizeof(context_flags));
 	file = -1;
 	depth = 0;
 	stand_in_forget_host();
@@ -166,6 +168,25 @@ int cuCtxPushCurrent_v2(void *context)
 int cuCtxPopCurrent_v2(void **context)
 {
 	*context = stack[--depth];
+	return CUDA_OK;
+}
+
+int cuCtxGetFlags(unsigned *flags)
+{
+	LOCKED;
+
+	*flags = context_flags[*stand_in_context()] | CONTEXT_MAPS_HOST;
+	return CUDA_OK;
+}
+
+/* Its documentation does not list the one that every context has. */
+int cuCtxSetFlags(unsigned flags)
+{
+	LOCKED;
+
+	if (flags & CONTEXT_MAPS_HOST)
+		return CUDA_BAD_VALUE;
+	context_flags[*stand_in_context()] = flags;
 	return CUDA_OK;
 }
 
@@ -373,6 +394,7 @@ int cuDevicePrimaryCtxReset_v2(int device)
 	for (struct piece *piece = pieces; piece < pieces + MOST_ALLOCATIONS; piece++)
 		if (piece->context == context)
 			stand_in_drop(piece);
+	context_flags[-device] = 0;
 	stand_in_drop_pins(context);
 	stand_in_end_fault();
 	return CUDA_OK;

@@ -32,6 +32,8 @@ int cuDevicePrimaryCtxReset_v2(int device);
 int cuCtxGetCurrent(void **context);
 int cuCtxPushCurrent_v2(void *context);
 int cuCtxPopCurrent_v2(void **context);
+int cuCtxGetFlags(unsigned *flags);
+int cuCtxSetFlags(unsigned flags);
 
 int cuStreamCreate(void **handle, unsigned flags);
 int cuStreamDestroy_v2(void *stream);
@@ -71,7 +73,7 @@ int cuMemFreeHost(void *addr);
 int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t len, void *handle);
 int cuMemcpyHtoD_v2(uintptr_t to, const void *from, size_t len);
 int cuMemcpyDtoH_v2(void *to, uintptr_t from, size_t len);
-/* It returns before it has copied, unless the memory has POINTER_COPIES_WAIT. */
+/* It returns before it has copied, unless the memory or the context has SYNC_MEMOPS. */
 int cuMemcpyDtoD_v2(uintptr_t to, uintptr_t from, size_t len);
 /* The copies run last first, since a batch has no order. */
 int cuMemcpyBatchAsync_v2(uintptr_t *to, uintptr_t *from, size_t *len, size_t count,

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define ARENA (256 * CLT_MIB)
+
 enum {
 	SLOTS = 16
 };
@@ -22,6 +24,13 @@ static struct io_uring ring;
 static struct piece pins[SLOTS];
 static _Atomic unsigned pin_count;
 static size_t pageable_bytes;
+static char *arena; /* of allocated memory */
+
+static char *reserve(void *addr, size_t len)
+{
+	return mmap(addr, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | (addr ? MAP_FIXED : 0), -1,
+		    0);
+}
 
 bool stand_in_start_host(void)
 {
@@ -98,7 +107,7 @@ static void drop_pin(struct piece *pin)
 {
 	io_uring_register_buffers_update_tag(&ring, pin - pins, &(struct iovec){ 0 }, NULL, 1);
 	if (pin->made_by == ALLOCATED)
-		munmap((void *)pin->addr, pin->len);
+		reserve((void *)pin->addr, pin->len);
 	pin->len = 0;
 	pin_count--;
 }
@@ -133,16 +142,19 @@ int cuMemHostUnregister(void *addr)
 	return CUDA_OK;
 }
 
+/* The lowest address that fits, so that allocations lie end to end. */
 int cuMemHostAlloc(void **addr, size_t len, unsigned flags)
 {
 	LOCKED;
-	int result;
+	uintptr_t at = (uintptr_t)(arena = arena ?: reserve(NULL, ARENA));
 
-	*addr = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	result = *addr == MAP_FAILED ? CUDA_NO_MEMORY : add_pin(*addr, len, ALLOCATED);
-	if (result)
-		munmap(*addr, len);
-	return result;
+	for (const struct piece *taken; (taken = pin_in(at, len));)
+		at = clt_align_up(taken->addr + taken->len, getpagesize());
+	if (at + len > (uintptr_t)arena + ARENA)
+		return CUDA_NO_MEMORY;
+	*addr = mmap((void *)at, len, PROT_READ | PROT_WRITE,
+		     MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	return *addr == MAP_FAILED ? CUDA_NO_MEMORY : add_pin(*addr, len, ALLOCATED);
 }
 
 int cuMemFreeHost(void *addr)

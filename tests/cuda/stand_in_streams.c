@@ -184,9 +184,12 @@ int cuMemcpyDtoD_v2(uintptr_t to, uintptr_t from, size_t len)
 	LOCKED;
 	const struct piece *piece = stand_in_piece_in(to, 1);
 	int result = queue(to, from, len, NULL);
+	unsigned flags;
 
-	return result || !piece || !piece->copies_wait ? result
-						       : run_until(streams, streams->queued);
+	if (result || !piece || cuCtxGetFlags(&flags) ||
+	    !(piece->copies_wait || flags & CONTEXT_COPIES_WAIT))
+		return result;
+	return run_until(streams, streams->queued);
 }
 
 int cuPointerSetAttribute(const void *value, enum pointer_attribute attribute, uintptr_t addr)

@@ -47,6 +47,8 @@ static struct library driver_library = {
 		     { "cuEventRecord", &cuda.event_record },
 		     { "cuEventSynchronize", &cuda.event_wait },
 		     { "cuDevicePrimaryCtxRetain", &cuda.primary_context },
+		     { "cuCtxGetFlags", &cuda.context_flags },
+		     { "cuCtxSetFlags", &cuda.set_context_flags, .is_optional = true },
 		     { "cuPointerSetAttribute", &cuda.set_pointer_attribute },
 		     { "cuIpcGetMemHandle", &cuda.get_handle },
 		     { "cuIpcOpenMemHandle_v2", &cuda.open_handle },

@@ -31,6 +31,8 @@ enum {
 	CAPTURE_MODE_RELAXED = 2,
 	SOURCE_IN_STREAM_ORDER = 1,
 	IPC_ENABLES_PEER_ACCESS = 1,
+	CONTEXT_MAPS_HOST = 8,
+	CONTEXT_COPIES_WAIT = 0x80, /* SYNC_MEMOPS */
 };
 
 enum device_attribute {
@@ -99,8 +101,10 @@ struct cuda_driver {
 	int (*event_record)(void *event, void *stream);
 	int (*event_wait)(void *event);
 
-	/* For the engine. Drivers before CUDA 13 leave the batch's copy NULL. */
+	/* For the engine. Setting flags is NULL before CUDA 12.1, and a batch before 13. */
 	int (*primary_context)(void **context, int device);
+	int (*context_flags)(unsigned *flags);
+	int (*set_context_flags)(unsigned flags);
 	int (*set_pointer_attribute)(const void *value, enum pointer_attribute attribute,
 				     uintptr_t addr);
 	int (*get_handle)(struct ipc_handle *handle, uintptr_t addr);

@@ -18,16 +18,17 @@ bool device_find_driver(bool may_load)
 /*
  * cudaMemcpy and cudaMemset may return before their bytes are in device memory, and our stream does
  * not follow theirs. With this attribute they wait, and so does setting it. UCX and libfabric set
- * it too. Other kinds of memory do not take it.
+ * it too. Other kinds of memory do not take it, and need their whole context's flag.
  */
-static void make_copies_synchronous(const struct device_place *place)
+static bool make_copies_synchronous(const struct device_place *place)
 {
-	int mode;
+	int mode, result;
 
-	if (place->context && !cuda_enter(place->context, &mode)) {
-		cuda.set_pointer_attribute(&(unsigned){ 1 }, POINTER_COPIES_WAIT, place->start);
-		cuda_leave(mode);
-	}
+	if (!place->context || cuda_enter(place->context, &mode))
+		return false;
+	result = cuda.set_pointer_attribute(&(unsigned){ 1 }, POINTER_COPIES_WAIT, place->start);
+	cuda_leave(mode);
+	return !result;
 }
 
 /* A driver that the program has not started gives an error, and knows of no memory. */
@@ -49,8 +50,8 @@ bool device_locate(const void *addr, struct device_place *place)
 	*place = (struct device_place){ 0 };
 	cuda.pointer_attributes(CLT_COUNT(asked), asked, values, (uintptr_t)addr);
 	place->has_handle = is_plain;
-	if ((is_plain || is_managed) && !copies_wait)
-		make_copies_synchronous(place);
+	place->copies_wait =
+		copies_wait || ((is_plain || is_managed) && make_copies_synchronous(place));
 	return true;
 }
 
@@ -101,9 +102,8 @@ static bool queue_chunk(struct device_buffer *device, struct chunk *chunk, size_
 		struct iovec piece =
 			piece_at(&device->memory, chunk->end, start + len - chunk->end);
 
-		device->ticket =
-			stream_download(device->stream, chunk->pinned.bytes + (chunk->end - start),
-					piece, id_for_merging(device));
+		device->ticket = stream_download(device->stream, &chunk->pinned, chunk->end - start,
+						 piece, id_for_merging(device));
 		chunk->end += piece.iov_len;
 	}
 	chunk->ticket = device->ticket;
@@ -150,16 +150,20 @@ static void release_chunks(struct device_buffer *device)
 	stream_release(device->stream, &device->next.pinned);
 }
 
+static const char *bytes_at(const struct chunk *chunk, size_t offset)
+{
+	clt_assert(chunk->pinned.bytes && chunk->start <= offset && offset < chunk->end);
+	return chunk->pinned.bytes + (offset - chunk->start);
+}
+
 static void pack(struct packer *packer, size_t offset, void *to, size_t len)
 {
 	struct device_buffer *device = CLT_CONTAINER(packer, struct device_buffer, packer);
-	const struct chunk *now = &device->now;
-	size_t first = clt_min(len, now->end - offset);
+	size_t first = clt_min(len, device->now.end - offset);
 
-	clt_assert(now->pinned.bytes && now->start <= offset && offset < now->end);
-	copy_in(to, now->pinned.bytes + (offset - now->start), first);
+	copy_in(to, bytes_at(&device->now, offset), first);
 	if (first < len)
-		copy_in((char *)to + first, device->next.pinned.bytes, len - first);
+		copy_in((char *)to + first, bytes_at(&device->next, offset + first), len - first);
 	if (offset + len == device->memory.len)
 		release_chunks(device);
 }
@@ -210,6 +214,9 @@ static int open_at(struct device_buffer *device, struct buffer *buffer, bool is_
 					  .stream = stream_for(place->context, place->ordinal) };
 	if (!device->stream)
 		return -EIO;
+	/* Only one piece of a vector has been asked about. */
+	if (!place->copies_wait || buffer->count > 1)
+		stream_make_copies_wait(device->stream);
 	buffer_copy(&device->memory, buffer);
 	buffer->count = 0;
 	buffer->packer = &device->packer;

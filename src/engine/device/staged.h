@@ -20,7 +20,8 @@ struct device_place {
 	uintptr_t start; /* of its allocation */
 	size_t len;
 	uint64_t id;
-	bool has_handle; /* its allocation can be exported */
+	bool has_handle;  /* its allocation can be exported */
+	bool copies_wait; /* it has SYNC_MEMOPS */
 };
 
 /* False for host memory. */

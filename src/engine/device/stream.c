@@ -35,7 +35,7 @@ struct device_stream {
 	uint64_t pin_id;
 
 	pthread_mutex_t lock;
-	bool has_failed, is_busy;
+	bool has_failed, is_busy, copies_wait;
 	uint64_t waits; /* so far. The next one serves the ticket that is one more. */
 	size_t upload_at, upload_end;
 	struct pinned_block *blocks;
@@ -188,6 +188,24 @@ struct device_stream *stream_for(void *context, int ordinal)
 	return stream;
 }
 
+/* Waiting for the default stream would break a blocking stream's capture, which asking reports. */
+void stream_make_copies_wait(struct device_stream *stream)
+{
+	unsigned flags;
+	int mode;
+
+	pthread_mutex_lock(&stream->lock);
+	if (!stream->copies_wait && cuda.set_context_flags && stream_enter(stream, &mode)) {
+		if (!cuda.context_flags(&flags) && !(flags & CONTEXT_COPIES_WAIT) &&
+		    !cuda.set_context_flags((flags & ~CONTEXT_MAPS_HOST) | CONTEXT_COPIES_WAIT) &&
+		    !cuda.stream_is_capturing(NULL, &(int){ 0 }))
+			cuda.stream_wait(NULL);
+		cuda_leave(mode);
+	}
+	stream->copies_wait = true;
+	pthread_mutex_unlock(&stream->lock);
+}
+
 /* Drivers before CUDA 13 take the copies one by one. */
 static int issue(struct batch *batch, void *handle)
 {
@@ -252,11 +270,16 @@ static uint64_t queue(struct device_stream *stream, uintptr_t to, uintptr_t from
 	return stream->waits + 1;
 }
 
-uint64_t stream_download(struct device_stream *stream, char *pinned, struct iovec from, uint64_t id)
+uint64_t stream_download(struct device_stream *stream, const struct pinned *to, size_t offset,
+			 struct iovec from, uint64_t id)
 {
+	char *pinned = to->bytes + offset;
 	uint64_t ticket;
 
 	pthread_mutex_lock(&stream->lock);
+	/* Blocks may be adjacent too, but one copy cannot cover two. */
+	if (pinned == to->block->bytes)
+		stream->batch.last_id = 0;
 	ticket = queue(stream, (uintptr_t)pinned, (uintptr_t)from.iov_base, from.iov_len, id);
 	pthread_mutex_unlock(&stream->lock);
 	return ticket;

@@ -26,6 +26,9 @@ struct device_stream *stream_for(void *context, int ordinal);
 /* As cuda_enter, but it gives true for success, and also fails once the device has been reset. */
 bool stream_enter(const struct device_stream *stream, int *saved_mode);
 
+/* From now on the context's plain copies finish before they return. Waits for earlier ones. */
+void stream_make_copies_wait(struct device_stream *stream);
+
 struct pinned {
 	struct pinned_block *block; /* NULL if the bytes have moved to the heap */
 	char *bytes;                /* NULL if it holds none */
@@ -42,8 +45,8 @@ void stream_unpin(struct device_stream *stream, struct pinned *pinned, size_t le
  * These three queue a copy and give its ticket. Adjacent ones with the same buffer ID become one,
  * unless that is 0. An upload is done with the host's bytes when it returns.
  */
-uint64_t stream_download(struct device_stream *stream, char *pinned, struct iovec from,
-			 uint64_t id);
+uint64_t stream_download(struct device_stream *stream, const struct pinned *to, size_t offset,
+			 struct iovec from, uint64_t id);
 uint64_t stream_upload(struct device_stream *stream, struct iovec to, const char *from,
 		       uint64_t id);
 uint64_t stream_copy(struct device_stream *stream, struct iovec to, uintptr_t from);

@@ -58,10 +58,19 @@ bool rndv_device_prepare_data(struct channel *channel, struct op *op, size_t len
 	return false;
 }
 
+/* Whether the peer may have taken its buffer back, and so have used it again or freed it. */
+static bool is_withdrawn(const struct channel *channel, const struct op *op)
+{
+	return channel_end_of(channel) ||
+	       (op->flags & FI_READ && !mr_ref_holds(op->rndv.place.mr_ref));
+}
+
 static bool import(struct channel *channel, const struct op *op, const struct device_export *export)
 {
 	struct device_buffer *to = device_buffer_of(&op->buffer);
 
+	if (is_withdrawn(channel, op))
+		return false;
 	if (!is_own_process(channel))
 		return ipc_read(&channel->engine->device_ipc, &channel->link, export, to,
 				op->rndv.end);
@@ -89,13 +98,12 @@ int rndv_device_on_export(struct channel *channel, const struct arrival *arrival
 	return FRAME_TAKEN;
 }
 
-/* The bytes are good only if the peer could not yet have used its buffer again. */
 static void finish_import(struct channel *channel, struct op *op)
 {
 	struct rndv *rndv = &op->rndv;
 
 	device_wait(device_buffer_of(&op->buffer));
-	if (channel_end_of(channel) || (op->flags & FI_READ && !mr_ref_holds(rndv->place.mr_ref))) {
+	if (is_withdrawn(channel, op)) {
 		channel_move(op, OP_ACCEPTED);
 		return;
 	}
