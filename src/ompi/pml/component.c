@@ -38,6 +38,14 @@ static struct chosen {
 
 static bool has_declined;
 
+/* A spawned job inherits its parent's variables with this prefix, and must take the same pml. */
+#define DECLINED_VARIABLE "OMPI_MCA_pml_cleat_declined"
+
+static bool parent_has_declined(void)
+{
+	return getenv("OMPI_PARENT_PORT") && getenv(DECLINED_VARIABLE);
+}
+
 /* UCX carries AMD's GPU memory, even under an Open MPI that knows nothing of it. */
 static bool has_other_gpu(void)
 {
@@ -123,6 +131,8 @@ static const char *start(void)
 
 	if (tolerates_faults())
 		return "the job asks for fault tolerance";
+	if (parent_has_declined())
+		return "the job was spawned by one that runs without Cleat";
 	if (has_other_gpu())
 		return "the job may send from GPU memory other than CUDA's";
 	if (OPAL_ENABLE_HETEROGENEOUS_SUPPORT)
@@ -149,6 +159,7 @@ static void decline(const char *cause)
 	launch_notice("%s, so the job runs on Open MPI's own transport.", cause);
 	stop();
 	has_declined = true;
+	setenv(DECLINED_VARIABLE, "1", true);
 }
 
 static bool try_to_start(void)
