@@ -4,7 +4,7 @@
 
 #include "coll/area.h"
 #include "coll/crowd.h"
-#include "engine/data/stage.h"
+#include "link/swap.h"
 #include "shared/export.h"
 #include "shared/import.h"
 

@@ -8,6 +8,7 @@
 #include "engine/core/completion_queue.h"
 #include "engine/core/counter.h"
 #include "engine/data/buffer.h"
+#include "engine/data/stage.h"
 #include "engine/device/device.h"
 #include "engine/rma/atomic.h"
 #include "engine/rma/mr.h"

@@ -99,6 +99,20 @@ CLT_INLINE void stage(struct channel *channel, unsigned words, const struct buff
 	}
 }
 
+#define STREAM_FRAMES 8 /* written with none read between them */
+
+/*
+ * Bytes for each frame, of that many to stage. Shorter frames let the receiver start sooner, which
+ * gains nothing where swap makes them quick to write, or in the midst of a stream.
+ */
+static inline size_t fragment_size(const struct link *link, const struct buffer *buffer, size_t len)
+{
+	return len <= 2 * BLOCK_SIZE && !buffer_is_on_device(buffer) && !link->swap.owned &&
+			       link->tx.burst < STREAM_FRAMES
+		       ? BLOCK_SIZE / 2
+		       : BLOCK_SIZE;
+}
+
 /* A buffer on its way into frames that have nothing between them. */
 struct fragments {
 	const struct buffer *buffer;

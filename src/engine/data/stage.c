@@ -1,6 +1,7 @@
 #include "engine/data/stage.h"
 
 #include "base/sys.h"
+#include "link/link.h"
 
 enum {
 	SAMPLE_SIZE = 128 * CLT_KIB,
@@ -9,6 +10,7 @@ enum {
 };
 
 _Static_assert((int)COPY_WAYS <= (int)TUNER_MOST_WAYS, "one tuner chooses among them");
+_Static_assert(STAGE_MEASURED_SIZE == MOST_PREPARED + 1, "a link claims the lines of shorter ones");
 
 /* A packer stores in its own way, so for another its bytes pass through the nearest cache. */
 static void pack_by(enum copy_way way, char *to, const struct buffer *buffer, size_t offset,
