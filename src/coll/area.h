@@ -58,17 +58,17 @@ struct member_head {
 
 struct acks {
 	_Atomic uint32_t taken[LANES];
-	_Atomic uint32_t has_declined; /* an offer; the ack that follows publishes this */
+	_Atomic uint32_t has_declined; /* an RTS; the ack that follows publishes this */
 };
 
 enum message_kind {
 	MESSAGE_LAST,
 	MESSAGE_HAS_MORE, /* the same piece goes on in the next message */
-	MESSAGE_OFFER,    /* a struct offer, in place of a whole piece */
+	MESSAGE_RTS,      /* a struct rts, in place of a whole piece */
 };
 
 /* Where a piece is in its sender's own memory. */
-struct offer {
+struct rts {
 	uint64_t address, len;
 };
 

@@ -179,7 +179,7 @@ CLT_INLINE void mailbox_take(struct coll_team *team, unsigned from, enum lane la
 		mailbox_ack(team, in);
 }
 
-/* Frees an offer, whose sender waits to hear of it. */
+/* Frees an RTS, whose sender waits to hear of it. */
 static inline void mailbox_answer(struct coll_team *team, unsigned from, bool declines)
 {
 	struct inbox *in = &team->peers[from].in[LANE_PAIR];

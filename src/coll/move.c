@@ -5,9 +5,9 @@
  * Nothing can deadlock: members take their peers in an order in which the two ends of a piece come
  * to it in the same turn, so the piece of the earliest turn always has both at work on it.
  *
- * A long piece may be offered instead, and its receiver then copies it from the sender's memory. A
- * receiver that cannot declines. When all its offers have been answered, a member goes through the
- * turns again for just the declined pieces, and from then on offers nothing.
+ * For a long piece a member may send an RTS, and the receiver then copies from its memory. A
+ * receiver that cannot declines. When each RTS has been answered, the member goes through the turns
+ * again for just the declined pieces, and from then on sends no RTS.
  */
 #include "coll/algorithms.h"
 #include "coll/mailbox.h"
@@ -120,44 +120,44 @@ CLT_INLINE bool replaces_pieces(const struct coll_call *call)
  * What goes to everyone is staged only once, which adds little to their own copies. In a crowd, the
  * kernel's slower copy pays only where one member would otherwise stage for all.
  */
-CLT_INLINE bool may_offer(const struct coll_team *team, const struct buffer *piece)
+CLT_INLINE bool may_send_rts(const struct coll_team *team, const struct buffer *piece)
 {
 	const struct coll_call *call = team->call;
 
-	return piece->len >= team->offer_floor && piece->count && !is_to_everyone(call) &&
+	return piece->len >= team->rts_floor && piece->count && !is_to_everyone(call) &&
 	       !replaces_pieces(call) &&
 	       (!team->is_crowded || call->kind == COLL_SCATTER ||
 		team->copy == ENGINE_COPY_DIRECT);
 }
 
-static CLT_NOINLINE bool offer_piece(struct coll_team *team, struct cursor *cursor)
+static CLT_NOINLINE bool send_rts(struct coll_team *team, struct cursor *cursor)
 {
-	struct offer offer = { (uintptr_t)cursor->piece.iov[0].iov_base, cursor->piece.len };
-	char *room = mailbox_claim(team, cursor->peer, sizeof(offer));
+	struct rts rts = { (uintptr_t)cursor->piece.iov[0].iov_base, cursor->piece.len };
+	char *room = mailbox_claim(team, cursor->peer, sizeof(rts));
 
 	if (!room)
 		return false;
-	*(struct offer *)room = offer;
-	mailbox_post(team, cursor->peer, sizeof(offer), MESSAGE_OFFER);
-	team->peers[cursor->peer].is_owed = team->move.has_offers = true;
+	*(struct rts *)room = rts;
+	mailbox_post(team, cursor->peer, sizeof(rts), MESSAGE_RTS);
+	team->peers[cursor->peer].is_owed = team->move.has_rts = true;
 	close_piece(cursor);
 	return true;
 }
 
-static CLT_NOINLINE void answer_offer(struct coll_team *team, struct cursor *cursor,
-				      const struct offer *shared)
+static CLT_NOINLINE void answer_rts(struct coll_team *team, struct cursor *cursor,
+				    const struct rts *shared)
 {
-	struct offer offer = *(const volatile struct offer *)shared;
+	struct rts rts = *(const volatile struct rts *)shared;
 	const struct buffer *piece = &cursor->piece;
 	bool declines;
 
-	team->was_truncated |= offer.len > piece->len;
-	offer.len = clt_min(offer.len, piece->len);
+	team->was_truncated |= rts.len > piece->len;
+	rts.len = clt_min(rts.len, piece->len);
 	declines = !piece->count || replaces_pieces(team->call) ||
-		   !team_read_member(team, cursor->peer, piece->iov[0].iov_base, offer);
+		   !team_read_member(team, cursor->peer, piece->iov[0].iov_base, rts);
 	mailbox_answer(team, cursor->peer, declines);
 	team->peers[cursor->peer].is_lacking = declines;
-	team->move.has_offers |= declines;
+	team->move.has_rts |= declines;
 	close_piece(cursor);
 }
 
@@ -170,8 +170,8 @@ CLT_INLINE bool send_some(struct coll_team *team)
 
 	if (!cursor->is_open && !open_piece(team, cursor, &team->call->send))
 		return false;
-	if (clt_unlikely(may_offer(team, &cursor->piece)))
-		return offer_piece(team, cursor);
+	if (clt_unlikely(may_send_rts(team, &cursor->piece)))
+		return send_rts(team, cursor);
 	left = cursor->piece.len - cursor->at;
 	len = clt_min(left, cursor->chunk);
 	room = mailbox_claim(team, cursor->peer, len);
@@ -210,8 +210,8 @@ CLT_INLINE bool receive_some(struct coll_team *team)
 			team->move.error = status;
 		return false;
 	}
-	if (clt_unlikely(message.kind == MESSAGE_OFFER)) {
-		answer_offer(team, cursor, (const struct offer *)message.bytes);
+	if (clt_unlikely(message.kind == MESSAGE_RTS)) {
+		answer_rts(team, cursor, (const struct rts *)message.bytes);
 		return true;
 	}
 	if (replaces_pieces(call) && !has_sent(&team->move, message.len))
@@ -285,9 +285,9 @@ static CLT_NOINLINE int await_answers(struct coll_team *team)
 			return -FI_EAGAIN;
 		peer->is_owed = atomic_load(&peer->acks->has_declined);
 		if (peer->is_owed)
-			team->offer_floor = SIZE_MAX;
+			team->rts_floor = SIZE_MAX;
 	}
-	state->has_offers = false;
+	state->has_rts = false;
 	state->sends_again = true;
 	set_turns(&state->send, 0, team->size);
 	set_turns(&state->receive, 0, team->size);
@@ -303,7 +303,7 @@ CLT_INLINE int status_of(struct coll_team *team)
 		return state->error;
 	if (state->send.is_open || state->receive.is_open)
 		return -FI_EAGAIN;
-	return clt_unlikely(state->has_offers) ? await_answers(team) : 0;
+	return clt_unlikely(state->has_rts) ? await_answers(team) : 0;
 }
 
 /* In a transpose, the own piece lies between the others' rows, so it had better keep up. */
@@ -373,7 +373,7 @@ int move_start(struct coll_team *team)
 	unsigned first = has_all ? 0 : call->root, end = has_all ? team->size : first + 1;
 	bool sends = !is_rooted(call) || has_all != (call->kind == COLL_GATHER);
 
-	state->has_offers = state->sends_again = false;
+	state->has_rts = state->sends_again = false;
 	state->error = 0;
 	set_turns(&state->send, first, sends && !is_to_everyone(call) ? end : 0);
 	if (sends && is_to_everyone(call))

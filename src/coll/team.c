@@ -13,8 +13,8 @@ enum {
 	PAIR_SLOTS_IN_ALL = 1024, /* of one member, unless that leaves a ring too few */
 	CHECK_EVERY_NS = 4000000,
 	/* From these on, a crowd's root would wait for room in staging at every other piece. */
-	CROWD_OFFER_MEMBERS = 16,
-	CROWD_OFFER_LEN = STAGING_SIZE / 4,
+	CROWD_RTS_MEMBERS = 16,
+	CROWD_RTS_LEN = STAGING_SIZE / 4,
 	LONGEST_READ = 1 << 30, /* the kernel cuts one of 2 GiB short */
 };
 
@@ -248,13 +248,13 @@ static unsigned count_cores(const struct coll_team *team)
 	return (unsigned)CPU_COUNT(&cores);
 }
 
-static size_t offer_floor(const struct coll_team *team)
+static size_t rts_floor(const struct coll_team *team)
 {
 	if (team->copy == ENGINE_COPY_STAGED)
 		return SIZE_MAX;
 	if (team->is_large || team->copy == ENGINE_COPY_DIRECT)
 		return COLL_STAGED_LIMIT + 1;
-	return team->size >= CROWD_OFFER_MEMBERS ? CROWD_OFFER_LEN : SIZE_MAX;
+	return team->size >= CROWD_RTS_MEMBERS ? CROWD_RTS_LEN : SIZE_MAX;
 }
 
 void coll_enable(struct coll_team *team, enum engine_copy copy)
@@ -264,7 +264,7 @@ void coll_enable(struct coll_team *team, enum engine_copy copy)
 	team->is_large = !team->is_crowded && team->size >= COLL_MANY_MEMBERS;
 	team->crowd.is_whole_host = head_of(team, 0)->is_whole_host;
 	team->copy = copy;
-	team->offer_floor = offer_floor(team);
+	team->rts_floor = rts_floor(team);
 }
 
 bool coll_is_crowded(const struct coll_team *team)
@@ -337,7 +337,7 @@ bool team_has_lost_member(struct coll_team *team)
  * A member that has left may have reused its buffer, and a dead one's ID may be another's. The
  * check after the read makes the bytes good, and the one before avoids reading that other process.
  */
-bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct offer offer)
+bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct rts rts)
 {
 	const struct member_head *head = head_of(team, member);
 	const struct process *ours = &team->head->process, *theirs = &head->process;
@@ -347,10 +347,10 @@ bool team_read_member(const struct coll_team *team, unsigned member, char *to, s
 	    theirs->namespace_inode != ours->namespace_inode ||
 	    clt_liveness_has_ended(&head->liveness))
 		return false;
-	for (size_t at = 0; at < offer.len; at += LONGEST_READ) {
-		size_t len = clt_min(offer.len - at, LONGEST_READ);
+	for (size_t at = 0; at < rts.len; at += LONGEST_READ) {
+		size_t len = clt_min(rts.len - at, LONGEST_READ);
 		struct iovec local = { to + at, len },
-			     remote = { (void *)(uintptr_t)(offer.address + at), len };
+			     remote = { (void *)(uintptr_t)(rts.address + at), len };
 
 		if (CLT_SYS(process_vm_readv(theirs->id, &local, 1, &remote, 1, 0)) != (long)len)
 			return false;

@@ -33,7 +33,7 @@ struct peer {
 	const char *staging;
 	const struct acks *acks; /* of our messages */
 	const char *message;     /* one that has arrived, and waits for the other operands */
-	/* In the present call, a piece has been offered to it, or we have declined one of its. */
+	/* In the present call, we have sent it an RTS, or we have declined one of its. */
 	bool is_owed, is_lacking;
 };
 
@@ -67,7 +67,7 @@ struct cursor {
 struct move_state {
 	struct cursor send, receive, own;
 	struct buffer own_target;
-	bool has_offers;  /* ours or others', which may leave pieces to send again */
+	bool has_rts;     /* ours or another's, which may leave pieces to send again */
 	bool sends_again; /* those that were declined */
 	int error;
 };
@@ -102,8 +102,8 @@ struct coll_team {
 	bool is_large; /* it has many members, with a core each */
 	bool has_news; /* a message or an ack, since sleepers were last woken */
 	enum engine_copy copy;
-	size_t offer_floor; /* the shortest piece that may be offered */
-	int error;          /* that has broken the team */
+	size_t rts_floor; /* the shortest piece that may have an RTS */
+	int error;        /* that has broken the team */
 	uint64_t finished;
 	struct member_head *head;
 	struct peer *peers;
@@ -149,6 +149,6 @@ static inline struct member_head *head_of(const struct coll_team *team, unsigned
 bool team_has_lost_member(struct coll_team *team);
 
 /* Copies from a member's own memory. False if that cannot be done, or the member has gone. */
-bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct offer offer);
+bool team_read_member(const struct coll_team *team, unsigned member, char *to, struct rts rts);
 
 #endif

@@ -341,7 +341,7 @@ static int fail_some_reads(const char *call)
 	return strstr(call, "process_vm_readv") && ++reads % reads_between_faults == 0 ? EPERM : 0;
 }
 
-/* A member stops offering after its first decline, so each new team has only a few calls. */
+/* A member sends no RTS after its first decline, so each new team has only a few calls. */
 static void declined_pieces_are_staged(void **state)
 {
 	clt_fault_hook = fail_some_reads;

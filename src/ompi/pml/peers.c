@@ -31,7 +31,7 @@ static char key_for_this_job[32] = FIRST_KEY, key_for_other_jobs[] = FIRST_KEY;
 static struct {
 	struct clt_lock lock;
 	struct clt_table by_name, by_addr;
-	fi_addr_t strangers; /* processes of other jobs, whose numbers follow this job's ranks */
+	fi_addr_t of_other_jobs; /* their numbers follow this job's ranks */
 } peers = { .lock.needed = true };
 
 static struct card own_card(void)
@@ -120,8 +120,9 @@ static struct peer *insert(const ompi_proc_t *proc, const struct card *card)
 	    !clt_table_reserve(&peers.by_addr, peers.by_addr.count + 1) &&
 	    (peer = clt_alloc_raw(sizeof(*peer)))) {
 		peer->card = *card;
-		peer->addr = is_of_this_job(proc) ? proc->super.proc_name.vpid
-						  : ompi_process_info.num_procs + peers.strangers++;
+		peer->addr = is_of_this_job(proc)
+				     ? proc->super.proc_name.vpid
+				     : ompi_process_info.num_procs + peers.of_other_jobs++;
 		clt_table_set(&peers.by_name, name, peer);
 		clt_table_set(&peers.by_addr, peer->addr, peer);
 	}
@@ -251,7 +252,7 @@ void peers_forget_all(void)
 		free(peer);
 	clt_table_clear(&peers.by_name);
 	clt_table_clear(&peers.by_addr);
-	peers.strangers = 0;
+	peers.of_other_jobs = 0;
 }
 
 static int look_up(struct av_ops *av_ops, fi_addr_t addr, struct address *address)
