@@ -104,12 +104,12 @@ void refill(void *memory, size_t len, uint64_t seed)
 
 void expect_in(const void *memory, size_t len, uint64_t seed)
 {
-	char *bytes = malloc(len + GUARD);
+	char *bytes = blank_new(len);
 
 	memory_copy(bytes, memory, len + GUARD);
 	expect_payload(bytes, len, seed);
 	expect_blank(bytes + len, GUARD);
-	free(bytes);
+	free_buffers();
 }
 
 void send_from(struct endpoint *self, void *memory, size_t len, uint64_t tag)

@@ -144,7 +144,7 @@ static void a_handle_that_does_not_open_is_staged_and_tried_again(void **state)
 	assert_soon((give(SEND), usleep(20000), opens()));
 }
 
-/* Answers the CTS of a send or of a read, and takes its buffer back before the parent has copied.
+/* Answers the CTS of a send or of a read, and takes its buffer back while the parent copies.
  */
 static void answer_and_withdraw(struct endpoint *self, struct process *parent)
 {
@@ -156,9 +156,7 @@ static void answer_and_withdraw(struct endpoint *self, struct process *parent)
 	hear(parent, &sends, sizeof(sends));
 	if (sends)
 		POST(try_send(self, memory, LONG, 1, FI_COMPLETION));
-	cue(parent);
-	while (!stand_in_count().exports)
-		progress();
+	await_cue(parent);
 	if (sends)
 		endpoint_close(self);
 	else
@@ -168,23 +166,26 @@ static void answer_and_withdraw(struct endpoint *self, struct process *parent)
 	await_cue(parent);
 }
 
+static void have_it_withdrawn(void)
+{
+	pair.self->paused = true;
+	cue(pair.child);
+	await_cue(pair.child);
+	pair.self->paused = false;
+}
+
 static void expect_failure_once_withdrawn(bool sends)
 {
 	char *memory = blank_in(ON_DEVICE, LONG);
-	struct process *child;
-	struct endpoint *self = start_peer(answer_and_withdraw, &child);
+	struct endpoint *self = pair.self = start_peer(answer_and_withdraw, &pair.child);
 
 	receive_in(self, ON_HOST, STAGED, 1);
-	tell(child, &sends, sizeof(sends));
-	await_cue(child);
-	progress(); /* stores the RTS, so that the receive sends its CTS at once */
-	self->paused = true;
+	tell(pair.child, &sends, sizeof(sends));
+	stand_in_before_wait(have_it_withdrawn);
 	if (sends)
 		POST(try_receive(self, FI_ADDR_UNSPEC, memory, LONG, 1, 0, FI_COMPLETION));
 	else
 		post_read(self, memory, LONG, 0, KEY);
-	await_cue(child);
-	self->paused = false;
 	assert_int_not_equal(await_event(sends ? self->rx : self->tx).entry.err, 0);
 }
 

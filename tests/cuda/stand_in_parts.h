@@ -48,7 +48,7 @@ int *stand_in_context(void);
 bool stand_in_is_device_address(uintptr_t addr);
 struct piece *stand_in_piece_in(uintptr_t addr, size_t len);
 struct piece *stand_in_piece_number(size_t index); /* NULL past the last */
-int stand_in_place(uint32_t made_by, uintptr_t *addr, size_t len);
+int stand_in_place(uint32_t id, uintptr_t *addr, size_t len);
 void stand_in_drop(struct piece *piece);
 uint64_t stand_in_table_offset(uintptr_t addr);
 void stand_in_finish_frees(void);

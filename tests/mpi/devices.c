@@ -197,11 +197,13 @@ static bool open_mpi_knows_cuda(void)
 /* Ranks differ in where their buffers are, and rounds go on until the communicator has its area. */
 static void collectives(void)
 {
-	int sum = ranks * (ranks - 1) / 2, all = ranks * COUNT, counts[8];
+	int sum = ranks * (ranks - 1) / 2, all = ranks * COUNT, counts[8], starts[8];
 	bool knows_cuda = open_mpi_knows_cuda();
 
-	for (int i = 0; i < ranks; i++)
+	for (int i = 0; i < ranks; i++) {
 		counts[i] = COUNT;
+		starts[i] = i * COUNT;
+	}
 	for (int round = 0; round < 12; round++) {
 		enum kind kind = (rank + round) % 2 ? ON_DEVICE : ON_HOST;
 		int *own = ints_in(kind, all, rank, 1), *result;
@@ -219,7 +221,7 @@ static void collectives(void)
 			memory_free(own);
 			own = ints_in(kind, COUNT, rank * COUNT, 1);
 			result = ints_in(kind, all, 0, 0);
-			MPI_Allgather(own, COUNT, MPI_INT, result, COUNT, MPI_INT, WORLD);
+			MPI_Allgatherv(own, COUNT, MPI_INT, result, counts, starts, MPI_INT, WORLD);
 			check_ints(result, all, 0, 1);
 		}
 		memory_free(own);

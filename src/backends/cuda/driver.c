@@ -12,7 +12,6 @@ struct cuda_tools cupti;
 struct symbol {
 	const char *name;
 	void *slot;
-	bool is_optional;
 };
 
 struct library {
@@ -53,7 +52,7 @@ static struct library driver_library = {
 		     { "cuIpcGetMemHandle", &cuda.get_handle },
 		     { "cuIpcOpenMemHandle_v2", &cuda.open_handle },
 		     { "cuIpcCloseMemHandle", &cuda.close_handle },
-		     { "cuMemcpyBatchAsync_v2", &cuda.copy_batch, .is_optional = true } },
+		     { "cuMemcpyBatchAsync_v2", &cuda.copy_batch } },
 };
 
 static struct library tools_library = {
@@ -85,7 +84,7 @@ static bool resolve(const struct library *library, bool may_load)
 	for (const struct symbol *symbol = library->symbols; symbol->name; symbol++) {
 		void *function = handle ? dlsym(handle, symbol->name) : NULL;
 
-		if (!function && !symbol->is_optional) {
+		if (!function && symbol->slot != &cuda.copy_batch) {
 			clt_warn("cannot load %s: %s", library->files[0], dlerror());
 			return false;
 		}

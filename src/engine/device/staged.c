@@ -286,7 +286,7 @@ int device_gather(void *to, const struct buffer *from)
 	for (size_t len; (len = clt_min(from->len - at, DEVICE_CHUNK)); at += len) {
 		if (!device_fetch(&device, at, len))
 			break;
-		pack(&device.packer, at, (char *)to + at, len);
+		buffer_gather((char *)to + at, &buffer, at, len);
 	}
 	return device_close(&device) && at == from->len ? 0 : -EIO;
 }

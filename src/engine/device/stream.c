@@ -169,10 +169,12 @@ static struct device_stream *add(void *context, int ordinal)
 					  .ordinal = ordinal,
 					  .lock = PTHREAD_MUTEX_INITIALIZER,
 					  .upload_end = DEVICE_CHUNK };
-	if (start(stream))
-		return streams = stream;
-	free(stream);
-	return NULL;
+	if (!start(stream)) {
+		free(stream);
+		return NULL;
+	}
+	streams = stream;
+	return stream;
 }
 
 struct device_stream *stream_for(void *context, int ordinal)

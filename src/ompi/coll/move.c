@@ -328,9 +328,6 @@ int module_allgatherv(const void *from, int send_count, ompi_datatype_t *send_ty
 		return MPI_SUCCESS;
 	if (has_area_for_pieces(module, 0, true))
 		return allgather(module, SINGLE(from, send_count, send_type), all);
-	if (module->has_hmem)
-		return PASS_ON(module, allgatherv, from, send_count, send_type, to, counts, starts,
-			       type, comm);
 	own = piece_of(all, (unsigned)ompi_comm_rank(comm));
 	if (from != MPI_IN_PLACE)
 		error = ompi_datatype_sndrcv(from, send_count, send_type, (void *)own.base,
