@@ -47,7 +47,7 @@ static struct library driver_library = {
 		     { "cuEventSynchronize", &cuda.event_wait },
 		     { "cuDevicePrimaryCtxRetain", &cuda.primary_context },
 		     { "cuCtxGetFlags", &cuda.context_flags },
-		     { "cuCtxSetFlags", &cuda.set_context_flags, .is_optional = true },
+		     { "cuCtxSetFlags", &cuda.set_context_flags },
 		     { "cuPointerSetAttribute", &cuda.set_pointer_attribute },
 		     { "cuIpcGetMemHandle", &cuda.get_handle },
 		     { "cuIpcOpenMemHandle_v2", &cuda.open_handle },
@@ -72,6 +72,12 @@ static void *open_first(const struct library *library, int flags)
 	return handle;
 }
 
+/* Older drivers lack these. */
+static bool is_optional(const struct symbol *symbol)
+{
+	return symbol->slot == &cuda.copy_batch || symbol->slot == &cuda.set_context_flags;
+}
+
 /* The version that the program has loaded comes before the newest. */
 static bool resolve(const struct library *library, bool may_load)
 {
@@ -84,7 +90,7 @@ static bool resolve(const struct library *library, bool may_load)
 	for (const struct symbol *symbol = library->symbols; symbol->name; symbol++) {
 		void *function = handle ? dlsym(handle, symbol->name) : NULL;
 
-		if (!function && symbol->slot != &cuda.copy_batch) {
+		if (!function && !is_optional(symbol)) {
 			clt_warn("cannot load %s: %s", library->files[0], dlerror());
 			return false;
 		}
