@@ -378,16 +378,23 @@ CLT_INLINE const struct completion *take_completion(struct engine *engine, struc
 	return completion;
 }
 
-size_t engine_deliver(struct engine *engine)
+static CLT_NOINLINE size_t deliver_some(struct engine *engine, size_t most)
 {
-	/* What the callbacks themselves complete waits for the next call. */
-	size_t most = completions_count(&engine->for_callback), count = 0;
+	size_t count = 0;
 	const struct completion *completion;
 	struct completion copy;
 
 	for (; count < most && (completion = take_completion(engine, &copy)); count++)
 		engine->complete(completion);
 	return count;
+}
+
+/* What the callbacks themselves complete waits for the next call. */
+size_t engine_deliver(struct engine *engine)
+{
+	size_t most = completions_count(&engine->for_callback);
+
+	return clt_unlikely(most) ? deliver_some(engine, most) : 0;
 }
 
 size_t engine_poll(struct engine *engine)

@@ -14,7 +14,7 @@ static inline struct route *route_slot(struct engine *engine, fi_addr_t addr)
 static inline bool route_is_for(const struct engine *engine, const struct route *route,
 				fi_addr_t addr)
 {
-	return route->addr == addr && route->version == av_version(engine);
+	return clt_likely(route->addr == addr) && clt_likely(route->version == av_version(engine));
 }
 
 /* With any of these, a request leaves its fast path. */

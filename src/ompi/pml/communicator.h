@@ -48,12 +48,21 @@ CLT_INLINE void address_send(struct request *request, const ompi_communicator_t 
 CLT_INLINE bool address_receive(struct request *request, ompi_communicator_t *comm, int source,
 				int tag)
 {
-	request->addr = source == MPI_ANY_SOURCE ? FI_ADDR_UNSPEC : communicator_addr(comm, source);
-	request->tag = comm->c_pml_comm->tag_base | (tag == MPI_ANY_TAG ? 0 : (uint32_t)tag);
-	request->ignore = tag == MPI_ANY_TAG ? INT32_MAX : 0;
+	request->addr = FI_ADDR_UNSPEC;
+	if (clt_likely(source != MPI_ANY_SOURCE)) {
+		request->addr = communicator_addr(comm, source);
+		if (clt_unlikely(request->addr == FI_ADDR_NOTAVAIL))
+			return false;
+	}
+	request->tag = comm->c_pml_comm->tag_base;
+	request->ignore = 0;
+	if (clt_likely(tag != MPI_ANY_TAG))
+		request->tag |= (uint32_t)tag;
+	else
+		request->ignore = INT32_MAX;
 	request->data = 0;
 	request->flags = FI_TAGGED | FI_COMPLETION;
-	return source == MPI_ANY_SOURCE || request->addr != FI_ADDR_NOTAVAIL;
+	return true;
 }
 
 #endif

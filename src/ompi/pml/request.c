@@ -127,9 +127,10 @@ static CLT_NOINLINE void finish_badly(struct pml_request *request, int error, si
 /* Whether the program alone will look at it next, and no thread sleeps on it. */
 static bool ends_plainly(const struct pml_request *request)
 {
-	return !pml.has_threads && request->holds < HOLDS_WALK && !request->ompi.req_complete_cb &&
-	       request->ompi.req_complete == REQUEST_PENDING &&
-	       atomic_load_explicit(&request->users, memory_order_relaxed) == 2;
+	return clt_likely(!pml.has_threads) && clt_likely(request->holds < HOLDS_WALK) &&
+	       clt_likely(!request->ompi.req_complete_cb) &&
+	       clt_likely(request->ompi.req_complete == REQUEST_PENDING) &&
+	       clt_likely(atomic_load_explicit(&request->users, memory_order_relaxed) == 2);
 }
 
 void request_complete(const struct completion *completion)
@@ -139,7 +140,7 @@ void request_complete(const struct completion *completion)
 	/* Only a message that was being discarded has none. */
 	if (clt_unlikely(!request))
 		return;
-	if (completion->entry.flags & FI_REMOTE_CQ_DATA)
+	if (clt_likely(completion->entry.flags & FI_REMOTE_CQ_DATA))
 		status_describe(&request->ompi.req_status, completion);
 	if (clt_unlikely(completion->error)) {
 		finish_badly(request, completion->error, completion->overflow);

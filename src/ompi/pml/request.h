@@ -165,11 +165,11 @@ CLT_NOINLINE void request_let_go_of_type(struct pml_request *request);
 
 CLT_INLINE void request_release(struct pml_request *request)
 {
-	if (request_add_users(request, -1))
+	if (clt_unlikely(request_add_users(request, -1)))
 		return;
 	if (clt_unlikely(request->holds & HOLDS_TYPE))
 		request_let_go_of_type(request);
-	if (request->holds & HOLDS_COMM)
+	if (clt_likely(request->holds & HOLDS_COMM))
 		OBJ_RELEASE(request->ompi.req_mpi_object.comm);
 	OMPI_REQUEST_FINI(&request->ompi);
 	clt_lock(&requests.lock);

@@ -16,9 +16,9 @@ CLT_INLINE bool try_wait(ompi_request_t **handle, ompi_status_public_t *status, 
 	ompi_request_t *request = *handle;
 	bool is_empty = request == &ompi_request_empty;
 
-	if (!is_empty && request->req_type != OMPI_REQUEST_PML)
+	if (clt_unlikely(request->req_type != OMPI_REQUEST_PML && !is_empty))
 		return false;
-	while (!REQUEST_COMPLETE(request)) {
+	while (clt_unlikely(!REQUEST_COMPLETE(request))) {
 		if (*turns == PML_SHORT_WAIT_TURNS)
 			return false;
 		pml_wait_turn(turns);
@@ -27,12 +27,12 @@ CLT_INLINE bool try_wait(ompi_request_t **handle, ompi_status_public_t *status, 
 	if (clt_unlikely(request->req_status.MPI_ERROR ||
 			 request->req_state != OMPI_REQUEST_ACTIVE))
 		return false;
-	if (status != MPI_STATUS_IGNORE) {
+	if (clt_unlikely(status != MPI_STATUS_IGNORE)) {
 		status_copy(status, &request->req_status);
 		if (sets_error)
 			status->MPI_ERROR = MPI_SUCCESS;
 	}
-	if (request->req_persistent) {
+	if (clt_unlikely(request->req_persistent)) {
 		request->req_state = OMPI_REQUEST_INACTIVE;
 		return true;
 	}
@@ -54,7 +54,7 @@ static int wait_all(size_t count, ompi_request_t **all, ompi_status_public_t *st
 	unsigned turns = 0;
 
 	for (; count && try_wait(all, statuses, true, &turns); count--, all++)
-		if (statuses != MPI_STATUSES_IGNORE)
+		if (clt_unlikely(statuses != MPI_STATUSES_IGNORE))
 			statuses++;
 	return count ? theirs.req_wait_all(count, all, statuses) : OMPI_SUCCESS;
 }
