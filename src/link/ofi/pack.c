@@ -9,6 +9,7 @@ enum {
 	STAGED_WEIGHT = 16,
 	MOST_RECORDS_SIZE = 60 * CLT_KIB, /* more would only keep the receiver waiting */
 	FEWEST_REST_BLOCKS = 11,          /* copying fewer costs less than a second send */
+	FEWEST_IN_A_STREAM = 16,          /* there the copy overlaps the next message */
 };
 
 /* A packet being filled. Zero-copy payloads that are adjacent in memory make one run. */
@@ -166,6 +167,7 @@ static char *bare_block(const struct peer *peer, const struct ring_cursor *curso
 static struct inner_op *take_rest(struct peer *peer, struct packet_head *head, unsigned kind)
 {
 	struct ring_cursor cursor = peer->out.ring;
+	bool is_alone = cursor.sequence - side_credit(peer, FAR).consumed == 1;
 	char *start = bare_block(peer, &cursor, kind);
 	struct inner_op *rest = NULL;
 	size_t blocks = 0;
@@ -174,7 +176,7 @@ static struct inner_op *take_rest(struct peer *peer, struct packet_head *head, u
 	       bare_block(peer, &cursor, kind) == start + blocks * BLOCK_SIZE;
 	     blocks++)
 		cursor.sequence++;
-	if (blocks >= FEWEST_REST_BLOCKS)
+	if (blocks >= (is_alone ? FEWEST_REST_BLOCKS : FEWEST_IN_A_STREAM))
 		rest = rest_prepare_send(peer, head->sequence,
 					 (struct iovec){ start, blocks * BLOCK_SIZE });
 	if (!rest)
