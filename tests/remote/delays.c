@@ -152,7 +152,7 @@ int delay_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_short_timeout_spares_an_idle_link),
-		TEST_WITH(PASSING, a_transfer_may_outlast_the_timeout, speed_up_and_clean_up),
+		TEST_WITH(OVER_TCP, a_transfer_may_outlast_the_timeout, speed_up_and_clean_up),
 		TEST(peers_that_stop_in_mid_packet_delay_no_one_else),
 		TEST(a_wake_up_that_meets_a_shortage_is_only_late),
 	};

@@ -177,13 +177,19 @@ bool network_has(unsigned needs)
 			   : network_is("efa")   ? MADE_UP | LONG_NAMES
 						 : MADE_UP;
 
-	return !(needs & ~(offered | (network_is("roce") ? 0 : PASSING)));
+	return !(needs & ~(offered | (network_is("roce") ? 0 : OVER_TCP)));
+}
+
+/* In emulation, soft-RoCE can take a second to connect. */
+void shorten_host_timeout(void)
+{
+	setenv("FI_CLEAT_HOST_TIMEOUT", network_is("roce") ? "3" : "1", 1);
 }
 
 void hasten_deaths(void)
 {
 	if (network_has(RXM))
-		setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+		shorten_host_timeout();
 }
 
 /* A device fails a packet to a lost peer. ofi_rxm takes none once its connection has gone. */

@@ -27,7 +27,7 @@ static void a_packet_that_waits_for_a_dead_peer_fails(void **state)
 	fi_addr_t bystander;
 	char *buf;
 
-	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	shorten_host_timeout();
 	victim = child_on(AWAY, greet_and_idle);
 	other = child_on(THIRD, stand_by);
 	self = endpoint_open(NULL);
@@ -77,7 +77,7 @@ static void send_in_part(struct process *parent)
 /* The survivor closes its endpoint too. */
 static void either_end_survives_a_death_in_mid_transfer(void **state)
 {
-	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	shorten_host_timeout();
 	for (int victim = 0; victim < 2; victim++) {
 		struct process *ends[2] = { child_on(HOME, send_in_part),
 					    child_on(AWAY, receive_in_part) };

@@ -321,7 +321,7 @@ static void a_host_that_is_cut_off_fails_only_its_own_operations(void **state)
 	fi_addr_t bystander;
 	char *awaited;
 
-	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	shorten_host_timeout();
 	self = endpoint_open(NULL);
 	bystander = meet(self, other);
 	meet(self, victim);
@@ -339,7 +339,7 @@ static void lose_a_send(void (*send)(struct process *parent))
 	hear(child, &receiver, sizeof(receiver));
 	has_met = true;
 	closes = false;
-	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	shorten_host_timeout();
 	output_capture();
 	sender = child_on(HOME, send);
 	await_cue(sender);
@@ -438,7 +438,7 @@ static void a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused(void
 	struct event event;
 	pid_t heir;
 
-	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	shorten_host_timeout();
 	child = child_on(AWAY, greet_fork_and_idle);
 	self = open_towards(child, NULL);
 	greet(self);
@@ -455,7 +455,7 @@ static void a_receive_for_a_peer_that_died_unmet_fails_in_the_end(void **state)
 	struct process *child = child_on(AWAY, open_and_idle);
 	struct endpoint *self;
 
-	setenv("FI_CLEAT_HOST_TIMEOUT", "1", 1);
+	shorten_host_timeout();
 	self = open_towards(child, NULL);
 	child_kill(child);
 	output_capture();
@@ -481,7 +481,8 @@ int pause_tests(void)
 		TEST(every_domain_answers_while_an_exit_waits),
 		TEST(a_close_takes_a_receive_back_from_a_paused_sender),
 		TEST(a_receive_for_a_peer_that_died_unmet_fails_in_the_end),
-		TEST(a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused),
+		TEST_NEEDING(OVER_TCP,
+			     a_dead_peer_whose_child_has_its_sockets_is_not_taken_for_paused),
 	};
 
 	return cmocka_run_group_tests_name("pauses", tests, NULL, NULL);

@@ -19,7 +19,7 @@ enum {
 	RXM = 8,         /* it is verbs under ofi_rxm */
 	MADE_UP = 16,    /* it is a stand-in, whose devices the test can choose */
 	LONG_NAMES = 32, /* they have room to show the device */
-	PASSING = 64,    /* a peer is heard during a long transfer, which one queue pair prevents */
+	OVER_TCP = 64,   /* it is tcp or a stand-in, and so has no queue pairs */
 };
 
 struct test {
@@ -95,7 +95,8 @@ void swap_names(struct process *children[2]);
 bool network_is(const char *name);
 bool network_has(unsigned needs);
 
-/* Before an endpoint opens. Under ofi_rxm only time tells of a death, so this makes it short. */
+/* Before an endpoint opens. The second does so only under ofi_rxm, where time tells of a death. */
+void shorten_host_timeout(void);
 void hasten_deaths(void);
 
 /* For an operation with a lost peer. Only tcp always tells why it was lost. */

@@ -140,7 +140,9 @@ static struct fi_info *look_up(const struct query *query)
 			   FI_MR_ENDPOINT,
 	};
 	struct fi_fabric_attr fabric = { .prov_name = (char *)query->provider };
-	const struct fi_info hints = { .caps = FI_MSG | FI_TAGGED,
+	/* Otherwise efa opens libfabric's shm too, with its file and its signal handlers. */
+	uint64_t reach = strcasecmp(query->provider, "efa") ? 0 : FI_REMOTE_COMM;
+	const struct fi_info hints = { .caps = FI_MSG | FI_TAGGED | reach,
 				       .mode = FI_CONTEXT | FI_CONTEXT2,
 				       .tx_attr = &tx,
 				       .rx_attr = &rx,

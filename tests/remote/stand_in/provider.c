@@ -30,6 +30,7 @@ static const struct network networks[] = {
 	  .longest_eager = 16 * CLT_KIB,
 	  .longest_packet = SIZE_MAX },
 	{ .name = "efa",
+	  .opens_shm = true,
 	  .addr_format = FI_ADDR_EFA,
 	  .name_size = 32,
 	  .iov_limit = 4,
@@ -380,6 +381,9 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 	if (!wanted || strcmp(wanted, network->name) != 0 || !*device ||
 	    network->mr_mode & ~hints->domain_attr->mr_mode)
 		return -FI_ENODATA;
+	require(!network->opens_shm ||
+			(hints->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM)) == FI_REMOTE_COMM,
+		"ask only for other hosts");
 	tcp = find_tcp();
 	for (size_t len; (len = strcspn(device, " ")); device += len + !!device[len]) {
 		if (network->is_under_rxm) {

@@ -27,6 +27,7 @@ enum {
 struct network {
 	const char *name;
 	bool is_under_rxm;
+	bool opens_shm; /* unless it is asked only for other hosts */
 	uint32_t addr_format;
 	size_t name_size, iov_limit, inject_size;
 	uint64_t tag_format;
