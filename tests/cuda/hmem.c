@@ -17,6 +17,7 @@ const size_t lengths[LENGTHS] = { 0,
 				  AROUND(256 * CLT_KIB),
 				  AROUND(512 * CLT_KIB),
 				  CLT_MIB + 1,
+				  AROUND(2 * CLT_MIB),
 				  LONGEST };
 
 const struct options with_hmem = { .caps = FI_HMEM | ONE_SIDED };

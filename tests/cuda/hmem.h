@@ -16,7 +16,7 @@ enum {
 };
 
 /* The lengths at which a way to move bytes ends, on a host or between hosts, and the next ones. */
-#define LENGTHS 20
+#define LENGTHS 22
 extern const size_t lengths[LENGTHS];
 #define LONGEST (3 * CLT_MIB + 1)
 

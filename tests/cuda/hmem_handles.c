@@ -199,6 +199,42 @@ static void a_region_that_closed_is_not_read(void **state)
 	expect_failure_once_withdrawn(false);
 }
 
+static void land_slowly(void)
+{
+	usleep(100000); /* long enough for the reader, if it has the handle by now */
+}
+
+/* Meets the message and the read in one round of progress. */
+static void receive_in_a_region(struct endpoint *self, struct process *parent)
+{
+	char *memory = blank_in(ON_DEVICE, LONG);
+	enum order order;
+
+	region_open(self, memory, LONG, ANY_ACCESS, KEY);
+	receive_in(self, ON_HOST, STAGED, 1);
+	POST(try_receive(self, FI_ADDR_UNSPEC, memory, STAGED, 2, 0, FI_COMPLETION));
+	stand_in_before_wait(land_slowly);
+	cue(parent);
+	idle_until_order(parent, &order);
+	await_cue(parent);
+}
+
+static void a_read_by_handle_follows_a_message_to_the_same_memory(void **state)
+{
+	char *message = message_in(ON_HOST, STAGED, 2), *result = blank_in(ON_DEVICE, LONG);
+	unsigned opens_before = stand_in_count().opens;
+	struct endpoint *self = start_peer(receive_in_a_region, &pair.child);
+
+	send_and_wait(self, STAGED, 1);
+	await_cue(pair.child);
+	POST(fi_tinject(self->ep, message, STAGED, self->peer, 2));
+	post_read(self, result, LONG, 0, KEY);
+	tell(pair.child, &(enum order){ SEND }, sizeof(enum order));
+	expect_done(self->tx, result);
+	assert_int_equal(stand_in_count().opens, opens_before + 1);
+	expect_in(result, STAGED, 2);
+}
+
 int handle_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -211,6 +247,7 @@ int handle_tests(void)
 		TEST(a_handle_that_does_not_open_is_staged_and_tried_again),
 		TEST(a_send_whose_endpoint_closed_is_not_received),
 		TEST(a_region_that_closed_is_not_read),
+		TEST(a_read_by_handle_follows_a_message_to_the_same_memory),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

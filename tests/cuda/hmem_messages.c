@@ -18,7 +18,7 @@ static void for_each_case(void (*step)(struct endpoint *self, enum kind from, en
 	for (size_t i = 0; i < LENGTHS; i++)
 		for (enum kind from = 0; from < KINDS; from++)
 			for (enum kind to = 0; to < KINDS; to++)
-				if ((from != IN_POOL && to != IN_POOL) || i % 6 == 1)
+				if ((from != IN_POOL && to != IN_POOL) || i % 5 == 1)
 					step(self, from, to, lengths[i], ++tag);
 }
 
@@ -105,6 +105,31 @@ static void vectors_mix_host_and_device_memory(void **state)
 	memory_copy(got, to[0], 2 * part);
 	memory_copy(got + 2 * part, to[1], part);
 	expect_payload(got, len, 1);
+}
+
+static void managed_memory_and_a_range_of_two_mappings(void **state)
+{
+	const size_t mapping = 2 * CLT_MIB;
+	uintptr_t managed, range;
+	struct endpoint *a, *b;
+
+	assert_ok(cuMemAllocManaged(&managed, LONG + GUARD, 1));
+	assert_ok(cuMemAddressReserve(&range, 2 * mapping, 0, 0, 0));
+	assert_ok(cuMemMap(range, mapping, 0, 0, 0) || cuMemMap(range + mapping, mapping, 0, 0, 0));
+	open_linked_pair(&a, &b);
+	for (uint64_t tag = 0; tag < 4; tag++) {
+		size_t len = tag < 2 ? STAGED : LONG;
+		char *ends[] = { (char *)managed, (char *)range + mapping - len / 2 };
+		char *from = ends[tag % 2], *to = ends[!(tag % 2)];
+
+		memory_copy(to, blank_new(len), len + GUARD);
+		refill(from, len, tag);
+		POST(try_receive(b, FI_ADDR_UNSPEC, to, len, tag, 0, FI_COMPLETION));
+		send_from(a, from, len, tag);
+		expect_done(b->rx, to);
+		expect_in(to, len, tag);
+	}
+	assert_ok(cuMemFree_v2(managed) || cuMemUnmap(range, 2 * mapping));
 }
 
 static void injects_and_truncation(void **state)
@@ -454,6 +479,7 @@ int message_tests(void)
 	const struct CMUnitTest in_one_process[] = {
 		TEST(an_endpoint_sends_to_itself),
 		TEST(vectors_mix_host_and_device_memory),
+		TEST(managed_memory_and_a_range_of_two_mappings),
 		TEST(injects_and_truncation),
 		TEST(a_multi_receive_buffer_is_released_after_its_bytes),
 		TEST(delivery_means_that_the_bytes_are_in_device_memory),

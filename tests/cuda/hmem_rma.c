@@ -63,7 +63,7 @@ static void reads_and_writes_between_every_pair_of_memories(void **state)
 
 	for (size_t i = 0; i < LENGTHS; i++)
 		for (enum kind own = 0; own <= ON_DEVICE; own++)
-			for (enum kind peers = !own; peers < (i % 6 == 1 ? KINDS : IN_POOL);
+			for (enum kind peers = !own; peers < (i % 5 == 1 ? KINDS : IN_POOL);
 			     peers++)
 				read_and_write(self, child, own,
 					       (struct step){ peers, lengths[i] });

@@ -39,6 +39,9 @@ static bool put_export(struct channel *channel, const struct op *op)
 	    (!is_own_process(channel) &&
 	     !ipc_export(&channel->engine->device_ipc, link, from, &export)))
 		return false;
+	/* A read follows the messages before it, but the reader's stream does not follow ours. */
+	if (op->flags & OP_AT_TARGET && !stream_wait(from->stream, UINT64_MAX))
+		return false;
 	memcpy(link_payload(link, DATA_WORDS, sizeof(export)), &export, sizeof(export));
 	link_slot(link)->word[WORD_TICKET] = op->rndv.ticket;
 	link_publish(link, FRAME_EXPORT, 0, DATA_WORDS, sizeof(export));
