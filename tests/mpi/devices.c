@@ -11,6 +11,8 @@
 #define memory_new(kind, len) malloc(len)
 #define memory_free free
 #define memory_copy memcpy
+#define stand_in_fault() (void)0
+#define cuDevicePrimaryCtxReset_v2(device) 0
 #endif
 
 enum {
@@ -214,6 +216,9 @@ static void collectives(void)
 		result = ints_in(kind, COUNT, 0, 0);
 		MPI_Allreduce(own, result, COUNT, MPI_INT, MPI_SUM, WORLD);
 		check_ints(result, COUNT, sum, ranks);
+		result = ints_in(kind, COUNT, rank == round % ranks ? 0 : sum, ranks);
+		MPI_Reduce(own, result, COUNT, MPI_INT, MPI_SUM, round % ranks, WORLD);
+		check_ints(result, COUNT, sum, ranks);
 		if (knows_cuda) {
 			result = ints_in(kind, COUNT, 0, 0);
 			MPI_Reduce_scatter(own, result, counts, MPI_INT, MPI_SUM, WORLD);
@@ -270,6 +275,59 @@ static void windows(void)
 	access_window(rank ? ON_HOST : ON_DEVICE, 10000);
 }
 
+enum access {
+	PUT,
+	GET,
+	ADD,
+	ACCESSES
+};
+
+static bool access_fails(enum access access, int *own, int count, int target, MPI_Win window)
+{
+	int error;
+
+	MPI_Win_lock(MPI_LOCK_SHARED, target, 0, window);
+	if (access == PUT)
+		error = MPI_Put(own, count, MPI_INT, target, 0, count, MPI_INT, window);
+	else if (access == GET)
+		error = MPI_Get(own, count, MPI_INT, target, 0, count, MPI_INT, window);
+	else
+		error = MPI_Accumulate(own, count, MPI_INT, target, 0, count, MPI_INT, MPI_SUM,
+				       window);
+	return MPI_Win_unlock(target, window) || error;
+}
+
+/* The first rank's device fails. The origin must hear of it, and no host memory may change. */
+static void a_failed_copy_fails_its_access_until_a_reset(void)
+{
+	const int count = 10 * COUNT; /* long enough for a message of its own */
+	enum kind kind = rank ? ON_HOST : ON_DEVICE;
+	int *exposed = ints_in(kind, count, 1, 1), *own = ints_in(kind, count, 2, 1);
+	MPI_Win window;
+
+	MPI_Win_create(exposed, count * (MPI_Aint)sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD,
+		       &window);
+	MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+	if (!rank)
+		stand_in_fault();
+	MPI_Barrier(WORLD);
+	for (enum access access = 0; access < ACCESSES; access++) {
+		name_step(access);
+		CHECK(access_fails(access, own, 10, 0, window));
+		CHECK(rank || access_fails(access, own, 10, 1, window));
+	}
+	if (rank)
+		CHECK(access_fails(PUT, own, count, 0, window));
+	MPI_Win_free(&window);
+	if (rank) {
+		check_ints(exposed, count, 1, 1);
+		check_ints(own, count, 2, 1);
+	} else {
+		CHECK(!cuDevicePrimaryCtxReset_v2(0));
+	}
+	windows();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct mpi_case cases[] = {
@@ -278,6 +336,7 @@ int main(int argc, char **argv)
 		CASE(datatypes_with_gaps),
 		CASE(collectives),
 		CASE(windows),
+		CASE(a_failed_copy_fails_its_access_until_a_reset),
 	};
 
 #ifndef WITHOUT_CUDA

@@ -65,34 +65,37 @@ static inline struct run osc_cursor_skip(struct osc_cursor *cursor, size_t len)
 	return (struct run){ cursor->next - len, len, 1, 0 };
 }
 
-static inline void osc_cursor_move_hmem(struct osc_cursor *cursor, char *packed, size_t len,
+static inline bool osc_cursor_move_hmem(struct osc_cursor *cursor, char *packed, size_t len,
 					bool write)
 {
 	struct buffer memory = { .len = len, .packer = &cursor->walk.packer };
 
 	if (!cursor->type)
 		memory = BUFFER_AT(osc_cursor_skip(cursor, len).at, len);
-	osc_device_move(&memory, packed, write);
+	return osc_device_move(&memory, packed, write);
 }
 
-static inline void osc_cursor_read(struct osc_cursor *cursor, char *to, size_t len)
+/* Both give false if a copy from or to a device fails. */
+static inline bool osc_cursor_read(struct osc_cursor *cursor, char *to, size_t len)
 {
 	if (clt_unlikely(pml.hmem))
-		osc_cursor_move_hmem(cursor, to, len, false);
-	else if (cursor->type)
+		return osc_cursor_move_hmem(cursor, to, len, false);
+	if (cursor->type)
 		cursor->walk.packer.pack(&cursor->walk.packer, 0, to, len);
 	else
 		memmove(to, (char *)osc_cursor_skip(cursor, len).at, len);
+	return true;
 }
 
-static inline void osc_cursor_write(struct osc_cursor *cursor, const char *from, size_t len)
+static inline bool osc_cursor_write(struct osc_cursor *cursor, const char *from, size_t len)
 {
 	if (clt_unlikely(pml.hmem))
-		osc_cursor_move_hmem(cursor, (char *)from, len, true);
-	else if (cursor->type)
+		return osc_cursor_move_hmem(cursor, (char *)from, len, true);
+	if (cursor->type)
 		cursor->walk.packer.unpack(&cursor->walk.packer, 0, from, len);
 	else
 		memmove((char *)osc_cursor_skip(cursor, len).at, from, len);
+	return true;
 }
 
 #endif

@@ -4,18 +4,15 @@
 
 #include "ompi/pml/datatype.h"
 
-/* 0 until a copy has failed. Every later call on a window then gives it. */
-extern atomic_int osc_device_error;
-
 static inline bool osc_is_on_device(const void *addr)
 {
 	return clt_unlikely(pml.hmem) && device_holds(&BUFFER_AT(addr, 1));
 }
 
-/* Copies between packed bytes and the program's memory, wherever that is. */
-void osc_device_move(const struct buffer *memory, char *packed, bool write);
+/* Copies between packed bytes and the program's memory, wherever that is. False if that fails. */
+bool osc_device_move(const struct buffer *memory, char *packed, bool write);
 
 /* The same for a run that is known to be on a device. */
-void osc_device_move_run(struct run run, char *packed, bool write);
+bool osc_device_move_run(struct run run, char *packed, bool write);
 
 #endif

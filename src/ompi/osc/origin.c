@@ -58,6 +58,14 @@ static void expect_reply(const struct operation *operation, size_t len)
 	operation->peer->owed += len;
 }
 
+static bool read_inputs(const struct operation *operation, struct osc_cursor *operand, char *to,
+			size_t len)
+{
+	return (!operation->operand.type || osc_cursor_read(operand, to, len)) &&
+	       (!operation->compare ||
+		osc_device_move(&BUFFER_AT(operation->compare, len), to + len, false));
+}
+
 static int append_access(const struct operation *operation, struct osc_cursor *operand,
 			 struct osc_cursor *target, size_t *left)
 {
@@ -76,11 +84,10 @@ static int append_access(const struct operation *operation, struct osc_cursor *o
 		return MPI_ERR_NO_MEM;
 	if (record.run_count)
 		memcpy(osc_record_runs(appended), runs, record.run_count * sizeof(*runs));
-	if (operation->operand.type)
-		osc_cursor_read(operand, osc_record_data(appended), record.len);
-	if (operation->compare)
-		osc_device_move(&BUFFER_AT(operation->compare, record.len),
-				osc_record_data(appended) + record.len, false);
+	if (!read_inputs(operation, operand, osc_record_data(appended), record.len)) {
+		osc_take_back(operation->peer, appended);
+		return MPI_ERR_BUFFER;
+	}
 	if (operation->pending)
 		expect_reply(operation, record.len);
 	/* A reply shows that the earlier records have been served too. */
@@ -123,7 +130,7 @@ static bool long_done(struct osc_message *message)
 	/* A target that refuses a get sends no bytes. */
 	if (message->len && message->request->req_status._ucount != message->len) {
 		message->pending->error = MPI_ERR_RMA_RANGE;
-		message->peer->out_of_range = true;
+		message->peer->access_error = MPI_ERR_RMA_RANGE;
 	}
 	osc_pending_release(message->peer, message->pending);
 	free(message);
@@ -199,18 +206,16 @@ static bool is_own_copy(const struct operation *operation)
 				  target_span(operation));
 }
 
-static void copy(struct osc_cursor *to, struct osc_cursor *from, size_t len)
+static bool copy(struct osc_cursor *to, struct osc_cursor *from, size_t len)
 {
 	char packed[16384];
 
-	if (!from->type && !osc_is_on_device((void *)from->next)) {
-		osc_cursor_write(to, (char *)osc_cursor_skip(from, len).at, len);
-		return;
-	}
-	for (size_t part; (part = clt_min(len, sizeof(packed))); len -= part) {
-		osc_cursor_read(from, packed, part);
-		osc_cursor_write(to, packed, part);
-	}
+	if (!from->type && !osc_is_on_device((void *)from->next))
+		return osc_cursor_write(to, (char *)osc_cursor_skip(from, len).at, len);
+	for (size_t part; (part = clt_min(len, sizeof(packed))); len -= part)
+		if (!osc_cursor_read(from, packed, part) || !osc_cursor_write(to, packed, part))
+			return false;
+	return true;
 }
 
 static int copy_at_own_rank(const struct operation *operation)
@@ -222,8 +227,8 @@ static int copy_at_own_rank(const struct operation *operation)
 
 	target.base = (void *)((uintptr_t)operation->peer->window->base + (uintptr_t)target.base);
 	error = open_both(&local, local_buffer(operation), &exposed, target);
-	if (!error)
-		copy(put ? &exposed : &local, put ? &local : &exposed, operation->len);
+	if (!error && !copy(put ? &exposed : &local, put ? &local : &exposed, operation->len))
+		error = MPI_ERR_BUFFER;
 	osc_cursor_close(&exposed);
 	osc_cursor_close(&local);
 	return error;

@@ -95,9 +95,11 @@ void osc_take_reply(struct osc_peer *peer, struct osc_record *reply)
 	}
 	if (!reply->has_data)
 		pending->error = MPI_ERR_RMA_RANGE;
-	else if (reply->len)
-		osc_cursor_write(&pending->result, osc_record_data(reply), reply->len);
-	peer->out_of_range |= reply->any_refused;
+	else if (reply->len &&
+		 !osc_cursor_write(&pending->result, osc_record_data(reply), reply->len))
+		pending->error = peer->access_error = MPI_ERR_BUFFER;
+	if (reply->any_refused)
+		peer->access_error = MPI_ERR_RMA_RANGE;
 	peer->owed -= reply->len;
 	pending->replies--;
 	end_if_done(peer, pending);

@@ -33,7 +33,7 @@ int osc_leave(int error)
 	entered = false;
 	if (opal_using_threads())
 		pthread_mutex_unlock(&lock);
-	return error ? error : osc_device_error;
+	return error;
 }
 
 CLT_NOINLINE void osc_turn(void)

@@ -136,6 +136,11 @@ struct osc_record *osc_append(struct osc_peer *peer, struct osc_record record)
 	return appended;
 }
 
+void osc_take_back(struct osc_peer *peer, const struct osc_record *last)
+{
+	peer->filling->len = (size_t)((const char *)last - peer->filling->records);
+}
+
 int osc_tell(struct osc_peer *peer, enum osc_kind kind, uint64_t serial)
 {
 	struct osc_record record = { .kind = kind, .serial = serial };
@@ -152,8 +157,8 @@ static bool reap(struct osc_message *message)
 		return false;
 	opal_atomic_rmb();
 	error = request->req_status.MPI_ERROR;
-	/* The data of a refused put meet an empty receive. */
-	if (error && error != MPI_ERR_TRUNCATE)
+	/* A long put's target answers whatever becomes of the data, or its origin would wait. */
+	if (error && error != MPI_ERR_TRUNCATE && !message->serial)
 		osc_lose_peer(message->peer, error);
 	if (!message->done(message))
 		return false;

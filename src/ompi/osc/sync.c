@@ -40,17 +40,18 @@ static int ask_for_flush(struct osc_peer *peer)
 static int await_pending(struct osc_peer *peer)
 {
 	uint64_t last = peer->window->last_serial;
-	bool out_of_range, waited = false;
+	bool waited = false;
+	int error;
 
 	for (; !TAILQ_EMPTY(&peer->pending) && TAILQ_FIRST(&peer->pending)->serial <= last;
 	     waited = true)
 		osc_turn();
-	out_of_range = peer->out_of_range;
-	peer->out_of_range = false;
+	error = peer->access_error;
+	peer->access_error = MPI_SUCCESS;
 	/* A lost peer fails only the calls that needed it. */
 	if (peer->error && (waited || peer->unflushed))
 		return peer->error;
-	return out_of_range ? MPI_ERR_RMA_RANGE : MPI_SUCCESS;
+	return error;
 }
 
 /* Makes progress even if there is nothing to wait for, as the program may be polling. */

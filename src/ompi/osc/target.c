@@ -32,8 +32,8 @@ static char *address_of(const struct osc_window *window, uint64_t offset)
 	return (char *)((uintptr_t)window->base + offset);
 }
 
-/* Copies between the record's runs and packed bytes. */
-CLT_INLINE void move_runs(const struct osc_window *window, const struct osc_record *record,
+/* Copies between the record's runs and packed bytes. False if a device's copy fails. */
+CLT_INLINE bool move_runs(const struct osc_window *window, const struct osc_record *record,
 			  char *packed, bool write)
 {
 	bool is_on_device = osc_is_on_device(address_of(window, run_at(record, 0).at));
@@ -42,24 +42,25 @@ CLT_INLINE void move_runs(const struct osc_window *window, const struct osc_reco
 		struct run run = run_at(record, i);
 
 		run.at += (uintptr_t)window->base;
-		if (is_on_device)
-			osc_device_move_run(run, packed, write);
-		else if (write)
+		if (!is_on_device && write)
 			run_unpack(packed, run);
-		else
+		else if (!is_on_device)
 			run_pack(packed, run);
+		else if (!osc_device_move_run(run, packed, write))
+			return false;
 		packed += run.count * run.size;
 	}
+	return true;
 }
 
-static void gather(const struct osc_window *window, const struct osc_record *record, char *to)
+static bool gather(const struct osc_window *window, const struct osc_record *record, char *to)
 {
-	move_runs(window, record, to, false);
+	return move_runs(window, record, to, false);
 }
 
-static void scatter(const struct osc_window *window, const struct osc_record *record, char *from)
+static bool scatter(const struct osc_window *window, const struct osc_record *record, char *from)
 {
-	move_runs(window, record, from, true);
+	return move_runs(window, record, from, true);
 }
 
 /* For pairs such as MPI_DOUBLE_INT, whose operations expect C's padding. */
@@ -80,7 +81,7 @@ static void reduce_padded(ompi_op_t *op, char *operands, char *values, size_t le
 	}
 }
 
-static void reduce(const struct osc_window *window, struct osc_record *record, ompi_op_t *op,
+static bool reduce(const struct osc_window *window, struct osc_record *record, ompi_op_t *op,
 		   ompi_datatype_t *element)
 {
 	char *operands = osc_record_data(record), *first = address_of(window, record->at);
@@ -90,14 +91,15 @@ static void reduce(const struct osc_window *window, struct osc_record *record, o
 	if (!padded && !record->run_count && (uintptr_t)first % element->super.align == 0 &&
 	    !osc_is_on_device(first)) {
 		ompi_op_reduce(op, operands, first, count, element);
-		return;
+		return true;
 	}
-	gather(window, record, gathered);
+	if (!gather(window, record, gathered))
+		return false;
 	if (padded)
 		reduce_padded(op, operands, gathered, record->len, element);
 	else
 		ompi_op_reduce(op, operands, gathered, count, element);
-	scatter(window, record, gathered);
+	return scatter(window, record, gathered);
 }
 
 static ompi_datatype_t *element_of(const struct osc_record *record, const ompi_op_t *op)
@@ -111,23 +113,21 @@ static ompi_datatype_t *element_of(const struct osc_record *record, const ompi_o
 	return (ompi_datatype_t *)element;
 }
 
-static void update(struct osc_peer *peer, struct osc_record *record)
+static bool update(struct osc_peer *peer, struct osc_record *record)
 {
 	ompi_datatype_t *element;
 	ompi_op_t *op;
 
 	if (!record->has_data)
-		return;
-	if (record->op == MPI_REPLACE->o_f_to_c_index) {
-		scatter(peer->window, record, osc_record_data(record));
-		return;
-	}
+		return true;
+	if (record->op == MPI_REPLACE->o_f_to_c_index)
+		return scatter(peer->window, record, osc_record_data(record));
 	op = opal_pointer_array_get_item(ompi_op_f_to_c_table, record->op);
 	element = element_of(record, op);
 	if (element)
-		reduce(peer->window, record, op, element);
-	else
-		osc_lose_peer(peer, MPI_ERR_INTERN);
+		return reduce(peer->window, record, op, element);
+	osc_lose_peer(peer, MPI_ERR_INTERN);
+	return false;
 }
 
 /* Whether the runs have the record's length, and lie in the window. A refusal is remembered. */
@@ -166,27 +166,43 @@ static struct osc_record *append_reply(struct osc_peer *peer, uint64_t serial, s
 	return appended;
 }
 
+/* The old bytes are wanted unless that is NULL. */
+static bool apply(struct osc_peer *peer, struct osc_record *record, char *old)
+{
+	if (old && !gather(peer->window, record, old))
+		return false;
+	if (record->kind == OSC_COMPARE_AND_SWAP &&
+	    (!old || memcmp(old, osc_record_data(record) + record->len, record->len) != 0))
+		return true;
+	return update(peer, record);
+}
+
 static bool serve_access(struct osc_peer *peer, struct osc_record *record)
 {
-	bool admitted = admit(peer, record), swaps = record->kind == OSC_COMPARE_AND_SWAP;
+	bool admitted = admit(peer, record);
 	struct osc_record *reply = NULL;
 
 	if (record->serial && !(reply = append_reply(peer, record->serial, record->len, !admitted)))
 		return false;
-	if (!admitted)
+	if (!admitted || apply(peer, record, reply ? osc_record_data(reply) : NULL))
 		return true;
-	if (reply)
-		gather(peer->window, record, osc_record_data(reply));
-	if (!swaps || (reply && !memcmp(osc_record_data(reply),
-					osc_record_data(record) + record->len, record->len)))
-		update(peer, record);
+	peer->refused = true;
+	if (reply) {
+		osc_take_back(peer, reply);
+		append_reply(peer, record->serial, record->len, true);
+	}
 	return true;
 }
 
 static bool long_done(struct osc_message *message)
 {
-	if (message->serial && !append_reply(message->peer, message->serial, 0, !message->len))
-		return false;
+	bool refused = !message->len || message->request->req_status.MPI_ERROR;
+
+	if (message->serial) {
+		message->peer->refused |= refused;
+		if (!append_reply(message->peer, message->serial, 0, refused))
+			return false;
+	}
 	free(message);
 	return true;
 }

@@ -77,7 +77,7 @@ struct osc_peer {
 	size_t owed;                       /* bytes of replies to come */
 	size_t long_count;                 /* pending operations that are long */
 	bool unflushed;                    /* it has had accesses that no reply will follow */
-	bool out_of_range; /* it refused an access, and the program is not yet told */
+	int access_error;                  /* that the program is yet to be told of */
 	enum osc_access access;
 	unsigned posts; /* that no MPI_Win_start has taken */
 
@@ -139,7 +139,7 @@ static inline bool osc_is_self(const struct osc_peer *peer)
 
 /* progress.c: the lock, the peers, and what opal_progress does for the open windows. */
 void osc_enter(void);
-int osc_leave(int error); /* gives that, or else osc_device_error */
+int osc_leave(int error); /* gives that */
 void osc_turn(void);      /* one turn of a wait, with the lock released */
 int osc_start_serving(struct osc_window *window);
 void osc_stop_serving(struct osc_window *window);
@@ -150,6 +150,7 @@ void osc_lose_peer(struct osc_peer *peer, int error);
 /* stream.c: fragments and other messages. */
 /* Appends the record, with room for its runs and data, which the caller fills. NULL: no memory. */
 struct osc_record *osc_append(struct osc_peer *peer, struct osc_record record);
+void osc_take_back(struct osc_peer *peer, const struct osc_record *last);
 int osc_tell(struct osc_peer *peer, enum osc_kind kind, uint64_t serial);
 void osc_send(struct osc_peer *peer);
 int osc_send_all(struct osc_window *window); /* gives how many fragments */

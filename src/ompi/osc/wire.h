@@ -44,7 +44,7 @@ struct osc_record {
 	uint8_t op;    /* Fortran's handle, which is the same in every process */
 	uint16_t type; /* Open MPI's id of a predefined datatype */
 	uint16_t run_count;
-	bool has_data;    /* a reply has none if the access lay outside the window */
+	bool has_data;    /* a reply has none if the access lay outside the window, or failed */
 	bool any_refused; /* in a reply: this access did, or one since the last reply */
 	uint64_t at;      /* of the one block */
 	uint64_t len;     /* the bytes that are accessed */
