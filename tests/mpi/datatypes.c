@@ -243,18 +243,21 @@ static void pack(struct data data, char *packed)
 	MPI_Pack(data.buffer, data.count, data.type, packed, len_of(data), &(int){ 0 }, WORLD);
 }
 
-/* All the receiver's memory as it should be afterwards. The layout itself is left blank. */
+/*
+ * All the receiver's memory as it should be afterwards. The layout itself is left blank. Where the
+ * packed bytes are aligned, Open MPI 5.0.7 rounds a stride down to whole complex numbers.
+ */
 static char *expected_memory(const struct layout *out, const struct layout *in)
 {
-	char *packed = new_blank(clt_max(len_of(out->data), len_of(in->data)));
-	char *expected = new_blank(in->span);
+	char *room = new_blank(1 + clt_max(len_of(out->data), len_of(in->data)));
+	char *packed = room + 1, *expected = new_blank(in->span);
 
 	pack(out->data, packed);
 	MPI_Unpack(packed, len_of(in->data), &(int){ 0 }, in->data.buffer, in->data.count,
 		   in->data.type, WORLD);
 	memcpy(expected, in->memory, in->span);
 	make_blank(in->memory, in->span);
-	free(packed);
+	free(room);
 	return expected;
 }
 
