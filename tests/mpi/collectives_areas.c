@@ -89,6 +89,26 @@ static void sums_keep_their_bits(void)
 	CHECK(areas() == before);
 }
 
+/* Open MPI has one function that saturates these, and one that does not. */
+static void narrow_sums_wrap_round_with_an_area_or_without(void)
+{
+	MPI_Datatype types[] = { MPI_UINT8_T, MPI_INT16_T, MPI_BYTE };
+	static unsigned char terms[20000], sums[sizeof(terms)];
+
+	for (size_t i = 0; i < 2 * CLT_COUNT(types); i++) {
+		int len = i % 2 ? (int)sizeof(terms) : 256, size;
+		MPI_Comm comm = used_comm(0);
+
+		MPI_Type_size(types[i / 2], &size);
+		for (int at = 0; at < len; at++)
+			terms[at] = at % size == size - 1 ? 0x90 : 0;
+		MPI_Allreduce(terms, sums, len / size, types[i / 2], MPI_SUM, comm);
+		for (int at = 0; at < len; at++)
+			CHECK(sums[at] == (unsigned char)(terms[at] * ranks));
+		MPI_Comm_free(&comm);
+	}
+}
+
 static void a_loop_of_communicators_stops_making_areas(void)
 {
 	int before = areas(), made = 0;
@@ -308,6 +328,7 @@ int main(int argc, char **argv)
 	static const struct mpi_case by_default[] = {
 		CASE(little_use_makes_no_area),
 		CASE(sums_keep_their_bits),
+		CASE(narrow_sums_wrap_round_with_an_area_or_without),
 		CASE(a_loop_of_communicators_stops_making_areas),
 		CASE(long_broadcasts_soon_get_an_area),
 		CASE(many_communicators_hold_little),
@@ -317,6 +338,7 @@ int main(int argc, char **argv)
 		CASE(all_go_without_if_one_must),
 		CASE(messages_move_during_a_call),
 		CASE(every_operation_agrees_with_open_mpi),
+		CASE(narrow_sums_wrap_round_with_an_area_or_without),
 	};
 
 	if (getenv("OMPI_MCA_coll_cleat_calls_before_area"))

@@ -45,6 +45,7 @@ endforeach()
 
 # coll/cleat. A communicator gets its area in the midst of the mix, or with "early" at its first call.
 cleat_mpi_programs(collectives_areas collectives_deaths collectives_mixed)
+cleat_pml_test(collectives_areas 2 mpi_collectives_areas)
 cleat_pml_test(collectives_areas 3 mpi_collectives_areas)
 cleat_pml_test(collectives_areas_early 3 mpi_collectives_areas)
 cleat_pml_test(collectives_mixed 5 mpi_collectives_mixed)
@@ -53,9 +54,12 @@ set_property(TEST pml_collectives_areas_early_3 APPEND PROPERTY
 	ENVIRONMENT OMPI_MCA_coll_cleat_calls_before_area=0)
 # Open MPI 5.0.7's coll/han gets an allgather of this mix wrong, with or without Cleat.
 set_property(TEST pml_hosts_collectives_mixed_5 APPEND PROPERTY ENVIRONMENT OMPI_MCA_coll=^han)
-cleat_pml_test(collectives_areas_full 3 mpi_collectives_areas)
-set_property(TEST pml_collectives_areas_full_3 APPEND PROPERTY LABELS slow)
-set_property(TEST pml_collectives_areas_full_3 APPEND PROPERTY ENVIRONMENT CLEAT_TEST_FULL=1)
+foreach(ranks 2 3)
+	cleat_pml_test(collectives_areas_full ${ranks} mpi_collectives_areas)
+	set_property(TEST pml_collectives_areas_full_${ranks} APPEND PROPERTY LABELS slow)
+	set_property(TEST pml_collectives_areas_full_${ranks} APPEND PROPERTY
+		ENVIRONMENT CLEAT_TEST_FULL=1)
+endforeach()
 foreach(ranks 2 3 12)
 	cleat_pml_test(collectives_early_full ${ranks} mpi_collectives_mixed)
 	set_property(TEST pml_collectives_early_full_${ranks} APPEND PROPERTY LABELS slow)

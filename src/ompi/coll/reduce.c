@@ -45,6 +45,15 @@ static bool is_real(const ompi_datatype_t *type)
 	return kind == OMPI_DATATYPE_FLAG_DATA_INT || kind == OMPI_DATATYPE_FLAG_DATA_FLOAT;
 }
 
+/*
+ * op/avx's function of two buffers saturates these, and that of three wraps round. So that a sum
+ * does not change when the area comes, they keep out of Open MPI's algorithms, which use the first.
+ */
+static bool is_narrow_sum(const ompi_op_t *op, const ompi_datatype_t *type)
+{
+	return op == MPI_SUM && type->super.size < sizeof(int32_t);
+}
+
 /* Open MPI has a function of three buffers only for its own operations. */
 static void combine(const struct coll_op *op, const void *left, const void *right, void *out,
 		    size_t count)
@@ -102,7 +111,8 @@ static int allreduce_by_messages(struct module *module, const struct coll_call *
 	const struct operation *operation = operation_of(call->op);
 
 	if (call->count * call->op->size < LONG_ALLREDUCE || call->count < module->host.size ||
-	    !is_predefined(operation) || operation->room)
+	    !is_predefined(operation) || operation->room ||
+	    is_narrow_sum(operation->mpi, operation->type))
 		return messages_run(&module->host, call, MPI_SUCCESS);
 	return ompi_coll_base_allreduce_intra_redscat_allgather(
 		call->send.base == call->receive.base ? MPI_IN_PLACE : call->send.base,
@@ -220,7 +230,8 @@ CLT_INLINE int run(struct module *module, enum coll_kind kind, const void *from,
 	if (clt_unlikely(!(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) || type->super.true_lb))
 		return run_with_gaps(module, call, operation);
 	/* Such an element is stored once, after both its operands have been loaded. */
-	operation.op.works_in_place = is_predefined(&operation) && is_real(type);
+	operation.op.works_in_place =
+		is_predefined(&operation) && (is_real(type) || is_narrow_sum(op, type));
 	return clt_unlikely(pml.hmem) ? run_with_hmem(module, call) : run_packed(module, &call);
 }
 
@@ -236,7 +247,7 @@ CLT_INLINE bool takes(struct module *module, enum coll_kind kind, size_t count,
 	if (clt_likely(hosts_layout(module) == LAYOUT_ONE_HOST))
 		return coll_takes_element(module->host.size, type->super.size) &&
 		       (module->team || area_note_call(module, len, kind != COLL_REDUCE) ||
-			module->host.size > 2);
+			module->host.size > 2 || is_narrow_sum(op, type));
 	return module->layout == LAYOUT_HOSTS && kind != COLL_REDUCE_SCATTER &&
 	       len <= HOSTS_LEN_LIMIT && coll_takes_element(COLL_MEMBER_LIMIT, type->super.size) &&
 	       ompi_op_is_commute(op) && hosts_take_call(module, true, error);
