@@ -13,6 +13,7 @@ enum {
 	DEFAULT_TIMEOUT_S = 60,
 	PAUSE_US = 2200000,
 	RXM_RENDEZVOUS = 200000, /* one packet, which ofi_rxm sends only when asked for it */
+	STREAMED = STUCK / WITH_REST,
 };
 
 static void send_and_idle(struct process *parent)
@@ -481,27 +482,60 @@ static void succeed_and_call(struct process *parent)
 	idle_until_cue(parent);
 }
 
-/* ofi_rxm never completes that send. The sender is stopped, so no probe finds the port empty. */
+/* The sender is stopped meanwhile, so no probe finds the port empty. */
+static void restart_under(void (*send)(struct process *parent),
+			  void (*succeed)(struct process *parent))
+{
+	struct process *first = child_on(AWAY, serve_at_port), *second = child_on(AWAY, succeed);
+	struct process *sender;
+
+	start_server(first);
+	sender = child_on(HOME, send);
+	await_cue(sender);
+	child_stop(first);
+	cue(sender);
+	await_cue(sender);
+	child_stop(sender);
+	child_kill(first);
+	start_server(second);
+	child_resume(sender);
+	child_finish(sender);
+	child_kill(second);
+}
+
+/* ofi_rxm never completes that send. */
 static void a_restart_fails_a_send_that_is_under_way(void **state)
 {
 	setenv("FI_CLEAT_KEY", "restart", 1);
-	for (int calls = 0; calls < 2; calls++) {
-		struct process *first = child_on(AWAY, serve_at_port), *sender;
-		struct process *second = child_on(AWAY, calls ? succeed_and_call : serve_at_port);
+	restart_under(send_across_a_restart, serve_at_port);
+	restart_under(send_across_a_restart, succeed_and_call);
+}
 
-		start_server(first);
-		sender = child_on(HOME, send_across_a_restart);
-		await_cue(sender);
-		child_stop(first);
-		cue(sender);
-		await_cue(sender);
-		child_stop(sender);
-		child_kill(first);
-		start_server(second);
-		child_resume(sender);
-		child_finish(sender);
-		child_kill(second);
-	}
+static size_t odd_one_out;
+
+static void stream_across_a_restart(struct process *parent)
+{
+	struct endpoint *self = open_at(HOME, "7471");
+
+	assert_int_equal(fi_av_insertsvc(self->av, AWAY, "7472", &self->peer, 0, NULL), 1);
+	assert_ok(send_surely(self));
+	cue(parent);
+	await_cue(parent);
+	for (size_t i = 0; i < STREAMED; i++)
+		post_send(self, i == odd_one_out ? LENT : WITH_REST, 2,
+			  FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	expect_nothing(self->tx);
+	cue(parent);
+	for (size_t i = 0; i < STREAMED; i++)
+		assert_int_not_equal(await_event(self->tx).entry.err, 0);
+}
+
+/* In one of the rounds, the stream stalls between a packet and its rest. */
+static void a_restart_fails_a_stream_of_long_sends(void **state)
+{
+	setenv("FI_CLEAT_KEY", "restart", 1);
+	for (odd_one_out = 5; odd_one_out < 2 * STREAMED; odd_one_out += STREAMED)
+		restart_under(stream_across_a_restart, serve_at_port);
 }
 
 static void offer_and_close(struct process *parent)
@@ -571,6 +605,7 @@ int failure_tests(void)
 		TEST(a_close_does_not_wait_for_a_peer_that_dies),
 		TEST_NEEDING(PORTS, a_restarted_peer_is_reached_again),
 		TEST_NEEDING(PORTS, a_restart_fails_a_send_that_is_under_way),
+		TEST_NEEDING(SOCKETS, a_restart_fails_a_stream_of_long_sends),
 		TEST(a_peer_that_closes_fails_the_receive_that_it_matched),
 	};
 

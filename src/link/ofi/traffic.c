@@ -79,13 +79,13 @@ static void note_returned(const struct peer *peer, const struct inner_op *op)
 
 /*
  * An inject has no completion. So none is used behind a posted packet, whose completion must come
- * first, nor for a handshake or a link's last packet, whose outcome is awaited.
+ * first, nor for a handshake, a link's last packet or one with a rest, whose outcome is awaited.
  */
 static bool may_inject(const struct peer *peer, const struct packet *packet)
 {
 	return packet->op.len <= peer->ofi->inner.info->tx_attr->inject_size &&
 	       packet->op.count == 1 && packet->head.kind == PACKET_FRAMES && !peer->out.closed &&
-	       TAILQ_EMPTY(&peer->out.posted);
+	       !packet->head.rest_blocks && TAILQ_EMPTY(&peer->out.posted);
 }
 
 static bool post_packet(struct peer *peer, struct packet *packet)
@@ -120,6 +120,19 @@ static bool post_tagged(struct peer *peer, struct inner_op_list *list, unsigned 
 		return false;
 	TAILQ_REMOVE(list, op, node);
 	note_posted(peer, op, count);
+	return true;
+}
+
+/*
+ * After a loss, its packet may have gone to a process that has since been replaced. The successor
+ * would never read past a rest that nothing has announced, and the link ends in any case.
+ */
+static bool post_rest(struct peer *peer, struct inner_op *rest)
+{
+	if (!peer->is_damaged)
+		return post_tagged(peer, &peer->out.packed, &peer->out.packets_posted);
+	TAILQ_REMOVE(&peer->out.packed, rest, node);
+	inner_op_free(peer->ofi, rest);
 	return true;
 }
 
@@ -161,9 +174,8 @@ static bool send_packets(struct peer *peer)
 		op = TAILQ_FIRST(&peer->out.packed);
 		if (peer->state == PEER_CALLING && packet_of(op)->head.kind != PACKET_HELLO)
 			break;
-		if (op->kind == INNER_REST_SEND
-			    ? !post_tagged(peer, &peer->out.packed, &peer->out.packets_posted)
-			    : !post_packet(peer, packet_of(op)))
+		if (op->kind == INNER_REST_SEND ? !post_rest(peer, op)
+						: !post_packet(peer, packet_of(op)))
 			return false;
 	}
 	return true;
