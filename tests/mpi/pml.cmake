@@ -60,6 +60,7 @@ foreach(ranks 2 3)
 	set_property(TEST pml_collectives_areas_full_${ranks} APPEND PROPERTY
 		ENVIRONMENT CLEAT_TEST_FULL=1)
 endforeach()
+# Before the area, Open MPI 4.1.4's Bruck all-to-all gets this mix wrong among 16 ranks or so.
 foreach(ranks 2 3 12)
 	cleat_pml_test(collectives_early_full ${ranks} mpi_collectives_mixed)
 	set_property(TEST pml_collectives_early_full_${ranks} APPEND PROPERTY LABELS slow)
