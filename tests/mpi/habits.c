@@ -98,6 +98,28 @@ static void short_waits_move_a_collective(void)
 	MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+/* Tools read every variable that they find. These of ob1's would take Cleat's state for its own. */
+static void a_tool_reads_the_true_length_of_a_queue_or_none(void)
+{
+	MPI_T_pvar_session session;
+	MPI_T_pvar_handle handle;
+	MPI_Comm comm = WORLD;
+	MPI_Request receive;
+	unsigned *lengths = calloc(ranks, sizeof(*lengths));
+	int index, count;
+
+	MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){ 0 });
+	MPI_T_pvar_session_create(&session);
+	MPI_Irecv(NULL, 0, MPI_BYTE, previous, 3, comm, &receive);
+	if (!MPI_T_pvar_get_index("pml_ob1_posted_recvq_length", MPI_T_PVAR_CLASS_SIZE, &index) &&
+	    !MPI_T_pvar_handle_alloc(session, index, &comm, &handle, &count))
+		CHECK(!MPI_T_pvar_read(session, handle, lengths) && lengths[previous] == 1);
+	CHECK(cancel(&receive, &(MPI_Status){ 0 }));
+	MPI_T_pvar_session_free(&session);
+	MPI_T_finalize();
+	free(lengths);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct mpi_case cases[] = {
@@ -105,6 +127,7 @@ int main(int argc, char **argv)
 		CASE(a_short_buffered_send_needs_no_buffer),
 		CASE(truncation_tells_the_length_that_was_sent),
 		CASE(short_waits_move_a_collective),
+		CASE(a_tool_reads_the_true_length_of_a_queue_or_none),
 	};
 
 	return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, CLT_COUNT(cases));

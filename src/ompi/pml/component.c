@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <ompi/mca/bml/base/base.h>
 #include <ompi/mca/pml/base/base.h>
+#include <opal/mca/base/mca_base_pvar.h>
 #if OMPI_MAJOR_VERSION >= 5
 #include <opal/mca/accelerator/base/base.h>
 #else
@@ -238,6 +239,22 @@ static mca_pml_base_module_t *initialize(int *priority, bool has_progress_thread
 	return &module;
 }
 
+/*
+ * The chosen pml stays loaded. Its performance variables would read our part of a communicator as
+ * its own, so they go, as those of a pml that is unloaded do.
+ */
+static void withdraw_variables(const char *name)
+{
+	const mca_base_var_group_t *group;
+	const mca_base_pvar_t *variable;
+
+	if (mca_base_var_group_get(mca_base_var_group_find("ompi", "pml", name), &group))
+		return;
+	for (size_t i = 0; i < group->group_pvars.array_size; i++)
+		if (!mca_base_pvar_get(((const int *)group->group_pvars.array_items)[i], &variable))
+			((mca_base_pvar_t *)variable)->flags |= MCA_BASE_PVAR_FLAG_INVALID;
+}
+
 /* This stands in for the chosen pml's enable, which is the first call after the modex. */
 static int take_over(bool enabled)
 {
@@ -254,6 +271,7 @@ static int take_over(bool enabled)
 	if (mca_pml.pml_progress)
 		opal_progress_unregister(mca_pml.pml_progress);
 	chosen.component.pmlm_finalize();
+	withdraw_variables(chosen.component.pmlm_version.mca_component_name);
 	mca_pml_base_selected_component = mca_pml_cleat_component;
 	mca_pml = module;
 	/* A program may make communicators until that fails. */
