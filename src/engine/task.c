@@ -25,7 +25,7 @@ void engine_task_report(struct engine *engine, const struct completion *result, 
 	clt_unlock(&engine->lock);
 }
 
-void engine_task_settle(struct engine *engine)
+void engine_task_await_finishes(struct engine *engine)
 {
 	clt_lock(&engine->lock);
 	clt_unlock(&engine->lock);

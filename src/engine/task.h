@@ -24,7 +24,7 @@ ssize_t engine_task_receive(struct engine *engine, const struct request *request
 void engine_task_report(struct engine *engine, const struct completion *result, uint64_t flags);
 
 /* Returns once no thread is still in a finish that had begun. */
-void engine_task_settle(struct engine *engine);
+void engine_task_await_finishes(struct engine *engine);
 
 /* These wake whoever sleeps on the engine: at once, at the next tick, or on a peer's engine. */
 void engine_wake(struct engine *engine);

@@ -144,7 +144,7 @@ struct mr_slot {
 	_Atomic uint64_t key, word[MR_SLOT_WORDS];
 };
 
-/* When a peer is to wake a progress thread on standby: see engine/wait/standby.h. */
+/* When a peer is to wake a progress thread on standby: see engine/wait/standby.c. */
 enum {
 	WAKE_FOR_RMA = 1,
 	WAKE_FOR_STALL = 2

@@ -30,7 +30,7 @@ enum op_state {
 	OP_SHARED,    /* PLACED */
 	OP_IMPORTING, /* its copy from the peer's device memory */
 	OP_FINISHED,  /* room for its FIN */
-	OP_LANDING,   /* its copies to device memory; it is an eager message's receive */
+	OP_UPLOADING, /* its copies to device memory; it is an eager message's receive */
 	OP_STATES,
 };
 

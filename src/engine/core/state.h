@@ -95,7 +95,7 @@ struct engine {
 	uint64_t counted; /* the COUNTED_EVENTS that have a counter */
 	struct engine_binding binding;
 	const _Atomic uint64_t *av_version;
-	uint64_t linked_version; /* the one that channel_link_ahead last saw */
+	uint64_t linked_version; /* the one that route_link_ahead last saw */
 	struct clt_pool ops;
 	LIST_HEAD(, channel) busy, channels;
 	struct op_list unreported; /* their completion queue could not grow */

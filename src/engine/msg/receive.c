@@ -126,8 +126,8 @@ CLT_INLINE bool take_plainly(struct engine *engine, const struct request *reques
 	    !is_plain_receive(&request->buffer, request->flags, message->envelope.len))
 		return false;
 	match_remove(unexpected_queue(engine, request->flags), &message->entry);
-	result = deliver(result_of(request, FI_RECV), &request->buffer, channel, &message->envelope,
-			 message->payload);
+	result = fill_receive(result_of(request, FI_RECV), &request->buffer, channel,
+			      &message->envelope, message->payload);
 	report(engine, &result, request->flags);
 	unexpected_drop(message);
 	return true;

@@ -33,9 +33,9 @@ CLT_INLINE bool is_plain_receive(const struct buffer *buffer, uint64_t flags, si
 }
 
 /* Fills such a receive, and completes its result. */
-CLT_INLINE struct completion deliver(struct completion result, const struct buffer *buffer,
-				     struct channel *channel, const struct envelope *envelope,
-				     const void *payload)
+CLT_INLINE struct completion fill_receive(struct completion result, const struct buffer *buffer,
+					  struct channel *channel, const struct envelope *envelope,
+					  const void *payload)
 {
 	copy_out(buffer->iov[0].iov_base, payload, envelope->len);
 	describe_message(&result, channel, envelope, SIZE_MAX);
@@ -68,7 +68,7 @@ CLT_INLINE bool fill_plainly(struct engine *engine, struct engine *srx, struct c
 	flags = op->flags;
 	if (clt_unlikely(!is_plain_receive(&op->buffer, flags, envelope->len)))
 		return false;
-	result = deliver(result_of_posted(op), &op->buffer, channel, envelope, payload);
+	result = fill_receive(result_of_posted(op), &op->buffer, channel, envelope, payload);
 	match_remove(posted, entry);
 	op_free(srx, op);
 	report(engine, &result, flags);

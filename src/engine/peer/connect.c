@@ -177,7 +177,7 @@ static uint64_t fail_ops(struct channel *channel, int error)
 			channel_remove(op);
 			if (state == OP_RTS_SENT || state == OP_SENDING_DATA)
 				clt_table_remove(&engine->op_by_ticket, op->rndv.ticket);
-			if (state == OP_FINISHED || state == OP_LANDING)
+			if (state == OP_FINISHED || state == OP_UPLOADING)
 				op_complete(engine, op);
 			else
 				told |= fail_op(engine, op, error);

@@ -127,11 +127,11 @@ static bool may_have_carried(const struct link *link)
 	return atomic_load(&link->open) || link->tx.sequence || link->side;
 }
 
-static bool says_more(const struct departure *news, const struct departure *known)
+static bool says_more(const struct departure *latest, const struct departure *known)
 {
 	if (known && (known->is_break || known->must_tell))
-		return news->is_break && !known->is_break;
-	return news->is_break || news->must_tell || news->fate;
+		return latest->is_break && !known->is_break;
+	return latest->is_break || latest->must_tell || latest->fate;
 }
 
 void departure_note(struct channel *channel, int error)

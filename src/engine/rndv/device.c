@@ -121,7 +121,7 @@ void rndv_device_advance(struct channel *channel)
 
 	while ((op = channel_first(channel, OP_IMPORTING)))
 		finish_import(channel, op);
-	while ((op = channel_first(channel, OP_LANDING))) {
+	while ((op = channel_first(channel, OP_UPLOADING))) {
 		channel_remove(op);
 		op_complete(channel->engine, op);
 	}

@@ -16,7 +16,7 @@
 /* Between neighbours, staging is the faster up to this length: it needs no turn on the GPU. */
 #define DEVICE_EAGER_SIZE (32 * CLT_KIB)
 
-#define DEVICE_STATES (STATE_BIT(OP_IMPORTING) | STATE_BIT(OP_LANDING))
+#define DEVICE_STATES (STATE_BIT(OP_IMPORTING) | STATE_BIT(OP_UPLOADING))
 
 /* Whether a send or a write from device memory should wait for its CTS, to offer an EXPORT. */
 static inline bool device_prefers_rndv(const struct channel *channel, size_t len)
@@ -44,7 +44,7 @@ static inline void receive_complete(struct channel *channel, struct op *op)
 {
 	if (clt_unlikely(op_is_on_device(op)) && !channel->closed &&
 	    !(op->flags & FI_DELIVERY_COMPLETE))
-		channel_add(channel, op, OP_LANDING);
+		channel_add(channel, op, OP_UPLOADING);
 	else
 		op_complete(channel->engine, op);
 }

@@ -98,7 +98,7 @@ static void destroy(struct osc_window *window)
 		free(window->base);
 	window->win->w_osc_module = NULL;
 	free(window->exposed.ranges);
-	free(window->inbox);
+	free(window->received);
 	free(window->peers);
 	free(window->shapes);
 	free(window);
@@ -192,8 +192,8 @@ static int open_window(struct osc_window *window, void **base, struct osc_shape 
 
 	window->shapes = calloc(ompi_comm_size(comm), sizeof(*window->shapes));
 	window->peers = calloc(ompi_comm_size(comm), sizeof(struct osc_peer *));
-	window->inbox = malloc(OSC_FRAGMENT_SIZE);
-	if (!window->shapes || !window->peers || !window->inbox)
+	window->received = malloc(OSC_FRAGMENT_SIZE);
+	if (!window->shapes || !window->peers || !window->received)
 		return MPI_ERR_NO_MEM;
 	error = ompi_comm_dup(comm, &comm);
 	if (error)

@@ -106,8 +106,9 @@ static void watch_peers(struct osc_window *window)
 
 static void post_receive(struct osc_window *window)
 {
-	int error = MCA_PML_CALL(irecv(window->inbox, OSC_FRAGMENT_SIZE, MPI_BYTE, MPI_ANY_SOURCE,
-				       OSC_TAG_FRAGMENT, window->comm, &window->receive));
+	int error =
+		MCA_PML_CALL(irecv(window->received, OSC_FRAGMENT_SIZE, MPI_BYTE, MPI_ANY_SOURCE,
+				   OSC_TAG_FRAGMENT, window->comm, &window->receive));
 
 	window->served = 0;
 	if (error)
@@ -133,7 +134,7 @@ static bool serve_fragment(struct osc_window *window)
 		return false;
 	if (error)
 		osc_lose_peer(peer, error);
-	if (!osc_serve(peer, window->inbox, status->_ucount, &window->served))
+	if (!osc_serve(peer, window->received, status->_ucount, &window->served))
 		return false;
 	osc_send(peer);
 	ompi_request_free(&window->receive);

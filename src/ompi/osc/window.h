@@ -105,7 +105,7 @@ struct osc_window {
 	int error;      /* nothing more can be received */
 	uint64_t turns; /* of progress */
 
-	char *inbox;
+	char *received;
 	ompi_request_t *receive;
 	size_t served; /* how far, in a fragment that a lack of memory interrupted */
 	TAILQ_HEAD(, osc_peer) unsent;

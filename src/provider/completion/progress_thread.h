@@ -2,7 +2,7 @@
  * Automatic progress: a thread that drives a domain's engines while the program does not, and
  * starts its triggered operations.
  *
- * While the program polls an engine itself, the thread stands back: see engine/wait/standby.h.
+ * While the program polls an engine itself, the thread stands back: see engine/wait/standby.c.
  */
 #ifndef PROVIDER_COMPLETION_PROGRESS_THREAD_H
 #define PROVIDER_COMPLETION_PROGRESS_THREAD_H

@@ -112,7 +112,7 @@ static enum need attend(struct group *group, bool will_sleep)
 	group->is_busy = is_busy;
 	if (is_busy || !group->is_closed)
 		return group->need;
-	engine_task_settle(groups->engine);
+	engine_task_await_finishes(groups->engine);
 	clt_table_remove(&groups->by_id, group->greeting.id);
 	free_group(group);
 	return NEEDS_NOTHING;
