@@ -228,6 +228,12 @@ int engine_peek(struct engine *engine, const struct request *request, struct com
 /* Links with the peer, unless it has a link. Gives 0 or the error that a send would fail with. */
 int engine_reach(struct engine *engine, fi_addr_t addr);
 
+/*
+ * Spares the first message to a neighbour its handshake. Both ends call this, and one connects.
+ * -FI_EAGAIN is worth another try. What fails is left to the first message.
+ */
+int engine_link_ahead(struct engine *engine, fi_addr_t addr);
+
 /* Cancels a receive that has not matched or a send that has not left, or gives -FI_ENOENT. */
 int engine_cancel(struct engine *engine, void *context);
 
@@ -269,6 +275,9 @@ enum {
  */
 int engine_take_over(struct engine *engine, uint64_t progress_thread);
 bool engine_is_on_standby(const struct engine *engine);
+
+/* Gives that socket's descriptor, or a negative errno value. */
+int engine_open_standby_socket(uint64_t progress_thread);
 
 /* A multi-receive buffer with less room than this is released. Applies to later posts. */
 void engine_set_min_multi_recv(struct engine *engine, size_t len);

@@ -161,6 +161,16 @@ int engine_reach(struct engine *engine, fi_addr_t addr)
 	return error;
 }
 
+int engine_link_ahead(struct engine *engine, fi_addr_t addr)
+{
+	int error;
+
+	clt_lock(&engine->lock);
+	error = route_link_ahead_to(engine, addr);
+	clt_unlock(&engine->lock);
+	return error;
+}
+
 static CLT_NOINLINE ssize_t rma_any(struct engine *engine, struct channel *channel,
 				    const struct rma_op *rma_op)
 {

@@ -132,7 +132,7 @@ CLT_INLINE void leave_long_payload(struct link *link, const struct arrival *arri
 {
 	swap_note_read(link, arrival_word(arrival, FRAME_WORDS - 1));
 	/* The writer may be waiting for this block. */
-	if (arrival->head.len > BLOCK_SIZE / 2 && !link_is_remote(link))
+	if (arrival->head.len > SHORT_FRAGMENT && !link_is_remote(link))
 		link_give_credit(link);
 }
 

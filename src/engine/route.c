@@ -13,21 +13,32 @@ static struct channel *find_among_incoming(struct engine *engine, const struct a
 	return channel_find_live(engine, address_key(peer));
 }
 
-/* The end with the lower key connects. A peer named by a port may not have started yet. */
-static bool is_ours_to_connect(struct engine *engine, const struct address *peer)
+/* One end of each pair connects, and each end to about half of its peers. */
+static bool is_ours_to_connect(uint64_t own_key, uint64_t key)
 {
-	return peer->host == address_this_host() && peer->id > ADDRESS_MAX_PORT &&
-	       address_key(engine_name(engine)) < address_key(peer) &&
-	       !clt_table_get(&engine->channel_by_key, address_key(peer)) &&
-	       !departure_fate(engine, address_source(peer)) && !find_among_incoming(engine, peer);
+	return own_key != key && (own_key < key) == (own_key ^ key) % 2;
 }
 
-/* What fails here is left to the first message. */
+/* A peer that is named by a port may not have started yet. */
+int route_link_ahead_to(struct engine *engine, fi_addr_t addr)
+{
+	struct av_ops *av_ops = engine->binding.av_ops;
+	struct channel *channel;
+	struct address peer;
+
+	if (av_ops->lookup(av_ops, addr, &peer) || peer.host != address_this_host() ||
+	    peer.id <= ADDRESS_MAX_PORT ||
+	    !is_ours_to_connect(engine->own_key, address_key(&peer)) ||
+	    clt_table_get(&engine->channel_by_key, address_key(&peer)) ||
+	    departure_fate(engine, address_source(&peer)) || find_among_incoming(engine, &peer))
+		return 0;
+	return channel_open(engine, &peer, true, &channel);
+}
+
 void route_link_ahead(struct engine *engine)
 {
 	struct av_ops *av_ops = engine->binding.av_ops;
 	size_t most = engine->tunables.link_ahead;
-	struct channel *channel;
 	struct address peer;
 
 	engine->linked_version = av_version(engine);
@@ -35,8 +46,7 @@ void route_link_ahead(struct engine *engine)
 	    !av_ops->lookup(av_ops, most, &peer))
 		return;
 	for (fi_addr_t addr = 0; addr < most; addr++)
-		if (!av_ops->lookup(av_ops, addr, &peer) && is_ours_to_connect(engine, &peer))
-			channel_open(engine, &peer, true, &channel);
+		route_link_ahead_to(engine, addr);
 }
 
 int route_resolve(struct engine *engine, fi_addr_t addr, bool connect)

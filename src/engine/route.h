@@ -10,7 +10,10 @@ int route_resolve(struct engine *engine, fi_addr_t addr, bool connect);
 /* The channel for a new operation, connected if need be. It may still be opening. */
 int route_find_channel(struct engine *engine, fi_addr_t addr, struct channel **channel);
 
-/* In a small job, links to the neighbours in the address vector, so that no first message must. */
+/* As engine_link_ahead. */
+int route_link_ahead_to(struct engine *engine, fi_addr_t addr);
+
+/* The same for each entry of a small address vector. */
 CLT_NOINLINE void route_link_ahead(struct engine *engine);
 
 #endif

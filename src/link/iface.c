@@ -460,10 +460,3 @@ const char *iface_standby_name(char name[SOCKET_NAME_SIZE], uint64_t progress_th
 	snprintf(name, SOCKET_NAME_SIZE, "thread-%016" PRIx64, progress_thread);
 	return name;
 }
-
-int iface_open_standby_socket(uint64_t progress_thread)
-{
-	char name[SOCKET_NAME_SIZE];
-
-	return clt_waker_open(iface_standby_name(name, progress_thread));
-}

@@ -158,10 +158,7 @@ void iface_recall(struct iface *iface, uint64_t owner);
 void iface_read_stats(struct iface *iface, struct net_stats *stats);
 void iface_flush_cache(struct iface *iface);
 
-/* Gives the socket by which peers wake the progress thread with that number. */
-int iface_open_standby_socket(uint64_t progress_thread);
-
-/* For transports. The name of that socket. */
+/* The name of the socket by which peers wake the progress thread with that number. */
 const char *iface_standby_name(char name[SOCKET_NAME_SIZE], uint64_t progress_thread);
 
 /* For transports, under the service lock. */

@@ -100,6 +100,7 @@ CLT_INLINE void stage(struct channel *channel, unsigned words, const struct buff
 }
 
 #define STREAM_FRAMES 8 /* written with none read between them */
+#define SHORT_FRAGMENT (BLOCK_SIZE / 2)
 
 /*
  * Bytes for each frame, of that many to stage. Shorter frames let the receiver start sooner, which
@@ -109,7 +110,7 @@ static inline size_t fragment_size(const struct link *link, const struct buffer 
 {
 	return len <= 2 * BLOCK_SIZE && !buffer_is_on_device(buffer) && !link->swap.owned &&
 			       link->tx.burst < STREAM_FRAMES
-		       ? BLOCK_SIZE / 2
+		       ? SHORT_FRAGMENT
 		       : BLOCK_SIZE;
 }
 

@@ -80,7 +80,7 @@ static bool put_message(struct channel *channel, const struct request *request)
 				       .zcopy = eager_zcopy_suits(channel, buffer) };
 	struct link *link = &channel->link;
 
-	if (buffer->len <= BLOCK_SIZE / 2 && !fragments.zcopy)
+	if (buffer->len <= SHORT_FRAGMENT && !fragments.zcopy)
 		return put_whole(channel, request, rndv_net_asks(request->flags));
 	if ((fragments.zcopy && !eager_zcopy_has_room(link)) ||
 	    !fragments_reserve(&fragments, channel))

@@ -11,6 +11,7 @@
  */
 #include "base/sys.h"
 #include "engine/core/state.h"
+#include "ipc/socket.h"
 
 enum {
 	MOST_CREDIT = 32, /* that many vain wake-ups cost less than one wait for a look */
@@ -107,4 +108,11 @@ int engine_take_over(struct engine *engine, uint64_t progress_thread)
 bool engine_is_on_standby(const struct engine *engine)
 {
 	return engine->standby.is_on_standby;
+}
+
+int engine_open_standby_socket(uint64_t progress_thread)
+{
+	char name[SOCKET_NAME_SIZE];
+
+	return clt_waker_open(iface_standby_name(name, progress_thread));
 }

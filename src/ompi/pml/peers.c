@@ -204,30 +204,19 @@ const struct address *pml_address(fi_addr_t addr)
 
 /*
  * Neighbours meet while MPI starts, so that their first messages need no look-up and no handshake.
- * Of each pair one calls, and each rank calls about half of the others. What fails is left to the
- * first message.
+ * Each rank begins at its own place, or all would call the same one at once.
  */
-static void link_ahead(ompi_proc_t *proc)
-{
-	uint32_t own = OMPI_PROC_MY_NAME->vpid, other = proc->super.proc_name.vpid;
-	fi_addr_t addr;
-
-	if ((size_t)ompi_process_info.num_local_peers >= pml.settings.tunables.link_ahead ||
-	    !is_of_this_job(proc) || own == other ||
-	    !OPAL_PROC_ON_LOCAL_NODE(proc->super.proc_flags))
-		return;
-	addr = pml_addr_of(proc);
-	if ((own < other) != (own + other) % 2)
-		return;
-	while (engine_reach(pml.engine, addr) == -FI_EAGAIN)
-		sched_yield();
-}
-
-/* From the next one on, or all ranks would call the same at once. */
 void peers_link_ahead(ompi_proc_t **procs, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		link_ahead(procs[(i + OMPI_PROC_MY_NAME->vpid) % count]);
+	if ((size_t)ompi_process_info.num_local_peers >= pml.settings.tunables.link_ahead)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		ompi_proc_t *proc = procs[(i + OMPI_PROC_MY_NAME->vpid) % count];
+
+		while (is_of_this_job(proc) && OPAL_PROC_ON_LOCAL_NODE(proc->super.proc_flags) &&
+		       engine_link_ahead(pml.engine, pml_addr_of(proc)) == -FI_EAGAIN)
+			sched_yield();
+	}
 }
 
 /* Both ends come here when two jobs meet, and so both open the network if one needs it. */

@@ -9,7 +9,6 @@
 #include "base/thread.h"
 #include "ipc/service.h"
 #include "ipc/socket.h"
-#include "link/iface.h"
 #include "provider/completion/triggers.h"
 #include "provider/completion/wait.h"
 
@@ -137,7 +136,7 @@ static int open_wake_socket(struct progress_thread *self)
 	if (error)
 		return error;
 	clt_service_lock();
-	error = clt_watch_start(&self->wake_socket, iface_open_standby_socket(self->number), NULL);
+	error = clt_watch_start(&self->wake_socket, engine_open_standby_socket(self->number), NULL);
 	clt_service_unlock();
 	return error;
 }
