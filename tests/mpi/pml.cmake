@@ -29,9 +29,15 @@ endforeach()
 set_property(TEST pml_floods_2 pml_hosts_floods_2 pml_habits_2 pml_hosts_habits_2
 	APPEND PROPERTY ENVIRONMENT FI_CLEAT_UNEXPECTED_SIZE=1M)
 
-# A rank that yields polls all of Open MPI in each turn, so this one must not.
-cleat_client_test(pml_short_waits_2 mpi 2 ${run} -n 2 env OMPI_MCA_mpi_yield_when_idle=0
-	$<TARGET_FILE:mpi_habits> short_waits_move_a_collective)
+# A rank that yields polls all of Open MPI in each turn, and never rests the engine beside a window.
+function(cleat_polling_test name target)
+	cleat_client_test(pml_${name}_2 mpi 2 ${run} -n 2 env OMPI_MCA_mpi_yield_when_idle=0
+		$<TARGET_FILE:${target}> ${ARGN})
+endfunction()
+
+cleat_polling_test(short_waits mpi_habits short_waits_move_a_collective)
+cleat_polling_test(polling_requests mpi_requests)
+cleat_polling_test(polling_threads mpi_threads)
 
 # Each kind runs in every round of tests. Most run between hosts only among the slow ones.
 set_property(TEST pml_cancels_2 pml_sends_2 pml_hosts_cancels_2 pml_hosts_communicators_3
@@ -78,7 +84,9 @@ cleat_mpi_programs(accesses)
 cleat_pml_test(own_windows 3 mpi_windows created_windows)
 cleat_pml_test(own_targets 2 mpi_accesses a_target_serves_from_any_call)
 cleat_pml_test(accesses 3 mpi_accesses)
-set_property(TEST pml_accesses_3 APPEND PROPERTY ENVIRONMENT OMPI_MCA_osc=cleat,sm)
+cleat_polling_test(polling_accesses mpi_accesses)
+set_property(TEST pml_accesses_3 pml_polling_accesses_2 APPEND PROPERTY
+	ENVIRONMENT OMPI_MCA_osc=cleat,sm)
 set_property(TEST pml_own_targets_2 pml_accesses_3 APPEND PROPERTY
 	ENVIRONMENT OMPI_MCA_coll_cleat_calls_before_area=0)
 cleat_hosts_test(windows 2 mpi_windows all_windows)

@@ -259,7 +259,7 @@ static void withdraw_variables(const char *name)
 static int take_over(bool enabled)
 {
 	/* A pml that wraps the chosen one may have come after us or before. */
-	bool is_wrapped = mca_pml.pml_send != chosen.module.pml_send ||
+	bool is_wrapped = mca_pml.pml_enable != take_over ||
 			  !strcmp(chosen.component.pmlm_version.mca_component_name, "monitoring");
 
 	chosen.may_give_way = false;
