@@ -66,7 +66,9 @@ foreach(ranks 2 3)
 	set_property(TEST pml_collectives_areas_full_${ranks} APPEND PROPERTY
 		ENVIRONMENT CLEAT_TEST_FULL=1)
 endforeach()
-# Before the area, Open MPI 4.1.4's Bruck all-to-all gets this mix wrong among 16 ranks or so.
+# From 16 ranks, the short all-to-alls before the area go by Bruck's algorithm.
+cleat_pml_test(collectives_mixed 17 mpi_collectives_mixed)
+set_property(TEST pml_collectives_mixed_17 APPEND PROPERTY LABELS slow)
 foreach(ranks 2 3 12)
 	cleat_pml_test(collectives_early_full ${ranks} mpi_collectives_mixed)
 	set_property(TEST pml_collectives_early_full_${ranks} APPEND PROPERTY LABELS slow)
@@ -105,7 +107,8 @@ add_executable(mpi_devices_without devices.c)
 target_compile_definitions(mpi_devices_without PRIVATE WITHOUT_CUDA)
 target_link_libraries(mpi_devices_without PRIVATE mpi_harness)
 add_dependencies(mpi_devices mpi_devices_without)
-set(ranks -n 2 $<TARGET_FILE:mpi_devices> : -n 1 $<TARGET_FILE:mpi_devices_without>)
+set(ranks -n 3 ${CMAKE_CURRENT_LIST_DIR}/by-rank $<TARGET_FILE:mpi_devices>
+	$<TARGET_FILE:mpi_devices> $<TARGET_FILE:mpi_devices_without>)
 if(EXISTS ${prefix}/lib/openmpi/mca_accelerator_cuda.so)
 	list(PREPEND ranks --mca opal_cuda_support 1)
 else()

@@ -5,7 +5,9 @@
 #include "ompi/coll/hosts.h"
 
 enum {
-	COPIED_PER_ADDED = 8 /* bytes, for the same gain from an area */
+	COPIED_PER_ADDED = 8, /* bytes, for the same gain from an area */
+	BRUCK_RANKS = 16,     /* coll/tuned takes Bruck's algorithm only among so many, */
+	BRUCK_LEN = 2048,     /* and for shorter pieces than this */
 };
 
 /* A buffer with a piece for each rank, or with is_single just the one. */
@@ -346,6 +348,31 @@ CLT_INLINE int alltoall(struct module *module, const struct pieces *send,
 	return run(module, COLL_ALLTOALL, 0, in_place, &sent, receive);
 }
 
+/* Bruck's algorithm in Open MPI 4.1 lays out both buffers by the send type. */
+static int pass_on_alltoall(struct module *module, const void *from, int send_count,
+			    ompi_datatype_t *send_type, void *to, int count, ompi_datatype_t *type,
+			    ompi_communicator_t *comm)
+{
+	int ranks = ompi_comm_size(comm), error;
+	size_t len = len_of(count, type);
+	ptrdiff_t gap;
+	char *copy;
+
+	if (OMPI_MAJOR_VERSION >= 5 || ranks < BRUCK_RANKS || !len || len >= BRUCK_LEN ||
+	    from == MPI_IN_PLACE || send_type == type)
+		return PASS_ON(module, alltoall, from, send_count, send_type, to, count, type,
+			       comm);
+	copy = clt_alloc_raw((size_t)opal_datatype_span(&type->super, (size_t)ranks * count, &gap));
+	if (!copy)
+		return MPI_ERR_NO_MEM;
+	error = ompi_datatype_sndrcv(from, ranks * send_count, send_type, copy - gap, ranks * count,
+				     type);
+	if (!error)
+		error = PASS_ON(module, alltoall, copy - gap, count, type, to, count, type, comm);
+	free(copy);
+	return error;
+}
+
 int module_alltoall(const void *from, int send_count, ompi_datatype_t *send_type, void *to,
 		    int count, ompi_datatype_t *type, ompi_communicator_t *comm,
 		    mca_coll_base_module_t *self)
@@ -353,8 +380,7 @@ int module_alltoall(const void *from, int send_count, ompi_datatype_t *send_type
 	struct module *module = module_of(self);
 
 	if (!has_area_for_pieces(module, len_of(count, type), true))
-		return PASS_ON(module, alltoall, from, send_count, send_type, to, count, type,
-			       comm);
+		return pass_on_alltoall(module, from, send_count, send_type, to, count, type, comm);
 	return alltoall(module, EVEN(from, send_count, send_type), EVEN(to, count, type));
 }
 
