@@ -225,8 +225,11 @@ static struct inner_op *add_frames(struct peer *peer, struct packet *packet)
 	return rest;
 }
 
-/* A request for an answer covers all frames written before it, so it goes with the last. */
-static unsigned take_asks(struct peer *peer)
+/*
+ * A request for an answer covers all frames written before it, so it goes with the last. A peer
+ * that has answered all earlier ones will probably reply, which a packet of credit would delay.
+ */
+static unsigned take_asks(struct peer *peer, bool was_answered)
 {
 	uint32_t sent = peer->out.ring.sequence;
 	uint32_t unanswered =
@@ -238,7 +241,8 @@ static unsigned take_asks(struct peer *peer)
 		peer->out.asks = 0;
 	}
 	if (peer->out.weight >= WEIGHT_BEFORE_ASKING ||
-	    unanswered >= RING_SLOTS(clt_min(peer->out.ring.level, LAST_REQUEST_LEVEL)) / 4)
+	    (!was_answered &&
+	     unanswered >= RING_SLOTS(clt_min(peer->out.ring.level, LAST_REQUEST_LEVEL)) / 4))
 		asks |= LINK_ASK_CREDIT;
 	if (asks & LINK_ASK_CREDIT) {
 		peer->out.asked_until = sent;
@@ -273,9 +277,11 @@ struct inner_op *pack(struct peer *peer, struct packet *packet)
 	op->iov[0].iov_len = sizeof(*head);
 	peer->out.sent_at = peer->ofi->now;
 	if (head->kind == PACKET_FRAMES) {
+		bool was_answered = side_credit(peer, FAR).consumed == peer->out.ring.sequence;
+
 		rest = add_frames(peer, packet);
 		peer->out.closed = may_close(peer);
-		head->flags = take_asks(peer) | (peer->out.closed ? PACKET_LAST : 0);
+		head->flags = take_asks(peer, was_answered) | (peer->out.closed ? PACKET_LAST : 0);
 	} else {
 		memcpy(packet->body, &peer->handshake, sizeof(peer->handshake));
 		op->len = op->iov[0].iov_len += sizeof(peer->handshake);
