@@ -15,7 +15,7 @@
 #include "link/net_config.h"
 
 enum {
-	IFACE_MOST_HOT = 16,
+	IFACE_MOST_HOT = 32,
 	IFACE_MOST_TRANSPORTS = 2,
 	SOCKET_NAME_SIZE = 48
 };
