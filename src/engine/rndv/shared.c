@@ -99,10 +99,12 @@ static void finish(struct channel *channel, struct op *op)
 {
 	uint64_t now = clt_now_ns(), ns = now - channel->rndv.copying_since;
 
-	/* The sender must take its lines back, and the program fetch those that the sender placed.
+	/*
+	 * The sender must take its lines back, and the program fetch those that the sender placed.
+	 * That comes later and cannot be timed here, so it counts as it does between far cores.
 	 */
 	if (rndv_bytes_are_new(channel, op))
-		ns *= 3;
+		ns *= 4;
 	tuner_note(op->rndv.read_directly, RNDV_SAMPLE_SIZE, true, op->rndv.remote.len, ns);
 	channel->rndv.copying_since = now;
 	channel_move(op, OP_FINISHED);
