@@ -246,6 +246,9 @@ void engine_disconnect(struct engine *engine);
 /* Reports a postponed request as failed, with that positive error number. */
 void engine_fail(struct engine *engine, const struct request *request, int error);
 
+/* Sends at once what is held for other hosts, in case more of a burst should follow. */
+void engine_flush(struct engine *engine);
+
 /* Does the work that is ready and never waits. */
 void engine_progress(struct engine *engine);
 

@@ -350,6 +350,14 @@ bool progress(struct engine *engine)
 	return run_round(engine);
 }
 
+CLT_NOINLINE void engine_flush(struct engine *engine)
+{
+	clt_lock(&engine->lock);
+	if (engine->iface.remote_links)
+		IFACE_CALL(&engine->iface, flush);
+	clt_unlock(&engine->lock);
+}
+
 void engine_progress(struct engine *engine)
 {
 	clt_lock(&engine->lock);

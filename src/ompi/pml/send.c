@@ -1,6 +1,7 @@
 /* Sends of every mode. */
 #include "ompi/pml/calls.h"
 
+#include <ompi/mca/coll/base/coll_tags.h>
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 #include <sched.h>
 
@@ -184,7 +185,12 @@ CLT_FLATTEN int pml_isend(const void *base, size_t count, ompi_datatype_t *type,
 			  ompi_request_t **started)
 {
 	*started = &ompi_request_empty;
-	return try_contiguous(CALL) ? MPI_SUCCESS : send_slowly(CALL, started);
+	if (!try_contiguous(CALL))
+		return send_slowly(CALL, started);
+	/* Such a collective sends from opal_progress, which may yield before it polls again. */
+	if (clt_unlikely(tag <= MCA_COLL_BASE_TAG_NONBLOCKING_BASE))
+		engine_flush(pml.engine);
+	return MPI_SUCCESS;
 }
 
 static void start_again(struct pml_request *request)
