@@ -8,6 +8,7 @@ head -c 3000001 /dev/urandom >"$scratch/large"
 if ! refusal=$(LC_ALL=C "$1" <"$scratch/empty" 2>&1); then
 	echo "$refusal"
 	[[ $refusal == *io_uring_queue_init:*@(not permitted|not implemented) ]] && exit 77
+	[[ $refusal == *cleat_uring_open:* ]] && printf '%s\n' "$(uname -r)" 5.19 | sort -CV && exit 77
 	exit 1
 fi
 

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "support/kernel.h"
+
 /* No byte is zero, and no two pages are alike. */
 static unsigned char pattern[RING_MOST_BYTES];
 
@@ -25,7 +27,12 @@ bool ring_open(struct ring *ring, unsigned slots)
 	if (error == -ENOSYS || error == -EPERM)
 		return false;
 	check(error, "io_uring_queue_init");
-	check(cleat_uring_open(&ring->uring, slots, &ring->attr.backend), "cleat_uring_open");
+	error = cleat_uring_open(&ring->uring, slots, &ring->attr.backend);
+	if (error == -EINVAL && kernel_is_old()) {
+		io_uring_queue_exit(&ring->uring);
+		return false;
+	}
+	check(error, "cleat_uring_open");
 	check(cleat_cache_open(&ring->attr, &ring->cache), "cleat_cache_open");
 	for (size_t i = 0; i < sizeof(pattern); i++)
 		pattern[i] = 1 + i % 251;

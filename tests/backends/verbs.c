@@ -11,6 +11,7 @@
 
 #include "coexist/ways.h"
 #include "loopback.h"
+#include "support/kernel.h"
 #include "support/test.h"
 
 enum {
@@ -103,6 +104,11 @@ static struct cleat_cache_stats stats(void)
 	return now;
 }
 
+static bool retains(void)
+{
+	return stats().mode == CLEAT_MODE_FULL || !kernel_is_old();
+}
+
 static void bad_arguments_are_refused(void **state)
 {
 	struct cleat_backend backend = { 0 };
@@ -120,8 +126,8 @@ static void reuse_hits(void **state)
 {
 	assert_moves(write_to, target, source);
 	assert_moves(read_into, target, source);
-	assert_int_equal(stats().misses, 2);
-	assert_int_equal(stats().hits, 2);
+	assert_int_equal(stats().misses, retains() ? 2 : 4);
+	assert_int_equal(stats().hits, retains() ? 2 : 0);
 }
 
 static void replaced_pages_carry_the_new_bytes(void **state)
@@ -189,7 +195,7 @@ static void a_child_leaves_the_keys_alone(void **state)
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
 	assert_moves(write_to, target, source);
-	assert_int_equal(stats().hits, 2);
+	assert_int_equal(stats().hits, retains() ? 2 : 0);
 }
 
 static void the_locked_memory_limit_evicts(void **state)
@@ -202,7 +208,7 @@ static void the_locked_memory_limit_evicts(void **state)
 	for (int i = 0; i < 10; i++)
 		cleat_cache_put(cache, hold(map_pages(), CLEAT_WRITE));
 	setrlimit(RLIMIT_MEMLOCK, &before);
-	assert_true(stats().evictions > 0);
+	assert_int_equal(stats().evictions > 0, retains());
 	assert_moves(write_to, target, source);
 }
 

@@ -18,6 +18,12 @@ enum {
 
 static void *block;
 
+/* An arena for the cache's thread could take a freed block's place before it is refilled. */
+static __attribute__((constructor)) void keep_to_one_arena(void)
+{
+	mallopt(M_ARENA_MAX, 1);
+}
+
 #define CHECK(call) check((long)(call), #call)
 
 static char *check(long result, const char *call)

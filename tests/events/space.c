@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 #include "base/linux.h"
+#include "support/kernel.h"
 
 /* ThreadSanitizer otherwise ends a child that starts a thread, and sleeps before each exit. */
 const char *__tsan_default_options(void);
@@ -204,7 +205,8 @@ void need_sources(unsigned sources)
 
 	assert_int_equal(cleat_events_test(&report), 0);
 	if (sources & CLEAT_SOURCE_KERNEL &&
-	    (report.kernel_error == -ENOSYS || report.kernel_error == -EPERM))
+	    (report.kernel_error == -ENOSYS || report.kernel_error == -EPERM ||
+	     (report.kernel_error == -ENOTSUP && kernel_is_old())))
 		skip_isolated();
 	assert_int_equal(report.sources & sources, sources);
 }

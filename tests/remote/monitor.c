@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "coexist/ways.h"
+#include "support/kernel.h"
 #include "support/process.h"
 
 static int import_another(void)
@@ -82,7 +83,7 @@ static void verbs_reuses_only_registrations_that_kept_their_pages(void **state)
 		way->remove(buf);
 		refill(buf);
 		after = register_buffer(domain, buf);
-		if ((fi_mr_key(after) == fi_mr_key(before)) != (way == ways))
+		if ((fi_mr_key(after) == fi_mr_key(before)) != (way == ways && !kernel_is_old()))
 			fail_msg("after %s the cache gave the wrong answer", way->name);
 		assert_ok(fi_close(&after->fid));
 		assert_ok(fi_close(&before->fid));

@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "coexist/ways.h"
 #include "link/address.h"
+#include "support/kernel.h"
 #include "support/message.h"
 #include "support/process.h"
 
@@ -84,15 +85,16 @@ static struct stats reuse(struct process *other, move_fn *move)
 static void check_reuse(struct stats stats)
 {
 	assert_int_equal(stat_of(&stats, "remote_links"), 1);
-	assert_int_equal(stat_of(&stats, "registration_misses"), 1);
-	assert_int_equal(stat_of(&stats, "registration_hits"), REUSES - 1);
+	assert_int_equal(stat_of(&stats, "registration_misses"), kernel_is_old() ? REUSES : 1);
+	assert_int_equal(stat_of(&stats, "registration_hits"), kernel_is_old() ? 0 : REUSES - 1);
 }
 
 static void send_all(struct process *parent)
 {
 	struct stats stats = churn(parent, send_from);
 
-	assert_true(stat_of(&stats, "registration_misses") > ROUNDS);
+	/* Where nothing is retained, the shorter ones are copied. */
+	assert_true(stat_of(&stats, "registration_misses") >= ROUNDS + !kernel_is_old());
 	check_reuse(reuse(parent, send_from));
 }
 
