@@ -94,7 +94,7 @@ static void send_all(struct process *parent)
 	struct stats stats = churn(parent, send_from);
 
 	/* Where nothing is retained, the shorter ones are copied. */
-	assert_true(stat_of(&stats, "registration_misses") >= ROUNDS + !kernel_is_old());
+	assert_true(stat_of(&stats, "registration_misses") >= ROUNDS + (size_t)!kernel_is_old());
 	check_reuse(reuse(parent, send_from));
 }
 
