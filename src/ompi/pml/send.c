@@ -187,8 +187,9 @@ CLT_FLATTEN int pml_isend(const void *base, size_t count, ompi_datatype_t *type,
 	*started = &ompi_request_empty;
 	if (!try_contiguous(CALL))
 		return send_slowly(CALL, started);
-	/* Such a collective sends from opal_progress, which may yield before it polls again. */
-	if (clt_unlikely(tag <= MCA_COLL_BASE_TAG_NONBLOCKING_BASE))
+	/* These are sent from opal_progress, which may yield before it polls again. */
+	if (clt_unlikely(tag < 0) &&
+	    (tag <= MCA_COLL_BASE_TAG_NONBLOCKING_BASE || tag == OMPI_COMM_ALLREDUCE_TAG))
 		engine_flush(pml.engine);
 	return MPI_SUCCESS;
 }
