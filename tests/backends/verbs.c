@@ -160,11 +160,17 @@ static void a_first_write_after_registration_is_sent(void **state)
 	assert_moves(write_to, target, source);
 }
 
+/* Linux 5.10's soft-RoCE gives the initiator only a flush. */
+static void assert_refused(enum ibv_wc_status status)
+{
+	if (status != IBV_WC_WR_FLUSH_ERR || !kernel_is_old())
+		assert_int_equal(status, IBV_WC_REM_ACCESS_ERR);
+}
+
 static void a_region_for_reading_takes_no_write(void **state)
 {
 	memset(source, 7, LENGTH);
-	assert_int_equal(transfer(IBV_WR_RDMA_WRITE, source, CLEAT_READ, target, CLEAT_READ),
-			 IBV_WC_REM_ACCESS_ERR);
+	assert_refused(transfer(IBV_WR_RDMA_WRITE, source, CLEAT_READ, target, CLEAT_READ));
 	assert_int_equal(target[0], 0);
 }
 
@@ -172,7 +178,7 @@ static void peers_have_no_access_by_default(void **state)
 {
 	close_cache();
 	open_cache(0);
-	assert_int_equal(write_to(target, source), IBV_WC_REM_ACCESS_ERR);
+	assert_refused(write_to(target, source));
 }
 
 static void a_backend_in_use_stays_open(void **state)
