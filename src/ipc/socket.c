@@ -227,11 +227,13 @@ static ssize_t try_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MA
 
 ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MAX_FDS])
 {
-	ssize_t result;
+	ssize_t result = try_peek(fd, message, len, fds);
 
-	do
+	/* The kernel looks for a message and then for a hang-up, and both may come in between. */
+	if (!result)
 		result = try_peek(fd, message, len, fds);
-	while (clt_reserve_spend(result, CLT_FLOOR_NONE));
+	while (clt_reserve_spend(result, CLT_FLOOR_NONE))
+		result = try_peek(fd, message, len, fds);
 	return result;
 }
 

@@ -1,4 +1,5 @@
 cleat_test(settings SOURCES settings.c LIBRARIES cleat)
+cleat_test(socket SOURCES socket.c LIBRARIES cleat)
 
 cleat_test(assert_on SOURCES assert.c)
 cleat_test(assert_off SOURCES assert.c)

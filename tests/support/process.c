@@ -153,6 +153,9 @@ void hear(struct process *other, void *buf, size_t len)
 
 	while ((heard = recv(other->socket, buf, len, MSG_DONTWAIT)) < 0)
 		keep_waiting(&patience, "another process");
+	/* As in clt_socket_peek, a hang-up can be reported ahead of the last message. */
+	if (heard == 0)
+		heard = recv(other->socket, buf, len, MSG_DONTWAIT);
 	if (heard == 0)
 		fail_msg("process %d ended early", other->pid);
 	assert_int_equal(heard, len);
