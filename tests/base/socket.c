@@ -1,5 +1,6 @@
 #include "ipc/socket.h"
 
+#include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
