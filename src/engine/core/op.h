@@ -83,6 +83,7 @@ struct rndv {
 	struct channel *channel;
 	enum op_state state : 8;
 	bool no_spare_core; /* when it started: see rndv.h */
+	bool is_mapped;     /* its source is in a shared region that we have mapped */
 	bool wants_export;  /* its CTS says so: see rndv/device.h */
 	uint32_t until;     /* the sequence number after its last frame */
 	uint64_t ticket;

@@ -121,17 +121,18 @@ static enum op_state first_state(struct channel *channel, struct op *op)
 	struct rndv *rndv = &op->rndv;
 	/* Roughly where a buffer outgrows the second-level cache, and then the third. */
 	size_t size_class = (rndv->end > 512 * CLT_KIB) + (rndv->end > 8 * CLT_MIB);
-	bool is_mapped = !(op->flags & FI_READ) && peer_map_now(channel, &rndv->remote);
 
-	rndv->no_spare_core = !is_mapped && !has_spare_core(channel);
+	rndv->is_mapped = !(op->flags & FI_READ) && peer_map_now(channel, &rndv->remote);
+	rndv->no_spare_core = !rndv->is_mapped && !has_spare_core(channel);
 	rndv->read_directly =
-		is_mapped ? &channel->rndv.copy_from_map[size_class]
-			  : &channel->rndv.read_directly[rndv->no_spare_core][size_class];
+		rndv->is_mapped
+			? &channel->rndv.copy_from_map[channel->rndv.has_fresh_map][size_class]
+			: &channel->rndv.read_directly[rndv->no_spare_core][size_class];
 	if (!rndv->end)
 		return OP_FINISHED;
 	if (!can_read(channel, op) || !prefers_reading(channel, op))
 		return OP_ACCEPTED;
-	if (!is_mapped)
+	if (!rndv->is_mapped)
 		return OP_READING;
 	share_begin(channel, op);
 	return OP_COPYING;
@@ -176,6 +177,8 @@ static void finish(struct channel *channel, struct op *op)
 			tuner_note(rndv->read_directly, RNDV_SAMPLE_SIZE, false, len,
 				   now - channel->rndv.staging_since);
 		channel->rndv.staging_since = now;
+		if (rndv->is_mapped && op->buffer.count)
+			channel->rndv.has_fresh_map = rndv_bytes_are_new(channel, op);
 	}
 	channel_move(op, OP_FINISHED);
 	send_replies(channel);

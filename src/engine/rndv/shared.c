@@ -103,7 +103,8 @@ static void finish(struct channel *channel, struct op *op)
 	 * The sender must take its lines back, and the program fetch those that the sender placed.
 	 * That comes later and cannot be timed here, so it counts as it does between far cores.
 	 */
-	if (rndv_bytes_are_new(channel, op))
+	channel->rndv.has_fresh_map = rndv_bytes_are_new(channel, op);
+	if (channel->rndv.has_fresh_map)
 		ns *= 4;
 	tuner_note(op->rndv.read_directly, RNDV_SAMPLE_SIZE, true, op->rndv.remote.len, ns);
 	channel->rndv.copying_since = now;
