@@ -386,7 +386,8 @@ static void faults_on_one_host_leave_no_silent_gap(void **state)
 int fault_tests(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST_NEEDING(PORTS, faults_between_hosts_leave_no_silent_gap),
+		/* Soft-RoCE never fails a queue pair whose other end has gone, so rxm keeps it. */
+		TEST_NEEDING(PORTS | OVER_TCP, faults_between_hosts_leave_no_silent_gap),
 		TEST_NEEDING(PORTS, faults_on_one_host_leave_no_silent_gap),
 	};
 

@@ -476,7 +476,8 @@ int pause_tests(void)
 			  mend_and_clean_up),
 		TEST_WITH(CABLES, a_send_that_is_lost_after_the_last_poll_is_reported,
 			  mend_and_clean_up),
-		TEST_WITH(CABLES, a_host_that_is_cut_off_fails_only_its_own_operations,
+		/* Soft-RoCE sends a packet again for ever, where a device gives up. */
+		TEST_WITH(CABLES | OVER_TCP, a_host_that_is_cut_off_fails_only_its_own_operations,
 			  mend_and_clean_up),
 		TEST(every_domain_answers_while_an_exit_waits),
 		TEST(a_close_takes_a_receive_back_from_a_paused_sender),

@@ -67,8 +67,9 @@ static void remove_route(struct ofi *ofi, struct inner_route *route)
 }
 
 /*
- * Removing an address makes ofi_rxm drop its connection. After a failure that ends the operations
- * on it. After a close it could lose a HELLO from another endpoint behind that address.
+ * Under FI_AV_REMOVE_CLEANUP, removing an address makes ofi_rxm drop its connection, which after a
+ * close could lose a HELLO from another endpoint behind that address. Otherwise the device must
+ * fail the connection, and the operations that are abandoned meanwhile lose their registrations.
  */
 static void leave_route(struct peer *peer)
 {
