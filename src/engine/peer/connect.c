@@ -24,7 +24,8 @@ static void channel_start(struct link *link, const struct address *peer)
 	for (size_t i = 0; i < OP_STATES; i++)
 		TAILQ_INIT(&channel->ops[i]);
 	for (size_t i = 0; i < CLT_COUNT(channel->rndv.copy_from_map[0]); i++)
-		channel->rndv.copy_from_map[false][i].best = true;
+		channel->rndv.copy_from_map[false][i].best =
+			channel->rndv.copy_from_map[true][i].best = true;
 	LIST_INSERT_HEAD(&engine->channels, channel, node);
 	engine->stats.links++;
 	engine->stats.remote_links += link_is_remote(link);
