@@ -230,8 +230,10 @@ ssize_t clt_socket_peek(int fd, void *message, size_t len, int fds[CLT_SOCKET_MA
 	ssize_t result = try_peek(fd, message, len, fds);
 
 	/* The kernel looks for a message and then for a hang-up, and both may come in between. */
-	if (!result)
+	if (!result) {
+		clt_socket_close_fds(fds); /* an empty message can carry some */
 		result = try_peek(fd, message, len, fds);
+	}
 	while (clt_reserve_spend(result, CLT_FLOOR_NONE))
 		result = try_peek(fd, message, len, fds);
 	return result;
