@@ -83,7 +83,7 @@ boot() (
 	cd "$kernel" || exit
 	cp "$system/bin/busybox" "$root/tests/guest/init" .
 	echo "$root" >place
-	printf '%q ' "${@:2}" >command
+	printf '%q ' "${@:2}" >./command
 	find busybox init place command modules | busybox cpio -o -H newc -R 0:0 2>/dev/null >initrd
 	: >status
 	timeout --foreground 7200 "${qemu[@]}" -accel tcg -m 3G \
